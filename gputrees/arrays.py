@@ -1,0 +1,110 @@
+"""What the array API lacks: scatters, bit casts and moves between devices.
+
+NumPy and CuPy do these natively. Any other namespace borrows NumPy's through DLPack.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from array_api_compat import array_namespace, device, is_cupy_array
+
+Array: TypeAlias = Any
+Namespace: TypeAlias = Any
+
+
+def namespace(array: Array) -> Namespace:
+    """The array API namespace of `array`. NumPy's own is standard, and quicker than a wrapper."""
+    return np if isinstance(array, np.ndarray | np.generic) else array_namespace(array)
+
+
+def to_host(array: Array) -> np.ndarray:
+    """`array` in NumPy. On a GPU this is a host read: it waits for the device."""
+    if isinstance(array, np.ndarray | np.generic):
+        return np.asarray(array)
+    if is_cupy_array(array):
+        return array.get()
+    xp = namespace(array)
+    return np.from_dlpack(array.to_device(xp.__array_namespace_info__().default_device()))
+
+
+def beside(array: Array, values: Any) -> Array:
+    """Host `values` as an array on the device of `array`."""
+    return namespace(array).asarray(values, device=device(array))
+
+
+def arange(array: Array, stop: int) -> Array:
+    """0 to `stop` as int64, on the device of `array`."""
+    xp = namespace(array)
+    return xp.arange(stop, dtype=xp.int64, device=device(array))
+
+
+def full(array: Array, shape: int | tuple[int, ...], value: float, dtype: Any) -> Array:
+    """A new array filled with `value`, on the device of `array`."""
+    return namespace(array).full(shape, value, dtype=dtype, device=device(array))
+
+
+def _is_native(array: Array) -> bool:
+    return isinstance(array, np.ndarray | np.generic) or is_cupy_array(array)
+
+
+def bit_cast(array: Array, dtype: str) -> Array:
+    """The bits of `array`, read as another type of the same width."""
+    if _is_native(array):
+        return array.view(dtype)
+    return beside(array, to_host(array).view(dtype))
+
+
+def lookup(values: Array, indices: Array) -> Array:
+    """`values[indices]` along the first axis, for indices of any shape."""
+    if _is_native(values):
+        return values.take(indices, axis=0)
+    xp = namespace(values)
+    taken = xp.take(values, xp.reshape(indices, (-1,)), axis=0)
+    return xp.reshape(taken, (*indices.shape, *values.shape[1:]))
+
+
+def put(target: Array, indices: Array, values: Array) -> None:
+    """`target[indices] = values` along the first axis, for distinct indices."""
+    if _is_native(target):
+        target[indices] = values
+    else:
+        changed = to_host(target).copy()
+        changed[to_host(indices)] = to_host(values)
+        target[...] = beside(target, changed)
+
+
+def sum_by(groups: Array, values: Array, n_groups: int) -> Array:
+    """The sum of `values` in each group. Exact in any order for whole numbers under 2**53."""
+    if not _is_native(values):
+        return beside(values, sum_by(to_host(groups), to_host(values), n_groups))
+    sums = full(values, n_groups, 0, values.dtype)
+    namespace(values).add.at(sums, groups, values)
+    return sums
+
+
+def max_by(groups: Array, values: Array, n_groups: int, empty: int) -> Array:
+    """The largest of the int32 `values` in each group, and at least `empty`."""
+    if not _is_native(values):
+        return beside(values, max_by(to_host(groups), to_host(values), n_groups, empty))
+    largest = full(values, n_groups, empty, values.dtype)
+    namespace(values).maximum.at(largest, groups, values)
+    return largest
+
+
+def starts_of(sizes: Array) -> Array:
+    """Where consecutive segments of these sizes start, with their total at the end."""
+    xp = namespace(sizes)
+    return xp.cumulative_sum(xp.astype(sizes, xp.int64, copy=False), include_initial=True)
+
+
+def spread(starts: Array, sizes: Array) -> tuple[Array, Array]:
+    """For each element of the segments `[start, start + size)`: its segment and its position."""
+    xp = namespace(sizes)
+    segments = xp.repeat(arange(sizes, sizes.shape[0]), sizes)
+    shifts = starts - starts_of(sizes)[:-1]
+    return segments, arange(sizes, segments.shape[0]) + lookup(shifts, segments)
+
+
+def where_true(mask: Array) -> Array:
+    """The positions at which a one-dimensional mask holds. A host read on a GPU."""
+    return namespace(mask).nonzero(mask)[0]
