@@ -3,6 +3,7 @@
 NumPy and CuPy do these natively. Any other namespace borrows NumPy's through DLPack.
 """
 
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -59,8 +60,17 @@ def lookup(values: Array, indices: Array) -> Array:
     if _is_native(values):
         return values.take(indices, axis=0)
     xp = namespace(values)
-    taken = xp.take(values, xp.reshape(indices, (-1,)), axis=0)
+    taken = xp.take(values, flat(indices), axis=0)
     return xp.reshape(taken, (*indices.shape, *values.shape[1:]))
+
+
+def pick(values: Array, indices: Array) -> Array:
+    """`values[..., indices]`, for one-dimensional indices."""
+    return namespace(values).take(values, indices, axis=values.ndim - 1)
+
+
+def flat(array: Array) -> Array:
+    return namespace(array).reshape(array, (-1,))
 
 
 def put(target: Array, indices: Array, values: Array) -> None:
@@ -83,7 +93,7 @@ def sum_by(groups: Array, values: Array, n_groups: int) -> Array:
 
 
 def max_by(groups: Array, values: Array, n_groups: int, empty: int) -> Array:
-    """The largest of the int32 `values` in each group, and at least `empty`."""
+    """The largest of `values` in each group, and at least `empty`. CuPy needs int32 or uint64."""
     if not _is_native(values):
         return beside(values, max_by(to_host(groups), to_host(values), n_groups, empty))
     largest = full(values, n_groups, empty, values.dtype)
@@ -103,6 +113,15 @@ def spread(starts: Array, sizes: Array) -> tuple[Array, Array]:
     segments = xp.repeat(arange(sizes, sizes.shape[0]), sizes)
     shifts = starts - starts_of(sizes)[:-1]
     return segments, arange(sizes, segments.shape[0]) + lookup(shifts, segments)
+
+
+def runs(costs: Array, budget: int) -> list[slice]:
+    """Consecutive items in runs that cost under `budget` each, but for a run's last item."""
+    xp = namespace(costs)
+    starts = starts_of(costs)
+    marks = arange(costs, -(-int(starts[-1]) // budget)) * budget
+    bounds = sorted({*to_host(xp.searchsorted(starts, marks)).tolist(), costs.shape[0]})
+    return [slice(start, stop) for start, stop in pairwise(bounds)]
 
 
 def where_true(mask: Array) -> Array:

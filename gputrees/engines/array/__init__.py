@@ -1,0 +1,143 @@
+"""The array engine: every operation in the array API. It defines what the fused engines compute.
+
+Start with `search.py`.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import psutil
+from array_api_compat import is_cupy_array
+
+from gputrees import hashing
+from gputrees.arrays import (
+    Array,
+    Namespace,
+    arange,
+    flat,
+    full,
+    lookup,
+    namespace,
+    put,
+    runs,
+    sum_by,
+    to_host,
+    where_true,
+)
+from gputrees.cells import MISSING_CODE
+from gputrees.engines.array import descend
+from gputrees.engines.array.growth import ArrayGrowth
+from gputrees.engines.array.rows import Amounts, Reader, Rows, histogram
+from gputrees.engines.contract import (
+    LEVEL_START,
+    SIZE,
+    TEST,
+    TREE,
+    Batch,
+    Derivatives,
+    EncodedTable,
+    Engine,
+    Growth,
+    Rule,
+    Targets,
+)
+from gputrees.trees import Trees
+
+
+class ArrayEngine:
+    """Runs on any array API namespace. `chunk_cells` bounds the size of its temporary arrays."""
+
+    def __init__(
+        self,
+        xp: Namespace = np,
+        device: Any = "cpu",
+        name: str = "cpu",
+        n_threads: int = 1,
+        chunk_cells: int = 2**16,
+    ) -> None:
+        self.xp, self.device, self.name = xp, device, name
+        self.n_threads, self.chunk_cells = n_threads, chunk_cells
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def asarray(self, array: Array) -> Array:
+        if self.xp is np or not is_cupy_array(array):
+            array = np.ascontiguousarray(to_host(array))
+        array = self.xp.asarray(array, device=self.device)
+        return self.xp.ascontiguousarray(array) if is_cupy_array(array) else array
+
+    def free_bytes(self) -> int:
+        return psutil.virtual_memory().available
+
+    def batch_draws(self) -> int:
+        return 8 * self.chunk_cells
+
+    def work_bytes(self, table: EncodedTable, targets: Targets, rule: Rule, n_draws: int) -> int:
+        n_sums = 2 + (targets.n_classes or targets.sums.shape[2])
+        largest_chunk = max(
+            min(2 * self.chunk_cells, n_draws * rule.group_size), table.bins.shape[1]
+        )
+        return 64 * n_draws + largest_chunk * (96 + 16 * min(n_sums, 16))
+
+    def alone(self) -> Engine:
+        return self
+
+    def assign_bins(self, keys: Array, cuts: Array) -> Array:
+        xp = self.xp
+        firsts = (arange(keys, keys.shape[0]) * cuts.shape[1])[:, None]
+        at = firsts + full(keys, keys.shape, 0, xp.int64)
+        for step in (128, 64, 32, 16, 8, 4, 2, 1):
+            at += xp.astype(lookup(flat(cuts), at + (step - 1)) < keys, xp.int64) * step
+        return xp.astype(at - firsts, xp.uint8)
+
+    def count_draws(self, keys: Array, n_rows: int, n_draws: int) -> Array:
+        xp, n_keys = self.xp, keys.shape[0]
+        rows = hashing.below(hashing.derive(keys[:, None], arange(keys, n_draws)), n_rows)
+        rows += (arange(keys, n_keys) * n_rows)[:, None]
+        counts = sum_by(flat(rows), full(keys, n_keys * n_draws, 1, xp.int32), n_keys * n_rows)
+        return xp.reshape(counts, (n_keys, n_rows))
+
+    def level_sums(self, table: EncodedTable, targets: Targets, batch: Batch) -> Array:
+        xp, reader = self.xp, Reader(table, batch.places)
+        n_trees, n_levels = batch.places.shape
+        rows = Rows.of(batch.roots, batch.draws)
+        amounts = Amounts.of(rows, targets)
+        n_cells = n_trees * n_levels
+        sums = full(batch.draws, (1 + amounts.n_channels, n_cells + 1), 0, xp.int64)
+        categories = where_true(table.columns[:, LEVEL_START] >= 0)
+        for run in runs(xp.full_like(categories, rows.draws.shape[0]), self.chunk_cells):
+            features = categories[run][:, None] + xp.zeros_like(batch.roots[:, TREE])
+            levels = reader.stored_codes(rows, features)
+            firsts = reader.field(LEVEL_START, features) + batch.roots[:, TREE] * n_levels
+            cells = xp.where(levels == MISSING_CODE, n_cells, rows.each(firsts) + levels)
+            sums[0, :] += histogram(cells, amounts.weights, n_cells + 1)
+            sums[1:, :] += amounts.channel_sums(cells, n_cells + 1)
+        return xp.reshape(xp.astype(sums[:, :-1], xp.float64).T, (n_trees, n_levels, -1))
+
+    def start(self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch) -> Growth:
+        return ArrayGrowth(table, targets, rule, batch, self.chunk_cells)
+
+    def derivatives(
+        self, loss: int, scores: Array, y: Array, weights: Array, define: Callable[[], Derivatives]
+    ) -> Derivatives:
+        return define()
+
+    def add_steps(self, scores: Array, draws: Array, nodes: Array, steps: Array) -> None:
+        xp = namespace(scores)
+        leaves = where_true((nodes[:, TEST] < 0) & (nodes[:, SIZE] > 0))
+        rows = Rows.of(lookup(nodes, leaves), draws)
+        added = flat(xp.zeros_like(scores))
+        at = rows.each(rows.nodes[:, TREE] * scores.shape[1]) + rows.numbers
+        put(added, at, rows.each(lookup(steps, leaves)))
+        scores += xp.reshape(added, scores.shape)
+
+    def find_leaves(self, trees: Trees, cells: Array) -> Array:
+        return descend.find_leaves(trees, cells, self.chunk_cells)
+
+    def add_leaves(
+        self, trees: Trees, cells: Array, totals: Array, mode: int, skip: Array | None = None
+    ) -> None:
+        descend.add_leaves(trees, cells, totals, mode, skip, self.chunk_cells)

@@ -1,0 +1,67 @@
+"""One batch of trees on its way down, in array code."""
+
+from gputrees.arrays import Array, full, lookup, runs, starts_of, sum_by, where_true
+from gputrees.engines.array.partition import partition
+from gputrees.engines.array.rows import Amounts, Rows
+from gputrees.engines.array.search import Search, Splits
+from gputrees.engines.contract import (
+    N_NODE_FIELDS,
+    PURE,
+    SIZE,
+    TEST,
+    TOTAL,
+    WEIGHT,
+    Batch,
+    EncodedTable,
+    Rule,
+    Targets,
+)
+
+
+class ArrayGrowth:
+    def __init__(
+        self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch, chunk_cells: int
+    ) -> None:
+        self.search = Search(table, targets, rule, batch, chunk_cells)
+        self.xp = self.search.xp
+        self.targets, self.rule, self.batch, self.chunk_cells = targets, rule, batch, chunk_cells
+
+    def _total_roots(self, roots: Array) -> None:
+        for run in runs(roots[:, SIZE], self.chunk_cells):
+            rows = Rows.of(roots[run, :], self.batch.draws)
+            amounts, n_roots = Amounts.of(rows, self.targets), rows.nodes.shape[0]
+            roots[run, WEIGHT] = sum_by(rows.owners, amounts.weights, n_roots)
+            if amounts.targets:
+                roots[run, TOTAL] = sum_by(rows.owners, amounts.targets[0], n_roots)
+
+    def _are_pure(self, nodes: Array) -> Array:
+        xp, labels = self.xp, self.targets.labels
+        are_pure = full(nodes, nodes.shape[0], False, xp.bool)
+        if labels.shape[1]:
+            for run in runs(nodes[:, SIZE], self.chunk_cells):
+                rows = Rows.of(nodes[run, :], self.batch.draws)
+                found = lookup(labels, rows.numbers)
+                changes = starts_of(xp.any(found[1:, :] != found[:-1, :], axis=1))
+                bounds = starts_of(rows.nodes[:, SIZE])
+                are_pure[run] = lookup(changes, bounds[:-1]) == lookup(changes, bounds[1:] - 1)
+        return are_pure
+
+    def best_splits(self, nodes: Array, depth: int) -> Splits | None:
+        if depth == 0:
+            self._total_roots(nodes)
+        are_pure = self._are_pure(nodes)
+        nodes[:, TEST] = self.xp.where(are_pure, PURE, nodes[:, TEST])
+        least = max(self.rule.min_rows_split, 2 * self.rule.min_rows_leaf)
+        return self.search.best_splits(nodes, where_true(~are_pure & (nodes[:, SIZE] >= least)))
+
+    def partition(self, nodes: Array, splits: Splits | None, depth: int) -> Array:
+        children = [full(nodes, (0, N_NODE_FIELDS), 0, self.xp.int64)]
+        if splits is not None:
+            reader, search, draws = self.search.reader, self.rule.search, self.batch.draws
+            for run in runs(lookup(nodes[:, SIZE], splits.node), self.chunk_cells):
+                some = Splits(*(field[run] for field in splits))
+                children.append(partition(reader, search, draws, nodes, some, 2 * run.start))
+        return self.xp.concat(children)
+
+    def draws(self) -> Array:
+        return self.batch.draws
