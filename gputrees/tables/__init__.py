@@ -1,0 +1,16 @@
+"""Reading the tables, targets and weights that users hand to estimators."""
+
+from gputrees.tables.blocks import InputTable
+from gputrees.tables.reading import read_table, read_training_table
+from gputrees.tables.schema import Schema
+from gputrees.tables.targets import read_labels, read_values, read_weights
+
+__all__ = [
+    "InputTable",
+    "Schema",
+    "read_labels",
+    "read_table",
+    "read_training_table",
+    "read_values",
+    "read_weights",
+]

@@ -1,0 +1,116 @@
+"""Category columns: finding their levels, and matching values to them."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from gputrees.arrays import Array, beside, namespace, to_host
+from gputrees.cells import MAX_LEVELS
+from gputrees.tables.columns import Column, factorize
+from gputrees.tables.encoding import Encoding, Level
+from gputrees.tables.schema import Schema
+
+
+def declared_categories(features: Any, schema: Schema) -> set[int]:
+    """The columns that `categorical_features` picks, by name, by index or with a mask."""
+    if features is None or (isinstance(features, str) and features == "from_dtype"):
+        return set()
+    if isinstance(features, str | bytes) or not isinstance(features, Iterable):
+        raise ValueError(
+            "categorical_features must be a list of column names or indices, a boolean mask or "
+            f"None, not {features!r}."
+        )
+    picks = features.tolist() if hasattr(features, "tolist") else list(features)
+    if picks and all(isinstance(pick, bool | np.bool_) for pick in picks):
+        if len(picks) != schema.n_columns:
+            raise ValueError(
+                f"categorical_features is a mask of {len(picks)} flags, but X has "
+                f"{schema.n_columns} columns. Give one flag for each column."
+            )
+        return {column for column, pick in enumerate(picks) if pick}
+    positions = {name: column for column, name in enumerate(schema.names or ())}
+    return {_position(pick, positions, schema.n_columns) for pick in picks}
+
+
+def _position(pick: Any, positions: dict[str, int], n_columns: int) -> int:
+    if isinstance(pick, str):
+        if pick in positions:
+            return positions[pick]
+        reason = "no such column" if positions else "no column names"
+        raise ValueError(
+            f"categorical_features names {pick!r}, but X has {reason}. "
+            "Use a name from a data frame, or an index."
+        )
+    if isinstance(pick, Integral) and not isinstance(pick, bool) and 0 <= int(pick) < n_columns:
+        return int(pick)
+    raise ValueError(
+        f"categorical_features holds {pick!r}. Use a column name, or an index from 0 to "
+        f"{n_columns - 1}."
+    )
+
+
+def with_codes(column: Column) -> Column:
+    """The same column, as distinct values and codes."""
+    if column.codes is not None:
+        return column
+    distinct, present_codes = factorize(column.present())
+    codes = namespace(distinct).zeros(column.missing.shape, dtype=np.int64)
+    codes[~column.missing] = present_codes
+    return replace(column, values=distinct, codes=codes)
+
+
+def find_levels(column: Column, title: str) -> Encoding:
+    """The values that occur in the column, in order."""
+    if column.codes is None:
+        present = column.present()
+        # A column of measurements is refused from its first rows, before a sort of them all.
+        _check_count(len(namespace(present).unique(present[: 2 * MAX_LEVELS])), title)
+        distinct = factorize(present)[0]
+    else:
+        counts = np.bincount(column.codes[~column.missing], minlength=len(column.values))
+        distinct = column.values[counts > 0]
+    _check_count(len(distinct), title)
+    levels = set(_levels_of(distinct, column))
+    if len(levels) < len(distinct):
+        raise ValueError(
+            f"{title} has categories that differ too little to be told apart. Convert it to text."
+        )
+    return Encoding(column.kind, levels=tuple(sorted(levels)))
+
+
+def _check_count(n_levels: int, title: str) -> None:
+    if n_levels > MAX_LEVELS:
+        raise ValueError(
+            f"{title} has at least {n_levels:,} categories, and the limit is {MAX_LEVELS:,}. "
+            "Drop it if it is an identifier, or merge its rare values."
+        )
+
+
+def _levels_of(distinct: Array, column: Column) -> list[Level]:
+    values = to_host(distinct).tolist()
+    if column.kind == "text":
+        return values
+    if column.kind == "number":
+        return [_plain_number(value) for value in values]
+    tick = column.tick.numerator if column.tick.denominator == 1 else column.tick
+    return [math.ceil(value * tick) for value in values]
+
+
+def _plain_number(value: Any) -> Level:
+    if isinstance(value, int):
+        return value
+    return int(value) if int(value) == value else float(value)
+
+
+def to_codes(column: Column, encoding: Encoding) -> Array:
+    """float32 cells: each row's level, or NaN where it is missing or unseen."""
+    column = with_codes(column)
+    known = encoding.level_codes
+    found = [known.get(level, np.nan) for level in _levels_of(column.values, column)]
+    # The last entry serves the missing rows.
+    cells = beside(column.missing, np.array([*found, np.nan], np.float32))
+    return cells[namespace(cells).where(column.missing, -1, column.codes)]

@@ -1,0 +1,61 @@
+"""From a column to its cells: the encoding to choose in training, and to apply ever after."""
+
+import numpy as np
+
+from gputrees.arrays import Array, full, namespace
+from gputrees.cells import MISSING_KEY
+from gputrees.tables.categories import find_levels, to_codes
+from gputrees.tables.columns import KIND_NAMES, Column
+from gputrees.tables.encoding import EMPTY, Encoding
+from gputrees.tables.numeric import choose_encoding, to_floats, to_keys
+
+
+def infinity_error(title: str, value: object, row: int) -> ValueError:
+    return ValueError(
+        f"{title} holds {value} in row {row}. Replace it with a number, or with NaN for missing."
+    )
+
+
+def check_finite(column: Column, title: str) -> None:
+    if column.values.dtype.kind != "f":
+        return
+    xp = namespace(column.values)
+    if not xp.isinf(column.values).any():
+        return
+    rows = column.values if column.codes is None else column.values[column.codes]
+    infinite = xp.isinf(rows) & ~column.missing
+    if infinite.any():
+        row = int(infinite.argmax())
+        raise infinity_error(title, rows[row], row)
+
+
+def learn_encoding(column: Column, title: str, is_declared_category: bool) -> Encoding:
+    if column.missing.all():
+        return EMPTY
+    if is_declared_category or column.is_category:
+        return find_levels(column, title)
+    return choose_encoding(column, title)
+
+
+def check_kind(column: Column, encoding: Encoding, title: str) -> None:
+    """Refuse a column that holds another kind of value than it held in training."""
+    became_category = column.is_category and encoding.levels is None
+    if column.kind == encoding.kind and not became_category:
+        return
+    if encoding.kind == "empty" or column.missing.all():
+        return
+    found = KIND_NAMES[column.kind] if column.kind != encoding.kind else "categories"
+    raise ValueError(
+        f"{title} holds {found}, but held {KIND_NAMES[encoding.kind]} in training. "
+        "Convert it to the type that it had then."
+    )
+
+
+def to_cells(column: Column, encoding: Encoding) -> Array:
+    if encoding.kind == "empty" or column.missing.all():
+        if encoding.step is not None:
+            return full(column.missing, column.missing.shape, MISSING_KEY, np.int64)
+        return full(column.missing, column.missing.shape, np.nan, np.float32)
+    if encoding.levels is not None:
+        return to_codes(column, encoding)
+    return to_floats(column) if encoding.step is None else to_keys(column, encoding)

@@ -1,0 +1,131 @@
+"""How one column's values map to cells, and back to something a reader knows."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gputrees.cells import HIGHEST_KEY, MAX_LEVELS, MISSING_KEY, floats_of
+from gputrees.tables.columns import DAY, KIND_NAMES, NANOSECONDS, SECOND, Kind
+
+Level: TypeAlias = bool | int | float | str
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """A category has `levels`. An integer column has a `step`: key k is `(k + origin) * step`.
+
+    Times count nanoseconds, as levels too. Anything else is a float.
+    """
+
+    kind: Kind = "number"
+    levels: tuple[Level, ...] | None = None
+    step: Fraction | None = None
+    origin: int = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Encoding, (self.kind, self.levels, self.step, self.origin)
+
+    @cached_property
+    def level_codes(self) -> dict[Level, int]:
+        return {level: code for code, level in enumerate(self.levels or ())}
+
+    def level_values(self) -> tuple[Any, ...]:
+        if self.kind in ("number", "text"):
+            return self.levels or ()
+        return tuple(_time_value(self.kind, int(level)) for level in self.levels or ())
+
+    def show(self, key: int) -> str:
+        if key == MISSING_KEY:
+            return "missing"
+        if key == HIGHEST_KEY:
+            return "inf"
+        if self.step is not None:
+            return _show_exact(self.kind, (key + self.origin) * self.step)
+        number = float(floats_of(np.array([key], np.int64))[0])
+        if self.levels is not None and number.is_integer() and 0 <= number < len(self.levels):
+            level = self.levels[int(number)]
+            is_plain = self.kind in ("number", "text")
+            return str(level) if is_plain else _show_exact(self.kind, Fraction(level))
+        return repr(number).removesuffix(".0")
+
+    def to_json(self) -> dict[str, Any]:
+        if self.levels is not None:
+            return {"kind": self.kind, "levels": list(self.levels)}
+        if self.step is not None:
+            step = [self.step.numerator, self.step.denominator]
+            return {"kind": self.kind, "step": step, "origin": self.origin}
+        return {"kind": self.kind}
+
+    @classmethod
+    def from_json(cls, data: Any) -> "Encoding":
+        match data:
+            case {"kind": "empty", **rest} if not rest:
+                return EMPTY
+            case {"kind": str(), "levels": list(levels), **rest} if not rest:
+                if _are_levels(data["kind"], levels):
+                    return cls(data["kind"], levels=tuple(levels))
+            case {"kind": str(kind), "step": [top, bottom], "origin": origin, **rest} if not rest:
+                is_ordered = kind in KIND_NAMES and kind not in ("text", "empty")
+                is_whole = all(type(number) is int for number in (top, bottom, origin))
+                if is_ordered and is_whole and top > 0 and bottom > 0:
+                    return cls(data["kind"], step=Fraction(top, bottom), origin=origin)
+        raise ValueError(f"The schema has an invalid column encoding: {data!r:.200}")
+
+
+FLOAT = Encoding()
+# No split uses a column that was all missing in training, so anything may fill it later.
+EMPTY = Encoding("empty")
+
+
+def _are_levels(kind: str, levels: list[Any]) -> bool:
+    types = {"text": (str,), "number": (bool, int, float)}.get(kind, (int,))
+    return (
+        kind in KIND_NAMES
+        and kind != "empty"
+        and 0 < len(levels) <= MAX_LEVELS
+        and all(type(level) in types for level in levels)
+        and all(math.isfinite(level) for level in levels if type(level) is float)
+        and all(low < high for low, high in pairwise(levels))
+    )
+
+
+def _time_value(kind: Kind, nanoseconds: int) -> Any:
+    units = ("D", "s", "ms", "us", "ns")
+    unit: Any = next(unit for unit in units if nanoseconds % NANOSECONDS[unit] == 0)
+    count = int(nanoseconds / NANOSECONDS[unit])
+    if kind in ("datetime", "instant"):
+        return np.datetime64(count, unit)
+    return np.timedelta64(count, unit)
+
+
+def _decimals(fraction: Fraction) -> str:
+    """The point and digits of a fraction in [0, 1), or nothing for 0."""
+    # A finite decimal has no more places than its denominator has bits.
+    places = fraction.denominator.bit_length()
+    return f".{int(fraction * 10**places):0{places}}".rstrip("0").rstrip(".")
+
+
+def _show_clock(nanoseconds: Fraction) -> str:
+    seconds, rest = divmod(nanoseconds / SECOND, 1)
+    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{_decimals(rest)}"
+
+
+def _show_exact(kind: Kind, value: Fraction) -> str:
+    sign = "-" if value < 0 else ""
+    if kind == "number":
+        whole, rest = divmod(abs(value), 1)
+        return f"{sign}{whole}{_decimals(rest)}"
+    if kind in ("time", "duration"):
+        days, rest = divmod(abs(value), DAY)
+        shown_days = "" if days == 0 else "1 day " if days == 1 else f"{days} days "
+        return f"{sign}{shown_days}{_show_clock(rest)}"
+    days, rest = divmod(value, DAY)
+    date = str(np.datetime64(days, "D")) if abs(days) < 2**63 else f"day {days}"
+    if kind == "instant":
+        return f"{date}T{_show_clock(rest)}Z"
+    return f"{date}T{_show_clock(rest)}" if rest else date

@@ -1,0 +1,213 @@
+"""Data frames and series. Their libraries are touched only once the user has imported them.
+
+narwhals reads them all, except for pandas' own column types, which it does not describe:
+objects, periods, sparse columns, and categories that are not text.
+"""
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gputrees.tables.columns import Column, empty_column, number_column, time_column
+from gputrees.tables.objects import array_column, object_column
+
+
+def _is_instance(data: Any, library: str, *classes: str) -> bool:
+    module = sys.modules.get(library)
+    return module is not None and isinstance(data, tuple(getattr(module, name) for name in classes))
+
+
+def is_frame(data: Any) -> bool:
+    # Asked of the type, since a lazy frame would run its query to answer.
+    return hasattr(type(data), "columns") or _is_instance(data, "pandas", "DataFrame")
+
+
+def is_series(data: Any) -> bool:
+    return (
+        _is_instance(data, "pandas", "Series", "Index")
+        or _is_instance(data, "pandas.api.extensions", "ExtensionArray")
+        or _is_instance(data, "polars", "Series")
+        or _is_instance(data, "pyarrow", "Array", "ChunkedArray")
+        or _is_instance(data, "narwhals", "Series")
+    )
+
+
+def frame_contents(frame: Any) -> tuple[tuple[int, int], list[Any], Any]:
+    """A frame's shape, its labels, and its columns: a list of series, or one plain matrix."""
+    if _is_instance(frame, "narwhals", "DataFrame"):
+        frame = frame.to_native()
+    if _is_instance(frame, "pandas", "DataFrame"):
+        dtypes = set(frame.dtypes)
+        dtype = dtypes.pop() if len(dtypes) == 1 else None
+        if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+            return frame.shape, frame.columns.tolist(), frame.to_numpy()
+        return frame.shape, frame.columns.tolist(), [series for _, series in frame.items()]
+    if _is_instance(frame, "pyarrow", "Table", "RecordBatch"):
+        # narwhals takes neither a batch nor duplicated names, which get our own message.
+        return frame.shape, frame.column_names, frame.columns
+    import narwhals
+
+    wrapped = narwhals.from_native(frame, pass_through=True)
+    if not isinstance(wrapped, narwhals.DataFrame):
+        raise ValueError(
+            f"A {type(frame).__module__}.{type(frame).__name__} is lazy, or not a frame that "
+            "gputrees reads. Collect it into a pandas, Polars or PyArrow table first."
+        )
+    return wrapped.shape, wrapped.columns, list(wrapped.iter_columns())
+
+
+def series_column(series: Any, title: str) -> Column:
+    """A series from any library as a column."""
+    if _is_instance(series, "narwhals", "Series"):
+        series = series.to_native()
+    if _is_pandas(series):
+        return _pandas_column(_pandas_series(series), title)
+    return _narwhals_column(series, title)
+
+
+def series_values(series: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """A series as NumPy values of the user's own type, and codes into them if that is quicker.
+
+    A missing row has code -1, or else a missing value.
+    """
+    if _is_instance(series, "narwhals", "Series"):
+        series = series.to_native()
+    if _is_pandas(series):
+        series = _pandas_series(series)
+        if isinstance(series.dtype, np.dtype) and series.dtype.kind != "O":
+            return series.to_numpy(), None
+        try:
+            codes, distinct = series.factorize()
+        except (TypeError, NotImplementedError):
+            return series.to_numpy(object), None
+        return np.asarray(distinct), codes
+    import narwhals
+
+    wrapped, _ = _wrap(series)
+    if wrapped.dtype == narwhals.String:
+        return _factorize_text(wrapped)
+    is_zoned = getattr(wrapped.dtype, "time_zone", None) is not None
+    if wrapped.null_count() or is_zoned or wrapped.dtype in (narwhals.Int128, narwhals.UInt128):
+        return np.fromiter(wrapped.to_list(), object), None
+    return wrapped.to_numpy(), None
+
+
+def _is_pandas(series: Any) -> bool:
+    return _is_instance(series, "pandas", "Series", "Index") or _is_instance(
+        series, "pandas.api.extensions", "ExtensionArray"
+    )
+
+
+def _pandas_series(series: Any) -> Any:
+    pandas = sys.modules["pandas"]
+    return series if isinstance(series, pandas.Series) else pandas.Series(series)
+
+
+def _coded(distinct: Column, codes: np.ndarray) -> Column:
+    """The category column whose rows are `distinct[codes]`, with -1 for missing."""
+    if distinct.missing.all():
+        return empty_column(len(codes))
+    missing = np.append(distinct.missing, True)[codes]
+    if distinct.codes is not None:
+        codes = distinct.codes[codes]
+    return replace(distinct, missing=missing, codes=codes, is_category=True)
+
+
+def _pandas_column(series: Any, title: str) -> Column:
+    pandas, dtype = sys.modules["pandas"], series.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return array_column(series.to_numpy(), title)
+    if isinstance(dtype, pandas.CategoricalDtype):
+        # Unused categories take no part, whatever they hold.
+        codes, used = series.factorize()
+        values = pandas.Series(dtype.categories.take(used.codes))
+        return _coded(_pandas_column(values, title), codes)
+    if isinstance(dtype, pandas.ArrowDtype):
+        return _narwhals_column(series.array.__arrow_array__(), title)
+    if isinstance(dtype, pandas.SparseDtype):
+        return _pandas_column(series.sparse.to_dense(), title)
+    if isinstance(dtype, pandas.PeriodDtype):
+        return time_column(series.dt.start_time.to_numpy(), title)
+    if isinstance(dtype, pandas.DatetimeTZDtype):
+        return time_column(series.dt.tz_convert(None).to_numpy(), title, zoned=True)
+    if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
+        values = series.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
+        return number_column(values, series.isna().to_numpy())
+    if isinstance(dtype, pandas.StringDtype) or pandas.api.types.infer_dtype(series) == "string":
+        codes, distinct = series.factorize()
+        return _coded(object_column(distinct.tolist(), title), codes)
+    return object_column(series.tolist(), title)
+
+
+def _wrap(series: Any) -> tuple[Any, bool]:
+    """The series in narwhals with its categories spelt out, and whether it had any."""
+    import narwhals
+
+    is_category = False
+    if _is_instance(series, "pyarrow", "Array", "ChunkedArray"):
+        pyarrow = sys.modules["pyarrow"]
+        if isinstance(series, pyarrow.Array):
+            series = pyarrow.chunked_array([series])
+        if is_category := pyarrow.types.is_dictionary(series.type):
+            series = series.cast(series.type.value_type)
+        if pyarrow.types.is_string_view(series.type):
+            series = series.cast(pyarrow.large_string())
+    wrapped = narwhals.from_native(series, series_only=True)
+    if wrapped.dtype in (narwhals.Categorical, narwhals.Enum):
+        return wrapped.cast(narwhals.String), True
+    return wrapped, is_category
+
+
+def _factorize_text(series: Any) -> tuple[np.ndarray, np.ndarray]:
+    import narwhals
+
+    distinct = series.unique().drop_nulls().to_list()
+    if not distinct:
+        return np.array([], object), np.full(len(series), -1)
+    codes = series.replace_strict(distinct, range(len(distinct)), return_dtype=narwhals.Int64)
+    return np.array(distinct, object), codes.fill_null(-1).to_numpy()
+
+
+def _narwhals_column(native: Any, title: str) -> Column:
+    series, is_category = _wrap(native)
+    if series.null_count() == len(series):
+        return empty_column(len(series))
+    column = _read_series(series, title)
+    return replace(column, is_category=True) if is_category else column
+
+
+def _read_series(series: Any, title: str) -> Column:
+    import narwhals
+
+    dtype = series.dtype
+    if dtype == narwhals.String:
+        distinct, codes = _factorize_text(series)
+        return Column("text", distinct, codes < 0, codes=codes, is_category=True)
+    if dtype.is_float():
+        return number_column(series.to_numpy())
+    if dtype in (narwhals.Date, narwhals.Datetime, narwhals.Duration):
+        zoned = getattr(dtype, "time_zone", None) is not None
+        return time_column(series.to_numpy(), title, zoned=zoned)
+    if dtype == narwhals.Time:
+        return _clock_column(series)
+    is_integer = dtype.is_integer() and dtype not in (narwhals.Int128, narwhals.UInt128)
+    if not (is_integer or dtype == narwhals.Boolean):
+        return object_column(series.to_list(), title)
+    if not series.null_count():
+        return number_column(series.to_numpy())
+    # Filled first, since NumPy would get integers with nulls as rounded floats.
+    filled = series.fill_null(0 if is_integer else False)
+    return number_column(filled.to_numpy(), series.is_null().to_numpy())
+
+
+def _clock_column(series: Any) -> Column:
+    """Times of day, taken as integers since Python's own have no nanoseconds."""
+    import narwhals
+
+    if series.implementation.is_pyarrow():
+        in_nanoseconds = series.to_native().cast(sys.modules["pyarrow"].time64("ns"))
+        series = narwhals.from_native(in_nanoseconds, series_only=True)
+    nanoseconds = series.cast(narwhals.Int64).fill_null(0).to_numpy()
+    return Column("time", nanoseconds, series.is_null().to_numpy())

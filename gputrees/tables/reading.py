@@ -1,0 +1,111 @@
+"""From the user's X to a checked table."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gputrees.cells import MAX_COLUMNS, MAX_ROWS
+from gputrees.tables.blocks import ColumnTable, InputTable
+from gputrees.tables.categories import declared_categories
+from gputrees.tables.columns import Column
+from gputrees.tables.containers import as_array, device_of
+from gputrees.tables.conversion import check_finite, check_kind, learn_encoding, to_cells
+from gputrees.tables.encoding import FLOAT
+from gputrees.tables.frames import frame_contents, is_frame, is_series, series_column
+from gputrees.tables.matrices import is_plain, learn_matrix, match_matrix
+from gputrees.tables.names import labelled_schema, match_columns
+from gputrees.tables.objects import array_column
+from gputrees.tables.schema import Schema
+
+
+def read_training_table(X: Any, categorical_features: Any = None) -> InputTable:
+    """Check `X`, and learn how to encode each of its columns.
+
+    `categorical_features` names further category columns: by name, by index or with a mask.
+    """
+    n_columns, labels, contents = _open(X)
+    schema = labelled_schema(n_columns, labels)
+    declared = declared_categories(categorical_features, schema)
+    if is_plain(contents):
+        with device_of(contents):
+            return learn_matrix(contents, schema, declared)
+    cells, encodings = [], []
+    for index in range(n_columns):
+        title = schema.title(index)
+        column = _read_column(contents, index, title)
+        encoding = learn_encoding(column, title, index in declared)
+        cells.append(to_cells(column, encoding))
+        if encoding != FLOAT:
+            encodings.append((index, encoding))
+    return ColumnTable(replace(schema, encodings=tuple(encodings)), cells)
+
+
+def read_table(X: Any, schema: Schema, *, estimator_name: str = "Estimator") -> InputTable:
+    """Check `X` against the schema of a training table, and encode it in the same way."""
+    n_columns, labels, contents = _open(X)
+    order = match_columns(n_columns, labels, schema, estimator_name)
+    if is_plain(contents):
+        contents = contents if order is None else contents[:, order]
+        if isinstance(contents, np.ndarray):
+            return match_matrix(contents, schema)
+        with device_of(contents):
+            return match_matrix(contents, schema)
+    cells = []
+    for index, position in enumerate(order or range(n_columns)):
+        title, encoding = schema.title(index), schema.encoding(index)
+        column = _read_column(contents, position, title)
+        check_kind(column, encoding, title)
+        cells.append(to_cells(column, encoding))
+    return ColumnTable(schema, cells)
+
+
+def _open(X: Any) -> tuple[int, list[Any] | None, Any]:
+    """The width of `X`, its labels if any, and its contents: a matrix, or a list of columns."""
+    if type(X) is not np.ndarray or X.dtype.kind not in "biuf" or X.dtype.itemsize == 1:
+        if is_frame(X):
+            shape, labels, contents = frame_contents(X)
+            _check_shape(shape)
+            return shape[1], labels, contents
+        if is_series(X):
+            _check_shape((len(X),))
+        given, X = X, as_array(X, "X")
+        if X.ndim == 0:
+            raise ValueError(
+                f"X must be a table, such as an array or a data frame, not {type(given).__name__}."
+            )
+        if X.dtype.names and X.ndim == 1:
+            _check_shape((len(X), len(X.dtype.names)))
+            return len(X.dtype.names), list(X.dtype.names), [X[name] for name in X.dtype.names]
+    _check_shape(X.shape)
+    return X.shape[1], None, X
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        if shape == (0,):
+            raise ValueError("X is empty: it has 0 sample(s) while a minimum of 1 is required.")
+        raise ValueError(
+            f"Expected a 2D table for X, got {len(shape)}D data of shape {shape}. Reshape your "
+            "data to one row for each sample: X.reshape(-1, 1) for a single feature, or "
+            "X.reshape(1, -1) for a single sample."
+        )
+    n_rows, n_columns = shape
+    if not (n_rows and n_columns):
+        raise ValueError(
+            f"X is empty: it has 0 {'sample' if n_columns else 'feature'}(s) (shape={shape}) "
+            "while a minimum of 1 is required."
+        )
+    if n_rows > MAX_ROWS or n_columns > MAX_COLUMNS:
+        raise ValueError(
+            f"X has {n_rows:,} rows and {n_columns:,} columns, and the limits are {MAX_ROWS:,} "
+            f"and {MAX_COLUMNS:,}. Use a part of it."
+        )
+
+
+def _read_column(contents: Any, index: int, title: str) -> Column:
+    values = contents[index] if isinstance(contents, list) else contents[:, index]
+    read = array_column if isinstance(values, np.ndarray) else series_column
+    column = read(values, title)
+    check_finite(column, title)
+    return column

@@ -1,0 +1,151 @@
+"""What a model remembers of its training table's columns."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gputrees.cells import MAX_COLUMNS
+from gputrees.tables.encoding import EMPTY, FLOAT, Encoding
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns of a training table.
+
+    `tags` stand in for `names` where a frame's labels are not all strings: each is a label's repr.
+    `encodings` lists, in order, only the columns that are not plain floats.
+    """
+
+    n_columns: int
+    names: tuple[str, ...] | None = None
+    tags: tuple[str, ...] | None = None
+    encodings: tuple[tuple[int, Encoding], ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Schema, (self.n_columns, self.names, self.tags, self.encodings)
+
+    @cached_property
+    def _by_column(self) -> dict[int, Encoding]:
+        return dict(self.encodings)
+
+    @cached_property
+    def encoded_columns(self) -> tuple[int, ...]:
+        """The category and integer columns: those whose cells are not their own numbers."""
+        return tuple(column for column, encoding in self.encodings if encoding != EMPTY)
+
+    @cached_property
+    def n_levels(self) -> np.ndarray:
+        """(n_columns,) int64: how many levels a category column has, and -1 for any other."""
+        counts = np.full(self.n_columns, -1, np.int64)
+        for column, encoding in self.encodings:
+            if encoding.levels is not None:
+                counts[column] = len(encoding.levels)
+        counts.flags.writeable = False
+        return counts
+
+    @cached_property
+    def is_integer(self) -> np.ndarray:
+        """(n_columns,) bool: the columns whose cells are int64 keys."""
+        flags = np.zeros(self.n_columns, bool)
+        for column, encoding in self.encodings:
+            flags[column] = encoding.step is not None
+        flags.flags.writeable = False
+        return flags
+
+    @cached_property
+    def has_integers(self) -> bool:
+        return bool(self.is_integer.any())
+
+    def encoding(self, column: int) -> Encoding:
+        return self._by_column.get(column, FLOAT)
+
+    def label(self, column: int) -> str:
+        return f"x{column}" if self.names is None else self.names[column]
+
+    def title(self, column: int) -> str:
+        """The column as the subject of an error message."""
+        if self.names is not None:
+            return f"Column {self.names[column]!r}"
+        return f"Column {column if self.tags is None else self.tags[column]}"
+
+    def levels(self, column: int) -> tuple[Any, ...]:
+        """A category column's values in code order. Any other column has none."""
+        return self.encoding(column).level_values()
+
+    def show(self, column: int, key: int) -> str:
+        """A threshold in the column's own terms. The one that splits off missing rows is "inf"."""
+        return self.encoding(column).show(int(key))
+
+    def all_tags(self) -> tuple[str, ...] | None:
+        """The repr of each label, named or not."""
+        return self.tags if self.names is None else tuple(map(repr, self.names))
+
+    @classmethod
+    def join(cls, schemas: Iterable["Schema"]) -> "Schema":
+        """The schema of a table, from those of its consecutive groups of columns."""
+        groups = list(schemas)
+        encodings: list[tuple[int, Encoding]] = []
+        n_columns = 0
+        for group in groups:
+            encodings += [(n_columns + column, encoding) for column, encoding in group.encodings]
+            n_columns += group.n_columns
+        names = _chain([group.names for group in groups])
+        tags = None if names else _chain([group.all_tags() for group in groups])
+        joined = cls(n_columns, names, tags, tuple(encodings))
+        joined._check()
+        return joined
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "n_columns": self.n_columns,
+            "names": None if self.names is None else list(self.names),
+            "tags": None if self.tags is None else list(self.tags),
+            "encodings": [[column, encoding.to_json()] for column, encoding in self.encodings],
+        }
+
+    @classmethod
+    def from_json(cls, data: Any) -> "Schema":
+        """The inverse of `to_json`. Anything else is a ValueError."""
+        match data:
+            case {
+                "n_columns": n_columns,
+                "names": None | list() as names,
+                "tags": None | list() as tags,
+                "encodings": list(pairs),
+                **rest,
+            } if not rest and all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
+                schema = cls(
+                    n_columns,
+                    None if names is None else tuple(names),
+                    None if tags is None else tuple(tags),
+                    tuple((column, Encoding.from_json(encoding)) for column, encoding in pairs),
+                )
+                schema._check()
+                return schema
+        raise ValueError(f"This is not a schema: {data!r:.200}")
+
+    def _check(self) -> None:
+        if type(self.n_columns) is not int or not 0 < self.n_columns <= MAX_COLUMNS:
+            raise ValueError(f"A schema has 1 to {MAX_COLUMNS:,} columns, not {self.n_columns!r}.")
+        if self.names is not None and self.tags is not None:
+            raise ValueError("A schema has names or tags, but not both.")
+        for labels in (self.names, self.tags):
+            if labels is not None and not (
+                all(type(label) is str for label in labels)
+                and len(labels) == len(set(labels)) == self.n_columns
+            ):
+                raise ValueError("A schema needs one distinct string to name each column.")
+        previous = -1
+        for column, _ in self.encodings:
+            if type(column) is not int or not previous < column < self.n_columns:
+                raise ValueError(f"The schema encodes column {column!r} out of order or range.")
+            previous = column
+
+
+def _chain(groups: list[tuple[str, ...] | None]) -> tuple[str, ...] | None:
+    if None in groups:
+        return None
+    return tuple(label for group in groups for label in group or ())

@@ -1,0 +1,200 @@
+"""Class labels, regression targets and sample weights, checked and brought to the host."""
+
+import warnings
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import DataConversionWarning
+
+from gputrees.arrays import to_host
+from gputrees.cells import MAX_CLASSES
+from gputrees.tables.columns import KIND_NAMES, factorize
+from gputrees.tables.containers import as_array
+from gputrees.tables.frames import frame_contents, is_frame, is_series, series_column, series_values
+from gputrees.tables.numeric import to_floats
+from gputrees.tables.objects import array_column, is_missing
+
+# Squares of targets, and sums of them, must stay finite.
+MAX_TARGET = 1e150
+
+
+def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The classes in order, and each row's int64 index among them."""
+    column, *others = _target_columns(y, n_rows, warn=True)
+    if others:
+        raise ValueError(
+            f"y should be a 1d array of labels, but has {1 + len(others)} columns. "
+            "Fit one classifier for each, or turn one-hot columns into one column of labels."
+        )
+    values, codes = (column, None) if isinstance(column, np.ndarray) else series_values(column)
+    missing = _missing_labels(values)
+    if codes is not None:
+        missing = np.append(missing, True)[codes]
+    if missing.any():
+        raise ValueError(
+            f"y has no label in row {missing.argmax()}: it holds NaN or another missing value. "
+            "Drop the row, or give it a label."
+        )
+    values = np.asarray(values)
+    classes, indices = _factorize_labels(values)
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. "
+            "Merge rare classes, or use a regressor if y is a quantity."
+        )
+    return classes, indices if codes is None else indices[codes]
+
+
+def _missing_labels(values: np.ndarray) -> np.ndarray:
+    masked = np.ma.getmaskarray(values)
+    if values.dtype.kind in "fmM":
+        return masked | np.isnan(np.asarray(values))
+    if values.dtype.kind in "OT":
+        objects = values.tolist()
+        if not set(map(type, objects)) <= {str, int, bool}:
+            return np.fromiter(map(is_missing, objects), bool, len(objects))
+    return masked
+
+
+def _factorize_labels(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if values.dtype.kind == "f":
+        _check_discrete(values[np.isinf(values) | (values != np.floor(values))][:1].tolist())
+    if values.dtype.kind == "c":
+        raise ValueError("Complex data not supported in y. Use real numbers or text as labels.")
+    if values.dtype.kind not in "OT":
+        return factorize(values)
+    objects = values.tolist()
+    try:
+        distinct = sorted(set(objects))
+    except TypeError as error:
+        types = ", ".join(sorted({type(label).__name__ for label in objects}))
+        raise ValueError(
+            f"Unknown label type: y holds {types}, which cannot be put in order. "
+            "Convert the labels to one type, such as str."
+        ) from error
+    _check_discrete([label for label in distinct if isinstance(label, float | np.floating)])
+    positions = {label: index for index, label in enumerate(distinct)}
+    indices = np.fromiter(map(positions.__getitem__, objects), np.int64, len(objects))
+    classes = np.fromiter(distinct, object, len(distinct))
+    # scikit-learn's metrics refuse numbers that are held as objects.
+    if all(isinstance(label, int | float | np.generic) for label in distinct):
+        native = np.array(distinct)
+        if native.dtype.kind in "mM" or native.tolist() == distinct:
+            classes = native
+    return classes, indices
+
+
+def _check_discrete(floats: list[Any]) -> None:
+    for label in floats:
+        if not float(label).is_integer():
+            raise ValueError(
+                f"Unknown label type: continuous. y holds {label}, which is not a whole number. "
+                "Use a regressor, or convert the labels to integers or text."
+            )
+
+
+def read_values(y: Any, n_rows: int, several: bool) -> np.ndarray:
+    """float64 targets: (n_rows,) for one, or (n_rows, k) for k > 1 if `several` are allowed."""
+    columns = _target_columns(y, n_rows, warn=not several)
+    if len(columns) > 1 and not several:
+        raise ValueError(
+            f"y should be a 1d array, but has {len(columns)} columns. Fit one model for each."
+        )
+    targets = []
+    for index, column in enumerate(columns):
+        title = "y" if len(columns) == 1 else f"Column {index} of y"
+        values = _read_numbers(column, title)
+        rule = f"a finite number of magnitude at most {MAX_TARGET:g}"
+        _check_rows(values, np.abs(values) <= MAX_TARGET, title, rule)
+        targets.append(values)
+    return targets[0] if len(targets) == 1 else np.stack(targets, axis=1)
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    """(n_rows,) float64 weights, or None where there are none."""
+    if sample_weight is None:
+        return None
+    title = "sample_weight"
+    if not (is_frame(sample_weight) or is_series(sample_weight)):
+        sample_weight = _host_array(sample_weight, title)
+        if sample_weight.ndim == 0:
+            sample_weight = np.broadcast_to(sample_weight, n_rows)
+    column, *others = _split_columns(sample_weight, title, n_rows)
+    if others:
+        raise ValueError(f"{title} has {1 + len(others)} columns. Give one weight for each row.")
+    weights = _read_numbers(column, title)
+    _check_rows(weights, (weights >= 0) & (weights < np.inf), title, "a finite weight of 0 or more")
+    if not weights.any():
+        raise ValueError(f"{title} is zero in every row. Give at least one row a positive weight.")
+    return weights
+
+
+def _host_array(data: Any, name: str) -> np.ndarray:
+    array = as_array(data, name)
+    return array if isinstance(array, np.ndarray) else to_host(array)
+
+
+def _target_columns(y: Any, n_rows: int, warn: bool) -> list[Any]:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    if is_frame(y) or is_series(y):
+        return _split_columns(y, "y", n_rows)
+    array = _host_array(y, "y")
+    columns = _split_columns(array, "y", n_rows)
+    if warn and array.shape[1:] == (1,):
+        warnings.warn(
+            "A column-vector y was passed when a 1d array was expected. Please change the shape "
+            "of y to (n_samples,), for example using ravel().",
+            DataConversionWarning,
+            stacklevel=4,
+        )
+    return columns
+
+
+def _split_columns(data: Any, name: str, n_rows: int) -> list[Any]:
+    """The columns of a frame, a series or a host array: at least one, each of `n_rows`."""
+    shape: tuple[int, ...]
+    if is_frame(data):
+        shape, _, data = frame_contents(data)
+    else:
+        shape = (len(data),) if is_series(data) else data.shape
+    if len(shape) not in (1, 2) or shape[1:] == (0,):
+        raise ValueError(f"{name} should be a 1d array, but has shape {shape}. Give one per row.")
+    if shape[0] != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows, "
+            f"but {name} has {shape[0]}. Give one for each row of X."
+        )
+    if isinstance(data, list):
+        return data
+    return [data] if len(shape) == 1 else list(data.T)
+
+
+def _read_numbers(data: Any, title: str) -> np.ndarray:
+    """A column as a new float64 array, with NaN for missing."""
+    if isinstance(data, np.ndarray) and data.dtype.kind == "O":
+        # Taken directly, so that inf gets the message for targets and not the one for X.
+        objects = data.tolist()
+        if all(issubclass(kind, Real | Decimal) for kind in set(map(type, objects))):
+            with np.errstate(over="ignore"):
+                data = data if any(type(item) is int for item in objects) else data.astype(float)
+    column = (array_column if isinstance(data, np.ndarray) else series_column)(data, title)
+    if column.missing.all():
+        return np.full(len(column.missing), np.nan)
+    if column.kind != "number":
+        raise ValueError(f"{title} holds {KIND_NAMES[column.kind]}. Convert it to numbers.")
+    values = column.values if column.codes is None else column.values[column.codes]
+    if values.dtype.kind == "O":
+        values = to_floats(type(column)("number", values, column.missing))
+    numbers = values.astype(np.float64)
+    numbers[column.missing] = np.nan
+    return numbers
+
+
+def _check_rows(values: np.ndarray, is_valid: np.ndarray, title: str, rule: str) -> None:
+    if not is_valid.all():
+        row = int(is_valid.argmin())
+        found = "NaN" if np.isnan(values[row]) else values[row]
+        raise ValueError(f"{title} holds {found} in row {row}. Drop the row, or give it {rule}.")
