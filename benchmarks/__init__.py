@@ -1,0 +1,1 @@
+"""Time gputrees beside its peers. Start with `python -m benchmarks --help`."""

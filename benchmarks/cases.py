@@ -1,0 +1,30 @@
+"""What one measurement is asked to do, and the record that it gives back."""
+
+from typing import Any, NamedTuple
+
+# A case's fields, its `label` and `suite`, and then either its figures or a `problem`.
+Result = dict[str, Any]
+
+
+class Case(NamedTuple):
+    """One library on one data set."""
+
+    library: str
+    dataset: str
+    model: str = "forest"  # or "tree" or "boosting"
+    probe: str = "fit"  # a key of `worker.PROBES`
+    scale: float = 1.0
+    raw: bool = False
+    trees: int = 100  # or rounds
+    depth: int = 6  # of boosted trees; the others are unlimited
+    out_of_bag: bool = False
+    device: str = "cpu"
+    engine: str = "fused"
+    threads: int = 1
+    workers: int = 1
+    repeats: int = 3
+
+    @property
+    def label(self) -> str:
+        marks = [mark for mark in (self.device, self.engine) if mark not in ("cpu", "fused")]
+        return " ".join([self.library, *marks])

@@ -1,0 +1,83 @@
+"""Each library's estimator for a case, set up as nearly alike as the libraries allow."""
+
+from importlib import import_module
+from typing import Any
+
+from benchmarks.cases import Case
+
+Estimator = Any
+Recipe = tuple[str, str, dict[str, Any]]  # module, class name without its task, parameters
+
+MODULES = {
+    "gputrees": "gputrees",
+    "scikit-learn": "sklearn",
+    "intelex": "sklearnex",
+    "xgboost": "xgboost",
+    "lightgbm": "lightgbm",
+    "cuml": "cuml",
+}
+BINS = 255
+L2 = 1.0
+# The floor that LightGBM and scikit-learn put on a leaf's hessian. XGBoost has no limit on rows,
+# and its default floor of 1 would stop its classifiers far earlier than one row to a leaf.
+LEAST_HESSIAN = 1e-3
+
+
+def tree(case: Case) -> Recipe:
+    return "sklearn.tree" if case.library == "scikit-learn" else "gputrees", "DecisionTree", {}
+
+
+def forest(case: Case) -> Recipe:
+    size = {"n_estimators": case.trees}
+    shared = size | {"n_jobs": case.threads, "oob_score": case.out_of_bag}
+    recipes: dict[str, Recipe] = {
+        "gputrees": ("gputrees", "RandomForest", shared),
+        "scikit-learn": ("sklearn.ensemble", "RandomForest", shared),
+        "intelex": ("sklearnex.ensemble", "RandomForest", shared),
+        "xgboost": ("xgboost", "XGBRF", size | {"n_jobs": case.threads}),
+        # Not every release of cuML takes None for an unlimited depth.
+        "cuml": ("cuml.ensemble", "RandomForest", size | {"max_depth": 100}),
+    }
+    return recipes[case.library]
+
+
+def boosting(case: Case) -> Recipe:
+    shared: dict[str, Any] = {"max_depth": case.depth, "learning_rate": 0.1}
+    rounds = {"n_estimators": case.trees, "n_jobs": case.threads}
+    if case.library in ("gputrees", "scikit-learn"):
+        shared |= {"max_bins": BINS, "l2_regularization": L2, "min_samples_leaf": 1}
+        if case.library == "gputrees":
+            return "gputrees", "GradientBoosting", shared | rounds
+        own = {"max_iter": case.trees, "max_leaf_nodes": None, "early_stopping": False}
+        return "sklearn.ensemble", "HistGradientBoosting", shared | own
+    shared |= rounds | {"max_bin": BINS, "reg_lambda": L2, "min_child_weight": LEAST_HESSIAN}
+    if case.library == "xgboost":
+        return "xgboost", "XGB", shared | {"tree_method": "hist", "device": case.device}
+    own = {"num_leaves": 2**case.depth, "min_child_samples": 1, "verbose": -1}
+    return "lightgbm", "LGBM", shared | own
+
+
+def build(case: Case, is_classification: bool) -> Estimator:
+    """An unfitted estimator. Only its own library is imported."""
+    recipe = {"tree": tree, "forest": forest, "boosting": boosting}[case.model]
+    module_name, stem, parameters = recipe(case)
+    module = import_module(module_name)
+    if case.library == "gputrees":
+        parameters |= {"device": case.device, "engine": case.engine, "n_jobs": case.threads}
+    # XGBoost would only warn, and train on the CPU.
+    if case.label == "xgboost cuda" and not module.build_info()["USE_CUDA"]:
+        raise RuntimeError("this XGBoost was built without CUDA")
+    task = "Classifier" if is_classification else "Regressor"
+    return getattr(module, stem + task)(random_state=0, **parameters)
+
+
+def with_native_categories(train: Any, test: Any) -> tuple[Any, Any]:
+    """Two frames as LightGBM needs them: strings as categories, and times as numbers."""
+    train, test = train.copy(), test.copy()
+    for name in train.columns:
+        if train[name].dtype.kind == "M":
+            train[name], test[name] = train[name].astype("int64"), test[name].astype("int64")
+        elif train[name].dtype.kind == "O":
+            # LightGBM matches the levels by value when it predicts.
+            train[name], test[name] = train[name].astype("category"), test[name].astype("category")
+    return train, test

@@ -1,0 +1,131 @@
+"""Fit, prediction and quality beside the peers, set by set."""
+
+from benchmarks.cases import Result
+from benchmarks.datasets import STANDARD
+from benchmarks.markdown import paragraph, table, targets
+from benchmarks.ratios import loss_summary, quotient, score_summary, speed_summary
+from benchmarks.runner import Runner
+
+TIMES = ("dataset", "label", "rows", "trees", "fit_seconds", "predict_seconds")
+COSTS = (*TIMES, "throughput", "peak_bytes", "pickle_bytes")
+SCIKIT_LEARN = ["scikit-learn"]
+BOOSTERS = ["xgboost", "lightgbm"]
+
+
+def forests(runner: Runner) -> None:
+    paragraph(
+        "Random forests with default settings, which for XGBoost means a depth of 6. Prediction is"
+        " on the held-out rows, repeated up to 20,000. Peak memory is the rise during the fit."
+    )
+    entrants = [(library, "cpu") for library in ("gputrees", "scikit-learn", "intelex", "xgboost")]
+    if runner.machine["GPU"] != "none":
+        entrants += [("gputrees", "cuda"), ("cuml", "cuda")]
+    cases = [
+        runner.case(library, name, device=device)
+        for name in runner.sets(STANDARD)
+        for library, device in entrants
+    ]
+    results = table([*COSTS, "score"], map(runner.run, cases))
+    targets(
+        (
+            "fit against scikit-learn",
+            speed_summary(results, "fit_seconds", SCIKIT_LEARN),
+            "5×; worst 1×",
+        ),
+        (
+            "fit against intelex",
+            speed_summary(results, "fit_seconds", ["intelex"]),
+            "1.3×; worst 1×",
+        ),
+        (
+            "prediction against scikit-learn",
+            speed_summary(results, "predict_seconds", SCIKIT_LEARN),
+            "3×",
+        ),
+        ("score against scikit-learn", score_summary(results, "scikit-learn"), "0; worst −0.5"),
+    )
+
+
+def exact(runner: Runner) -> None:
+    paragraph("One unlimited tree with the exact search. scikit-learn grows it on one thread.")
+    cases = [
+        runner.case(library, "binary", rows=1_000_000, model="tree")._replace(trees=1)
+        for library in ("gputrees", "scikit-learn")
+    ]
+    results = table([*COSTS, "score"], map(runner.run, cases))
+    targets(
+        ("fit against scikit-learn", speed_summary(results, "fit_seconds", SCIKIT_LEARN), ""),
+        ("score against scikit-learn", score_summary(results, "scikit-learn"), "0; worst −0.5"),
+    )
+
+
+def array(runner: Runner) -> None:
+    paragraph("Small forests on one thread: the array engine on NumPy beside scikit-learn.")
+    cases = [
+        runner.case(library, name, trees=5, threads=1, engine=engine)
+        for name in runner.sets(STANDARD)
+        for library, engine in (("gputrees", "array"), ("scikit-learn", "fused"))
+    ]
+    results = table([*COSTS, "score"], map(runner.run, cases))
+    summary = speed_summary(results, "fit_seconds", SCIKIT_LEARN, ours="gputrees array")
+    targets(("fit against scikit-learn", summary, "1×"))
+
+
+def boosting(runner: Runner) -> None:
+    paragraph(
+        "Depth 6, rate 0.1, 255 bins, L2 of 1, leaves down to one row, and no early stopping."
+        " XGBoost uses `hist`, and scikit-learn is HistGradientBoosting."
+    )
+    cases = [
+        runner.case(library, name, model="boosting")
+        for name in runner.sets(STANDARD)
+        for library in ("gputrees", *BOOSTERS, "scikit-learn")
+    ]
+    results = table([*COSTS, "loss"], map(runner.run, cases))
+    targets(
+        (
+            "fit against the faster of XGBoost and LightGBM",
+            speed_summary(results, "fit_seconds", BOOSTERS),
+            "1×",
+        ),
+        (
+            "prediction against XGBoost",
+            speed_summary(results, "predict_seconds", ["xgboost"]),
+            "1×",
+        ),
+        ("loss against XGBoost", loss_summary(results, "xgboost"), "+1%; worst +3%"),
+        ("loss against LightGBM", loss_summary(results, "lightgbm"), ""),
+    )
+
+
+def frames(runner: Runner) -> None:
+    paragraph(
+        "gputrees takes the raw frame. scikit-learn gets ordinal codes and LightGBM gets category"
+        " columns, both made before the clock starts."
+    )
+    names = runner.sets(["flights", "ames"])
+
+    def compare(model: str, peer: str, figure: str) -> list[Result]:
+        cases = [
+            runner.case(library, name, model=model, raw=library != "scikit-learn")
+            for name in names
+            for library in ("gputrees", peer)
+        ]
+        return table(["model", *TIMES, figure], map(runner.run, cases))
+
+    bagged = compare("forest", "scikit-learn", "score")
+    boosted = compare("boosting", "lightgbm", "loss")
+    shares = []
+    for own in (result for result in bagged if result["library"] == "gputrees"):
+        name = own["dataset"]
+        reading = runner.run(runner.case("gputrees", name, raw=True, probe="read frame"))
+        share = quotient(reading.get("read_seconds"), own.get("fit_seconds"), "{:.1%}")
+        target = "under 10%" if name == "flights" else ""
+        shares.append(
+            (f"reading {name}, of the forest's fit", reading.get("problem", share), target)
+        )
+    targets(
+        ("forest score against scikit-learn", score_summary(bagged, "scikit-learn"), "0"),
+        ("boosting loss against LightGBM", loss_summary(boosted, "lightgbm"), "+2%"),
+        *shares,
+    )

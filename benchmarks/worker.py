@@ -1,0 +1,31 @@
+"""The subprocess that measures one case: `python -m benchmarks.worker CASE DATA RESULT`."""
+
+import json
+import pickle
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks import probes
+from benchmarks.cases import Case, Result
+
+PROBES: dict[str, Callable[..., Result]] = {
+    "fit": probes.fit,
+    "fit only": probes.fit_only,
+    "one row": probes.one_row,
+    "start-up": probes.start_up,
+    "read frame": probes.read_frame,
+    "cluster": probes.cluster_fit,
+    "wide": probes.wide_fit,
+}
+
+
+def main(case_json: str, data_path: str, result_path: str) -> None:
+    case = Case(**json.loads(case_json))
+    with open(data_path, "rb") as file:
+        data = pickle.load(file)
+    Path(result_path).write_text(json.dumps(PROBES[case.probe](case, data)))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
