@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputrees.arrays import Array, full, namespace
+from gputrees.arrays import Array, full
 from gputrees.cells import MISSING_KEY
 from gputrees.tables.categories import find_levels, to_codes
 from gputrees.tables.columns import KIND_NAMES, Column
@@ -17,16 +17,15 @@ def infinity_error(title: str, value: object, row: int) -> ValueError:
 
 
 def check_finite(column: Column, title: str) -> None:
-    if column.values.dtype.kind != "f":
+    values, codes = column.values, column.codes
+    if column.kind != "number" or values.dtype.kind not in "fO":
         return
-    xp = namespace(column.values)
-    if not xp.isinf(column.values).any():
-        return
-    rows = column.values if column.codes is None else column.values[column.codes]
-    infinite = xp.isinf(rows) & ~column.missing
+    infinite = (values == np.inf) | (values == -np.inf)
+    if codes is not None:
+        values, infinite = values[codes], infinite[codes] & ~column.missing
     if infinite.any():
         row = int(infinite.argmax())
-        raise infinity_error(title, rows[row], row)
+        raise infinity_error(title, values[row], row)
 
 
 def learn_encoding(column: Column, title: str, is_declared_category: bool) -> Encoding:

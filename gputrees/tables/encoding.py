@@ -98,6 +98,8 @@ def _time_value(kind: Kind, nanoseconds: int) -> Any:
     units = ("D", "s", "ms", "us", "ns")
     unit: Any = next(unit for unit in units if nanoseconds % NANOSECONDS[unit] == 0)
     count = int(nanoseconds / NANOSECONDS[unit])
+    if abs(count) >= 2**63:
+        return _show_exact(kind, Fraction(nanoseconds))
     if kind in ("datetime", "instant"):
         return np.datetime64(count, unit)
     return np.timedelta64(count, unit)

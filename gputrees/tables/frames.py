@@ -166,7 +166,12 @@ def _factorize_text(series: Any) -> tuple[np.ndarray, np.ndarray]:
     distinct = series.unique().drop_nulls().to_list()
     if not distinct:
         return np.array([], object), np.full(len(series), -1)
-    codes = series.replace_strict(distinct, range(len(distinct)), return_dtype=narwhals.Int64)
+    if series.implementation.is_polars():
+        # Polars casts to an enum several times faster than it replaces values.
+        physical = series.cast(narwhals.Enum(distinct)).to_native().to_physical()
+        codes = narwhals.from_native(physical, series_only=True).cast(narwhals.Int64)
+    else:
+        codes = series.replace_strict(distinct, range(len(distinct)), return_dtype=narwhals.Int64)
     return np.array(distinct, object), codes.fill_null(-1).to_numpy()
 
 

@@ -19,6 +19,7 @@ from gputrees.tables.columns import (
 )
 from gputrees.tables.encoding import FLOAT, Encoding
 
+_LARGEST_FLOAT = sys.float_info.max
 # The unit depends on the values alone, so that a time has one key whatever unit it came in.
 _TIME_STEPS = [NANOSECONDS[unit] for unit in ("ns", "us", "ms", "s", "D", "ps", "fs", "as")]
 
@@ -67,7 +68,7 @@ def _choose_for_exact_numbers(column: Column) -> Encoding | None:
 
 def _floats_if_distinct(present: Array) -> Encoding | None:
     distinct = np.array(list(set(to_host(present).tolist())), object)
-    return FLOAT if len(np.unique(_floats_of_objects(distinct))) == len(distinct) else None
+    return FLOAT if len(np.unique(floats_of_objects(distinct))) == len(distinct) else None
 
 
 def _exact(value: Any) -> Fraction:
@@ -113,7 +114,7 @@ def to_floats(column: Column) -> Array:
     values = column.values
     xp = namespace(values)
     if values.dtype.kind == "O" or values.dtype.itemsize > 8:
-        cells = _floats_of_objects(values)
+        cells = floats_of_objects(values)
     elif (dtype := float_type(values.dtype)) is not None:
         cells = values.astype(dtype, copy=False)
     elif (largest := magnitude(values)) <= FLOAT64_WHOLE:
@@ -128,20 +129,18 @@ def to_floats(column: Column) -> Array:
     return xp.where(column.missing, cells.dtype.type(np.nan), cells)
 
 
-def _floats_of_objects(values: np.ndarray) -> np.ndarray:
-    largest = sys.float_info.max
-    floats = np.fromiter(map(_float_of, values), np.float64, len(values))
-    return np.clip(floats, -largest, largest)
+def floats_of_objects(values: np.ndarray) -> np.ndarray:
+    """float64 for exact numbers: integers round up, the rest to nearest, and none overflows."""
+    return np.fromiter(map(_float_of, values), np.float64, len(values))
 
 
 def _float_of(value: Any) -> float:
-    try:
-        nearest = float(value)
-    except OverflowError:
-        return math.inf if value > 0 else -math.inf
-    if type(value) is int and nearest < value:
-        return math.nextafter(nearest, math.inf)
-    return nearest
+    if type(value) is float:
+        return value
+    if abs(value) >= _LARGEST_FLOAT:
+        return _LARGEST_FLOAT if value > 0 else -_LARGEST_FLOAT
+    nearest = float(value)
+    return math.nextafter(nearest, math.inf) if type(value) is int and nearest < value else nearest
 
 
 def to_keys(column: Column, encoding: Encoding) -> Array:

@@ -50,10 +50,14 @@ def array_column(array: np.ndarray, title: str) -> Column:
 def object_column(objects: list[Any], title: str) -> Column:
     """Python objects of one kind, and missing values, as a column."""
     types = set(map(type, objects))
-    if types <= {str, type(None)}:
-        return _text_column(objects)
     if types <= {float, type(None)}:
         return number_column(np.array(objects, np.float64))
+    if types <= {str, bool, int, float, type(None)}:
+        plain = [item if item == item else None for item in objects]
+        if str not in types:
+            return _exact_column("number", plain)
+        if set(map(type, plain)) <= {str, type(None)}:
+            return _text_column(plain)
     kinds: dict[Kind, int] = {}
     values = []
     for row, item in enumerate(objects):
@@ -100,8 +104,6 @@ def _exact_column(kind: Kind, values: list[Any]) -> Column:
 
 def _read(item: Any, title: str, row: int) -> tuple[Kind, Any]:
     """An object's kind and exact value."""
-    if type(item) is int:
-        return "number", item
     if is_missing(item):
         return "empty", None
     if isinstance(item, Enum) and not isinstance(item, int):
@@ -115,7 +117,7 @@ def _read(item: Any, title: str, row: int) -> tuple[Kind, Any]:
         exact = int(column.values[0]) * column.tick
         return column.kind, exact.numerator if exact.denominator == 1 else exact
     if isinstance(item, Real | Decimal | np.bool_):
-        return "number", _read_number(item, title, row)
+        return "number", _read_number(item)
     if isinstance(item, datetime.date | datetime.time | datetime.timedelta):
         return _read_time(item, title)
     if type(item).__name__ == "Period":
@@ -131,16 +133,13 @@ def _read(item: Any, title: str, row: int) -> tuple[Kind, Any]:
     )
 
 
-def _read_number(item: Any, title: str, row: int) -> Any:
+def _read_number(item: Any) -> Any:
     if isinstance(item, bool | np.bool_):
         return bool(item)
     if isinstance(item, int | np.integer):
         return int(item)
     if item in (math.inf, -math.inf):
-        raise ValueError(
-            f"{title} holds {float(item)} in row {row}. "
-            "Replace it with a number, or with NaN for missing."
-        )
+        return float(item)
     if isinstance(item, np.longdouble):
         return Fraction(*item.as_integer_ratio())
     return item if isinstance(item, Decimal | Fraction) else float(item)

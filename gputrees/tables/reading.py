@@ -18,6 +18,8 @@ from gputrees.tables.names import labelled_schema, match_columns
 from gputrees.tables.objects import array_column
 from gputrees.tables.schema import Schema
 
+_ORDINARY_TYPES = "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]
+
 
 def read_training_table(X: Any, categorical_features: Any = None) -> InputTable:
     """Check `X`, and learn how to encode each of its columns.
@@ -62,7 +64,8 @@ def read_table(X: Any, schema: Schema, *, estimator_name: str = "Estimator") -> 
 
 def _open(X: Any) -> tuple[int, list[Any] | None, Any]:
     """The width of `X`, its labels if any, and its contents: a matrix, or a list of columns."""
-    if type(X) is not np.ndarray or X.dtype.kind not in "biuf" or X.dtype.itemsize == 1:
+    # Ordinary arrays skip the search for a container, which would dominate a one-row prediction.
+    if type(X) is not np.ndarray or X.dtype.char not in _ORDINARY_TYPES:
         if is_frame(X):
             shape, labels, contents = frame_contents(X)
             _check_shape(shape)

@@ -1,8 +1,6 @@
 """Class labels, regression targets and sample weights, checked and brought to the host."""
 
 import warnings
-from decimal import Decimal
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,7 @@ from gputrees.cells import MAX_CLASSES
 from gputrees.tables.columns import KIND_NAMES, factorize
 from gputrees.tables.containers import as_array
 from gputrees.tables.frames import frame_contents, is_frame, is_series, series_column, series_values
-from gputrees.tables.numeric import to_floats
+from gputrees.tables.numeric import floats_of_objects
 from gputrees.tables.objects import array_column, is_missing
 
 # Squares of targets, and sums of them, must stay finite.
@@ -81,7 +79,8 @@ def _factorize_labels(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # scikit-learn's metrics refuse numbers that are held as objects.
     if all(isinstance(label, int | float | np.generic) for label in distinct):
         native = np.array(distinct)
-        if native.dtype.kind in "mM" or native.tolist() == distinct:
+        became_float = native.dtype.kind == "f" and all(type(label) is int for label in distinct)
+        if native.dtype.kind in "mM" or (native.tolist() == distinct and not became_float):
             classes = native
     return classes, indices
 
@@ -174,12 +173,6 @@ def _split_columns(data: Any, name: str, n_rows: int) -> list[Any]:
 
 def _read_numbers(data: Any, title: str) -> np.ndarray:
     """A column as a new float64 array, with NaN for missing."""
-    if isinstance(data, np.ndarray) and data.dtype.kind == "O":
-        # Taken directly, so that inf gets the message for targets and not the one for X.
-        objects = data.tolist()
-        if all(issubclass(kind, Real | Decimal) for kind in set(map(type, objects))):
-            with np.errstate(over="ignore"):
-                data = data if any(type(item) is int for item in objects) else data.astype(float)
     column = (array_column if isinstance(data, np.ndarray) else series_column)(data, title)
     if column.missing.all():
         return np.full(len(column.missing), np.nan)
@@ -187,7 +180,7 @@ def _read_numbers(data: Any, title: str) -> np.ndarray:
         raise ValueError(f"{title} holds {KIND_NAMES[column.kind]}. Convert it to numbers.")
     values = column.values if column.codes is None else column.values[column.codes]
     if values.dtype.kind == "O":
-        values = to_floats(type(column)("number", values, column.missing))
+        values = floats_of_objects(values)
     numbers = values.astype(np.float64)
     numbers[column.missing] = np.nan
     return numbers
