@@ -1,0 +1,190 @@
+"""The engine contract, in fused kernels."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from gputrees.arrays import Array
+from gputrees.engines.array import ArrayEngine
+from gputrees.engines.contract import (
+    BINNED,
+    EXACT,
+    MISSING_BIN,
+    N_NODE_FIELDS,
+    Batch,
+    Derivatives,
+    EncodedTable,
+    Engine,
+    Growth,
+    Rule,
+    Targets,
+)
+from gputrees.engines.cuda import descend, layout, programs
+from gputrees.engines.cuda.growth import CudaGrowth, chunk_cells_for
+from gputrees.engines.cuda.launcher import Launcher, blocks_for
+from gputrees.engines.cuda.options import Options
+from gputrees.engines.cuda.rows import table_struct, targets_struct
+from gputrees.engines.cuda.runtime import Runtime
+from gputrees.engines.cuda.sizing import size_up
+from gputrees.trees import Trees
+
+_NODE_BYTES = 8 * (N_NODE_FIELDS + layout.NOTE_WORDS) + 4 * layout.N_LISTS
+_HISTOGRAM_SHARE = 8  # histograms take at most one part in this many of the free memory
+
+
+class DeviceArrayEngine(ArrayEngine):
+    """The array engine on a GPU."""
+
+    def __init__(self, runtime: Runtime, options: Options) -> None:
+        chunk_cells = chunk_cells_for(options, runtime.free_bytes())
+        super().__init__(runtime.xp, runtime.device, runtime.name, 1, chunk_cells)
+        self.runtime = runtime
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return self.runtime.scope()
+
+    def asarray(self, array: Array) -> Array:
+        return self.runtime.asarray(array)
+
+    def free_bytes(self) -> int:
+        return self.runtime.free_bytes()
+
+
+class CudaEngine:
+    """Gives the array engine's bits on one device."""
+
+    n_threads = 1
+
+    def __init__(self, runtime: Runtime, options: Options) -> None:
+        self.runtime, self.options = runtime, options
+        self.xp, self.name = runtime.xp, runtime.name
+        self.launcher = Launcher(runtime)
+        self._last_spare: tuple[object, int] = None, 0
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return self.runtime.scope()
+
+    def asarray(self, array: Array) -> Array:
+        return self.runtime.asarray(array)
+
+    def free_bytes(self) -> int:
+        return self.runtime.free_bytes()
+
+    def batch_draws(self) -> int:
+        return self.options.batch_draws
+
+    def work_bytes(self, table: EncodedTable, targets: Targets, rule: Rule, n_draws: int) -> int:
+        n_trees = 2 * blocks_for(n_draws, table.bins.shape[1])
+        # Two levels are alive at once, and no level of a real tree has a node for every other row.
+        n_nodes = min(n_draws, 2 * n_trees << min(rule.max_depth, 31))
+        free, problem = self.free_bytes(), (table, targets, rule)
+        sizing = size_up(
+            self.launcher, self.options, problem, n_trees, n_draws, False, free // _HISTOGRAM_SHARE
+        )
+        needed = 8 * n_draws + _NODE_BYTES * n_nodes + sizing.global_bytes
+        if rule.search == EXACT or (rule.search == BINNED and table.codes.shape[1]):
+            handed_over = n_draws if rule.search == EXACT else min(n_draws, table.bins.shape[1])
+            array_engine = ArrayEngine(chunk_cells=chunk_cells_for(self.options, free))
+            needed += array_engine.work_bytes(table, targets, rule, handed_over)
+        return needed
+
+    def alone(self) -> Engine:
+        return self
+
+    def assign_bins(self, keys: Array, cuts: Array) -> Array:
+        (n_columns, n_rows), threads = keys.shape, self.options.threads
+        if cuts.shape != (n_columns, MISSING_BIN):
+            raise ValueError(f"Each of {n_columns} columns needs {MISSING_BIN} cuts: {cuts.shape}.")
+        bins = self.runtime.empty(keys.shape, np.uint8)
+        n_shares = self.launcher.shares(n_columns, n_rows, threads)
+        self.launcher.launch(
+            programs.PREPARATION,
+            "bin_codes" if keys.dtype == np.int32 else "bin_keys",
+            n_columns * n_shares,
+            threads,
+            *(self.asarray(keys), self.asarray(cuts), n_rows, n_shares, bins),
+        )
+        return bins
+
+    def count_draws(self, keys: Array, n_rows: int, n_draws: int) -> Array:
+        n_keys, threads = keys.shape[0], self.options.threads
+        counts = self.runtime.zeros((n_keys, n_rows), np.int32)
+        # As if for one tree: then few trees are under way at once, and their counts stay in cache.
+        n_shares = self.launcher.shares(1, n_draws, threads)
+        self.launcher.launch(
+            programs.PREPARATION,
+            "count_draws",
+            n_keys * n_shares,
+            threads,
+            *(self.asarray(keys), n_rows, n_draws, n_shares, counts),
+        )
+        return counts
+
+    def level_sums(self, table: EncodedTable, targets: Targets, batch: Batch) -> Array:
+        launcher, threads = self.launcher, self.options.threads
+        n_trees, n_levels = batch.places.shape
+        n_sums = 1 + targets.n_classes if targets.n_classes else targets.sums.shape[2]
+        sums = self.runtime.zeros((n_trees, n_levels, n_sums), np.float64)
+        copy_bytes = 8 * max(n_levels * n_sums, 1)
+        room = min(self.options.search_shared_bytes, launcher.max_shared_bytes)
+        n_copies = min(room // copy_bytes, layout.WARP)
+        n_shares = launcher.shares(n_trees, batch.draws.shape[0] // n_trees, threads)
+        launcher.launch(
+            programs.PREPARATION,
+            "level_sums",
+            n_trees * n_shares,
+            threads,
+            *(table_struct(launcher, table), targets_struct(launcher, targets)),
+            *(batch.draws, batch.roots, n_shares, n_levels, n_copies, sums),
+            shared_bytes=n_copies * copy_bytes,
+        )
+        return sums
+
+    def _spare_bytes(self, table: EncodedTable, rule: Rule, batch: Batch) -> int:
+        # Asking the driver is slow, so the rounds of one boosting fit share an answer.
+        fit = id(table), id(rule), batch.draws.shape
+        if not rule.boosting or self._last_spare[0] != fit:
+            self._last_spare = fit, self.free_bytes() // _HISTOGRAM_SHARE
+        return self._last_spare[1]
+
+    def start(self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch) -> Growth:
+        spare_bytes = self._spare_bytes(table, rule, batch)
+        return CudaGrowth(self.launcher, self.options, (table, targets, rule), batch, spare_bytes)
+
+    def derivatives(
+        self, loss: int, scores: Array, y: Array, weights: Array, define: Callable[[], Derivatives]
+    ) -> Derivatives:
+        (n_scores, n_rows), threads = scores.shape, self.options.threads
+        sums = self.runtime.empty((n_scores, n_rows, 2), np.float64)
+        zeros = self.runtime.zeros(6, np.float64)
+        largest, scales = zeros[:3], zeros[3:]
+        n_blocks = self.launcher.shares(1, n_rows, threads)
+        data = loss, self.asarray(scores), n_scores, n_rows, self.asarray(y), self.asarray(weights)
+        launch = self.launcher.launch
+        launch(programs.BOOSTING, "measure_derivatives", n_blocks, threads, *data, largest)
+        launch(
+            programs.BOOSTING, "round_derivatives", n_blocks, threads, *data, largest, sums, scales
+        )
+        return Derivatives(sums, scales)
+
+    def add_steps(self, scores: Array, draws: Array, nodes: Array, steps: Array) -> None:
+        threads, n_tiles = self.options.threads, blocks_for(draws.shape[0], layout.STEP_TILE)
+        owners = self.runtime.empty(n_tiles, np.int64)
+        for kernel, n_warps in (("add_first_steps", nodes.shape[0]), ("add_other_steps", n_tiles)):
+            self.launcher.launch(
+                programs.BOOSTING,
+                kernel,
+                blocks_for(n_warps * layout.WARP, threads),
+                threads,
+                *(scores, scores.shape[1], draws, nodes, n_warps, steps, owners),
+            )
+
+    def find_leaves(self, trees: Trees, cells: Array) -> Array:
+        return descend.find_leaves(self.launcher, self.options, trees, cells)
+
+    def add_leaves(
+        self, trees: Trees, cells: Array, totals: Array, mode: int, skip: Array | None = None
+    ) -> None:
+        descend.add_leaves(self.launcher, self.options, trees, cells, totals, mode, skip)

@@ -1,0 +1,84 @@
+// The structs that kernels take. Python reads these declarations to check and pack their values.
+#include "basics.cuh"
+
+// As in contract.py.
+struct Table {
+  const uint8* bins;
+  const uint8* bins_by_row;
+  const int* codes;
+  const int64* columns;
+  const int64* values;
+  int n_rows;
+  int n_features;
+  int n_coded;
+};
+
+struct Targets {
+  const double* sums;
+  const int64* labels;
+  int64 set_size;  // from one tree's sums to the next; 0 if they share them
+  int width;       // of a row of `sums`
+  int n_labels;
+  int n_classes;
+};
+
+// The rule and the batch, and how `sizing.py` divided the work.
+struct Growth {
+  const int* feature_orders;
+  const double* limits;
+  const uint16* places;
+  int64* draws;
+  int64* spare_draws;
+  int64* histograms;  // stored ones: (slot, cell, feature, sum), each slot ending in its ranges
+  unsigned* spilled;  // a histogram for each block, where shared memory is too small
+  int64 n_levels;
+  int64 slot_words;
+  int64 spill_words;
+  int n_orders;
+  int search;
+  int criterion;
+  int group_size;
+  int least_rows;  // of a node that is searched
+  int min_rows_leaf;
+  int small_rows;
+  int tile_rows;
+  int stored_rows;
+  int n_stored;
+  int n_cells;
+  int fill_width;
+  int fill_pitch;
+  int search_cells;
+  int search_words;
+  bool boosting;
+  bool subtracts;
+  bool is_narrow;
+};
+
+// A level's nodes, and the work space that goes with them. See layout.py.
+struct Level {
+  int64* nodes;
+  int64* notes;
+  int* lists;
+  int64* counters;
+  int64 list_size;
+  int n_nodes;
+  int chunk_nodes;
+  int first_slot;  // the first stored histogram that no earlier level uses
+};
+
+// As in trees.py, with the cells to send down them.
+struct Descent {
+  const int64* nodes;
+  const int64* tree_starts;
+  const int64* entry_starts;
+  const uint16* entry_columns;
+  const double* entry_values;
+  const int64* level_starts;
+  const uint16* places;
+  const int* cells;  // of any type
+  int64 n_levels;
+  int64 n_rows;
+  int n_features;
+  int n_trees;
+  int cell_type;
+};

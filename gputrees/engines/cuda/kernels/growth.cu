@@ -1,0 +1,182 @@
+// Makes the records of each level, and sorts its nodes by the kernel that suits their size.
+#include "levels.cuh"
+#include "rows.cuh"
+
+// Lists a node for the kernels that will search it. All lanes call this together; one with no node
+// gives a size of 0. `slot` and `subtracts` matter only where every node has a stored histogram.
+__device__ __forceinline__ void plan_node(const Targets& targets, const Growth& growth,
+                                          const Level& level, int index, int start, int size,
+                                          int slot, bool subtracts) {
+  // A node too small to split may still hold the histogram that its sibling needs.
+  bool is_open = size >= (growth.subtracts ? 1 : growth.least_rows);
+  if (size && targets.n_labels) {
+    // A few rows settle most nodes. `find_mixed` reads on in a large one that looks pure.
+    const int64* draws = growth.draws + start;
+    const int n_read = lesser(size, SMALL_NODE);
+    int at = 1;
+    while (at < n_read && !labels_differ(targets, draws[at], draws[0])) ++at;
+    if (at == n_read && (n_read == size || is_open)) node_at(level, index)[TEST] = PURE;
+    if (at == size) is_open = false;
+  }
+  const bool is_large = is_open && size > growth.small_rows;
+  const int list = is_large ? LARGE_NODES : is_open ? 31 - __clz(size - 1) : -1;
+  const int entry = take_number(level, list);
+  if (is_open) list_of(level, list)[entry] = index;
+
+  const bool fills = is_large && (growth.subtracts ? !subtracts : size > growth.stored_rows);
+  const int n_tiles = is_large ? (size - 1) / growth.tile_rows + 1 : 0;
+  const int first_tile = take_numbers(level, TILES, n_tiles);
+  const int first_fill = take_numbers(level, FILL_TILES, fills ? n_tiles : 0);
+  if (!growth.subtracts) slot = take_numbers(level, SLOTS, fills);
+  if (!is_large) return;
+  Note& note = note_at(level, index);
+  note.first_tile = first_tile;
+  note.slot = growth.subtracts || fills ? slot : -1;
+  note.subtracts = growth.subtracts && subtracts;
+  for (int tile = 0; tile < n_tiles; ++tile) {
+    list_of(level, TILES)[first_tile + tile] = index;
+    if (fills) list_of(level, FILL_TILES)[first_fill + tile] = first_tile + tile;
+  }
+}
+
+// One block owns a share of the rows of one root, and adds them to its WEIGHT and TOTAL.
+// `magnitudes` gets a bound on every sum that each tree will form.
+extern "C" __global__ void total_roots(Targets targets, const int64* draws, int64* roots,
+                                       int n_shares, int64* magnitudes) {
+  const int tree = blockIdx.x / n_shares;
+  int64* root = roots + (int64)tree * N_NODE_FIELDS;
+  const int64 stop = root[START] + root[SIZE];
+  double weight = 0, total = 0, magnitude = 0;
+  for (int64 at = root[START] + blockIdx.x % n_shares * blockDim.x + threadIdx.x; at < stop;
+       at += n_shares * blockDim.x) {
+    double largest = 0;
+    for (int index = 0; index < targets.width; ++index) {
+      const double amount = amount_of(targets, tree, draws[at], index);
+      if (index == 0) weight += amount;
+      if (index == 1) total += amount;
+      largest = greater(largest, fabs(amount));
+    }
+    magnitude += largest;
+  }
+  weight = block_reduce(weight, Add{});
+  total = block_reduce(total, Add{});
+  magnitude = block_reduce(magnitude, Add{});
+  if (threadIdx.x == 0) {
+    atomic_add(root + WEIGHT, (int64)weight);
+    atomic_add(root + TOTAL, (int64)total);
+    atomic_add(magnitudes + tree, (int64)magnitude);
+  }
+}
+
+// One thread owns one root.
+extern "C" __global__ void plan_roots(Targets targets, Growth growth, Level level) {
+  const int index = (int)lesser(thread_in_grid(), level.n_nodes - 1LL);
+  const int64* root = node_at(level, index);
+  const int size = index == thread_in_grid() ? (int)root[SIZE] : 0;
+  plan_node(targets, growth, level, index, (int)root[START], size, index, false);
+}
+
+// One block owns one tile of a large node that looked pure, and looks for a row that differs.
+extern "C" __global__ void find_mixed(Targets targets, Growth growth, Level level) {
+  for (int number = blockIdx.x; number < length_of(level, TILES); number += gridDim.x) {
+    const Tile tile(growth, level, number);
+    if (tile.node[TEST] != PURE) continue;
+    const int64 first_draw = growth.draws[tile.node[START]];
+    for (int at = threadIdx.x; at < tile.size; at += blockDim.x) {
+      if (labels_differ(targets, growth.draws[tile.start + at], first_draw)) {
+        tile.node[TEST] = LEAF;
+        break;
+      }
+    }
+  }
+}
+
+// One thread owns one of the splits that the array engine found.
+extern "C" __global__ void adopt_splits(Level level, int n_splits, const int64* nodes,
+                                        const int64* features, const int64* cuts,
+                                        const bool* missing_left, const int64* left_weights,
+                                        const int64* left_totals) {
+  const int64 split = thread_in_grid();
+  const int index = split < n_splits ? (int)nodes[split] : -1;
+  take_number(level, index < 0 ? -1 : split_counter(level, index));
+  if (index < 0) return;
+  record_split(level, index, (int)features[split], missing_left[split], left_weights[split],
+               left_totals[split]);
+  Note& note = note_at(level, index);
+  note.by_bin = false;
+  note.cut = note.next_cut = (int)cuts[split];
+}
+
+__device__ __forceinline__ int64 threshold_between(const Table& table, const Growth& growth,
+                                                   const int64* node, const Note& note) {
+  if (note.high == MISSING_CODE) return HIGHEST_KEY;
+  const Column column = column_of(table, growth, (int)node[TREE], (int)node[TEST] / 2);
+  return midpoint(column.key(table, note.low), column.key(table, note.high), column.is_integer);
+}
+
+__device__ __forceinline__ void write_leaf(int64* leaf, int64 start, int64 size, int64 tree,
+                                           int64 key, int64 weight, int64 total) {
+  leaf[START] = start;
+  leaf[SIZE] = size;
+  leaf[TREE] = tree;
+  leaf[KEY] = key;
+  leaf[WEIGHT] = weight;
+  leaf[TOTAL] = total;
+  leaf[TEST] = LEAF;
+  leaf[THRESHOLD] = leaf[CHILD] = 0;
+}
+
+// One block owns one chunk of nodes, and in each turn one thread owns one of them. It finishes the
+// node's record, and writes and plans its children. Any room left in `next` is padded.
+extern "C" __global__ void make_children(Table table, Targets targets, Growth growth, Level level,
+                                         Level next, bool is_last) {
+  int n_earlier = 0, n_splits = 0;
+  for (int chunk = threadIdx.x; chunk < gridDim.x; chunk += blockDim.x) {
+    const int in_chunk = length_of(level, CHUNK_SPLITS + chunk);
+    n_splits += in_chunk;
+    if (chunk < blockIdx.x) n_earlier += in_chunk;
+  }
+  n_earlier = block_reduce(n_earlier, Add{});
+  n_splits = block_reduce(n_splits, Add{});
+  for (int64 unused = 2 * n_splits + thread_in_grid(); unused < next.n_nodes;
+       unused += threads_in_grid()) {
+    write_leaf(node_at(next, (int)unused), 0, 0, 0, 0, 0, 0);
+  }
+
+  const int64 chunk_start = (int64)blockIdx.x * level.chunk_nodes;
+  const int64 chunk_stop = lesser(chunk_start + level.chunk_nodes, (int64)level.n_nodes);
+  for (int64 first = chunk_start; first < chunk_stop; first += blockDim.x) {
+    const int index = (int)lesser(first + threadIdx.x, chunk_stop - 1);
+    int64* node = node_at(level, index);
+    const bool is_split = index == first + threadIdx.x && node[TEST] >= 0;
+    int in_turn;
+    const int split = n_earlier + block_sum_before((int)is_split, in_turn);
+    n_earlier += in_turn;
+
+    int start = 0, n_left = 0, n_right = 0, parent_slot = -1;
+    if (is_split) {
+      const Note note = note_at(level, index);
+      start = (int)node[START];
+      n_left = note.n_left;
+      n_right = (int)node[SIZE] - n_left;
+      parent_slot = note.slot;
+      const int64 tree = node[TREE], key = node[KEY], weight = node[WEIGHT], total = node[TOTAL];
+      if (growth.search == EXACT || growth.search == BINNED)
+        node[THRESHOLD] = threshold_between(table, growth, node, note);
+      node[CHILD] = 2 * split;
+      write_leaf(node_at(next, 2 * split), start, n_left, tree, derive(key, 0), note.left_weight,
+                 note.left_total);
+      write_leaf(node_at(next, 2 * split + 1), start + n_left, n_right, tree, derive(key, 1),
+                 weight - note.left_weight, total - note.left_total);
+    }
+    if (is_last) continue;
+#pragma unroll 1
+    for (int side = 0; side < 2; ++side) {
+      // The larger child takes over its parent's histogram.
+      const bool is_larger = side == (n_right >= n_left);
+      plan_node(targets, growth, next, 2 * split + side, start + side * n_left,
+                side ? n_right : n_left, is_larger ? parent_slot : next.first_slot + split,
+                is_larger);
+    }
+  }
+}

@@ -1,0 +1,86 @@
+// A level's records, and the lists by which kernels find their work.
+#include "arguments.cuh"
+
+// What the kernels tell each other about a node.
+struct Note {
+  int64 left_weight, left_total;
+  int n_left;
+  int cut, next_cut;  // as in the array engine's `Splits`
+  int low, high;      // the highest code on the left, and the lowest on the right
+  int first_tile;
+  int slot;        // its stored histogram, or -1
+  bool subtracts;  // the slot holds its parent's histogram, until its sibling's is taken away
+  bool by_bin;
+};
+static_assert(sizeof(Note) == NOTE_WORDS * sizeof(int64), "See layout.py.");
+
+__device__ __forceinline__ int64* node_at(const Level& level, int index) {
+  return level.nodes + (int64)index * N_NODE_FIELDS;
+}
+__device__ __forceinline__ Note& note_at(const Level& level, int index) {
+  return ((Note*)level.notes)[index];
+}
+__device__ __forceinline__ int* list_of(const Level& level, int list) {
+  return level.lists + list * level.list_size;
+}
+__device__ __forceinline__ int length_of(const Level& level, int list) {
+  return (int)level.counters[list];
+}
+
+// The counter of the splits in a node's chunk.
+__device__ __forceinline__ int split_counter(const Level& level, int index) {
+  return CHUNK_SPLITS + index / level.chunk_nodes;
+}
+
+// Takes the next number from a counter, or none from counter -1. All lanes call it together, and
+// those that name one counter share one atomic.
+__device__ __forceinline__ int take_number(const Level& level, int counter) {
+  const unsigned peers = __match_any_sync(ALL_LANES, counter);
+  const int leader = __ffs(peers) - 1;
+  int first = 0;
+  if (counter >= 0 && lane_number() == leader) {
+    first = (int)atomicAdd((uint64*)level.counters + counter, (uint64)__popc(peers));
+  }
+  return __shfl_sync(ALL_LANES, first, leader) + __popc(peers & lanes_before());
+}
+
+// Takes `count` consecutive numbers from a counter. All lanes call it together, for one counter.
+__device__ __forceinline__ int take_numbers(const Level& level, int counter, int count) {
+  if (!__any_sync(ALL_LANES, count > 0)) return 0;
+  const int running = warp_running_sum(count);
+  int first = 0;
+  if (lane_number() == WARP - 1)
+    first = (int)atomicAdd((uint64*)level.counters + counter, (uint64)running);
+  return __shfl_sync(ALL_LANES, first, WARP - 1) + running - count;
+}
+
+// Up to `tile_rows` consecutive rows of a large node.
+struct Tile {
+  int index;  // of the node
+  int64* node;
+  int first_tile;
+  int n_before;  // rows of the node
+  int start, size;
+
+  __device__ __forceinline__ Tile(const Growth& growth, const Level& level, int tile) {
+    index = list_of(level, TILES)[tile];
+    node = node_at(level, index);
+    first_tile = note_at(level, index).first_tile;
+    n_before = (tile - first_tile) * growth.tile_rows;
+    start = (int)node[START] + n_before;
+    size = lesser((int)node[SIZE] - n_before, growth.tile_rows);
+  }
+};
+
+// Makes a node a split. Its rows are still to be moved.
+__device__ __forceinline__ void record_split(const Level& level, int index, int feature,
+                                             bool missing_left, int64 left_weight,
+                                             int64 left_total) {
+  node_at(level, index)[TEST] = 2 * feature + !missing_left;
+  Note& note = note_at(level, index);
+  note.left_weight = left_weight;
+  note.left_total = left_total;
+  note.n_left = 0;
+  note.low = -MISSING_CODE;
+  note.high = MISSING_CODE;
+}

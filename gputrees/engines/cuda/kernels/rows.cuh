@@ -1,0 +1,107 @@
+// What the table and the targets hold for a row, as in the array engine's rows.py.
+#include "arguments.cuh"
+#include "hashing.cuh"
+#include "keys.cuh"
+
+// One feature, as one tree sees it.
+struct Column {
+  int feature;
+  int n_bins;
+  int code_column;
+  bool is_integer;
+  int64 value_start;
+  const uint16* places;  // null but for a category
+
+  __device__ __forceinline__ int64 key(const Table& table, int code) const {
+    if (places) return code;
+    return value_start >= 0 ? table.values[value_start + code] : key_of_code(code);
+  }
+
+  // With a category as its level.
+  __device__ __forceinline__ int stored_code(const Table& table, int row) const {
+    if (code_column >= 0) return table.codes[(int64)row * table.n_coded + code_column];
+    const int bin = table.bins_by_row[(int64)row * table.n_features + feature];
+    return bin == MISSING_BIN ? MISSING_CODE : bin;
+  }
+
+  // With a category as its place.
+  __device__ __forceinline__ int code(const Table& table, int row) const {
+    const int code = stored_code(table, row);
+    if (!places || code == MISSING_CODE) return code;
+    const int place = places[code];
+    return place == MISSING_PLACE ? MISSING_CODE : place;
+  }
+
+  __device__ __forceinline__ int category_bin(const Table& table, int row) const {
+    return lesser(code(table, row) >> 8, MISSING_BIN);
+  }
+
+  // A key from the lowest value up to, but not at, the highest.
+  __device__ __forceinline__ int64 draw_threshold(const Table& table, int64 node_key, int lowest,
+                                                  int highest) const {
+    if (lowest >= highest) return HIGHEST_KEY;
+    const int64 low = key(table, lowest), high = key(table, highest);
+    const double share = fraction(derive(node_key, feature + FIRST_THRESHOLD));
+    const int64 drawn =
+        is_integer ? (int64)((uint64)low + (uint64)((double)((uint64)high - (uint64)low) * share))
+                   : key_of(float_of(low) * (1.0 - share) + float_of(high) * share);
+    return low <= drawn && drawn < high ? drawn : low;
+  }
+};
+
+// `tree_places` are those of one tree, or null to leave categories as their levels.
+__device__ __forceinline__ Column column_of(const Table& table, int feature,
+                                            const uint16* tree_places) {
+  const int64* fields = table.columns + (int64)feature * N_COLUMN_FIELDS;
+  const bool is_placed = tree_places && fields[LEVEL_START] >= 0;
+  return {feature,
+          (int)fields[N_BINS],
+          (int)fields[CODE_COLUMN],
+          fields[IS_INTEGER] != 0,
+          fields[VALUE_START],
+          is_placed ? tree_places + fields[LEVEL_START] : nullptr};
+}
+
+__device__ __forceinline__ Column column_of(const Table& table, const Growth& growth, int tree,
+                                            int feature) {
+  return column_of(table, feature,
+                   growth.n_levels ? growth.places + tree * growth.n_levels : nullptr);
+}
+
+// The order in which a node tries the features.
+struct FeatureOrder {
+  const int* shuffle;
+  int start, n_features;
+
+  __device__ __forceinline__ FeatureOrder(const Table& table, const Growth& growth, int64 node_key)
+      : shuffle(growth.feature_orders +
+                (int64)((unsigned)node_key % growth.n_orders) * table.n_features),
+        start((unsigned)(node_key >> 32) % table.n_features),
+        n_features(table.n_features) {}
+
+  __device__ __forceinline__ int at(int position) const {
+    const int offset = start + position;
+    return shuffle[offset < n_features ? offset : offset - n_features];
+  }
+};
+
+// A drawn row's weight (index 0) or one of its weighted targets.
+__device__ __forceinline__ double amount_of(const Targets& targets, int tree, int64 draw,
+                                            int index) {
+  const double* sums = targets.sums + tree * targets.set_size + (int64)row_of(draw) * targets.width;
+  return sums[index] * (double)(int)(draw >> 32);
+}
+
+__device__ __forceinline__ int class_of(const Targets& targets, int64 draw) {
+  return (int)targets.labels[(int64)row_of(draw) * targets.n_labels];
+}
+
+__device__ __forceinline__ bool labels_differ(const Targets& targets, int64 draw,
+                                              int64 other_draw) {
+  const int64* labels = targets.labels + (int64)row_of(draw) * targets.n_labels;
+  const int64* others = targets.labels + (int64)row_of(other_draw) * targets.n_labels;
+  for (int label = 0; label < targets.n_labels; ++label) {
+    if (labels[label] != others[label]) return true;
+  }
+  return false;
+}

@@ -1,0 +1,303 @@
+// The histogram search: fill, prefix sums and argmax, fused in one block for each node.
+// SPILLS is set if the histogram of even one feature may be too large for shared memory.
+#include "cells.cuh"
+#include "levels.cuh"
+#include "scores.cuh"
+
+// Numbers the classes that a node holds, so that its histograms can leave out the others.
+struct Channels {
+  unsigned* present;  // a bit for each class; null if none is left out
+  unsigned* before;   // for each word of those, the bits in earlier words
+  int count;
+
+  __device__ __forceinline__ int operator()(int label) const {
+    if (!present) return label;
+    return before[label / 32] + __popc(present[label / 32] & ((1u << label % 32) - 1));
+  }
+};
+
+__device__ __forceinline__ int class_words(const Targets& targets) {
+  return ONE_CHANNEL ? 0 : (targets.n_classes + 31) / 32;
+}
+
+__device__ __forceinline__ Channels number_classes(const Targets& targets, unsigned* words,
+                                                   const int64* draws, int size) {
+  const int n_words = class_words(targets);
+  Channels channels{words, words + n_words, 0};
+  for (int word = threadIdx.x; word < n_words; word += blockDim.x) words[word] = 0;
+  __syncthreads();
+  for (int64 first = 0; first < size; first += blockDim.x) {
+    const int label = class_of(targets, draws[lesser(first + threadIdx.x, size - 1LL)]);
+    // One lane for each class, as a node may have few.
+    if (!(__match_any_sync(ALL_LANES, label) & lanes_before()))
+      atomicOr(words + label / 32, 1u << label % 32);
+  }
+  __syncthreads();
+  for (int first = 0; first < n_words; first += blockDim.x) {
+    const int word = first + threadIdx.x;
+    int n_here;
+    const int before = block_sum_before(word < n_words ? __popc(words[word]) : 0, n_here);
+    if (word < n_words) channels.before[word] = channels.count + before;
+    channels.count += n_here;
+  }
+  return channels;
+}
+
+__device__ __forceinline__ void subtract(int64* __restrict__ parent,
+                                         const int64* __restrict__ sibling, int64 n_words) {
+#pragma unroll 8
+  for (int64 word = threadIdx.x; word < n_words; word += blockDim.x) parent[word] -= sibling[word];
+}
+
+// How a feature uses its column. One of few values fills several copies of its cells, so that
+// the lanes of a warp do not queue at one address.
+struct Usage {
+  int n_cells, n_copies;
+};
+
+// One warp turns one sum of one column into running sums from cell 1 on.
+__device__ __forceinline__ void accumulate(const Histogram& histogram, int sum, int column,
+                                           Usage usage) {
+  if (usage.n_copies > 1) {
+    for (int cell = lane_number(); cell < usage.n_cells; cell += WARP) {
+      int64 total = 0;
+      for (int copy = 0; copy < usage.n_copies; ++copy)
+        total += histogram.get(sum, copy * usage.n_cells + cell, column);
+      histogram.set(sum, cell, column, total);
+    }
+    __syncwarp();
+  }
+  // With an odd run and an odd pitch, the lanes fall in different banks.
+  const int run = (usage.n_cells + WARP - 2) / WARP | 1;
+  const int start = 1 + lane_number() * run, stop = lesser(start + run, usage.n_cells);
+  int64 own = 0;
+  for (int cell = start; cell < stop; ++cell) own += histogram.get(sum, cell, column);
+  int64 running = warp_running_sum(own) - own;
+  for (int cell = start; cell < stop; ++cell) {
+    running += histogram.get(sum, cell, column);
+    histogram.set(sum, cell, column, running);
+  }
+}
+
+// The best split that one thread has seen, with where it cuts.
+struct Choice {
+  Best best;
+  int feature = 0, cut = 0, next_cut = 0;
+  int64 threshold = 0;  // if it was drawn
+};
+
+// Considers this thread's share of the cuts of its column. Returns whether one is its best so far.
+__device__ __forceinline__ bool scan(Choice& choice, const Histogram& histogram,
+                                     const Growth& growth, const double* limits, Side all,
+                                     int n_channels, const Share& share, int n_cells,
+                                     int position) {
+  const int last = n_cells - 1, channel_0 = first_channel(growth);
+  const auto get = [&](int sum, int cell) { return histogram.get(sum, cell, share.column); };
+  const auto side = [&](int cell) {
+    return Side{(double)get(WEIGHT_SUM, cell), ONE_CHANNEL ? (double)get(channel_0, cell) : 0.0,
+                growth.min_rows_leaf > 1 ? (int)get(ROWS_SUM, cell) : 0};
+  };
+  const Side missing = side(0);
+  all.n_rows = missing.n_rows + side(last).n_rows;
+
+  int best_cell = 0;
+  for (int cell = 1 + share.first; cell <= last; cell += share.step) {
+    if (get(WEIGHT_SUM, cell) == (cell > 1 ? get(WEIGHT_SUM, cell - 1) : 0)) continue;
+    const auto add_channels = [&](Score& score, bool with_missing) {
+      for (int sum = channel_0; sum < channel_0 + n_channels; ++sum) {
+        const int64 left = get(sum, cell) + (with_missing ? get(sum, 0) : 0);
+        score.add((double)left, (double)(get(sum, last) + get(sum, 0) - left));
+      }
+    };
+    const int64 cut_order = (int64)position * (MISSING_BIN + 1) + cell;
+    if (choice.best.consider(growth, limits, side(cell), missing, all, cut_order, add_channels))
+      best_cell = cell;
+  }
+  if (!best_cell) return false;
+
+  // The next cell that holds any weight is the first with a higher running sum.
+  const int64 weight = get(WEIGHT_SUM, best_cell);
+  int low = best_cell, high = last;
+  while (high - low > 1) {
+    const int middle = (low + high) / 2;
+    if (get(WEIGHT_SUM, middle) > weight) {
+      high = middle;
+    } else {
+      low = middle;
+    }
+  }
+  choice.cut = best_cell - 1;
+  choice.next_cut = choice.best.takes_all ? MISSING_CODE : high - 1;
+  return true;
+}
+
+// What a block knows of its node.
+struct Searched {
+  const int64* draws;
+  int64 key;
+  int size, tree, slot;
+  Side all;
+  Channels channels;
+};
+
+// Searches the `width` features from position `start` on.
+__device__ __forceinline__ void search_features(Choice& choice, const Histogram& histogram,
+                                                const Table& table, const Targets& targets,
+                                                const Growth& growth, const Searched& node,
+                                                int start, int width) {
+  __shared__ Usage usages[WARP];
+  __shared__ Range ranges[WARP];
+  const Share share(histogram.pitch, width, 1);
+  const int position = start + share.feature;
+  const Column column =
+      column_of(table, growth, node.tree, FeatureOrder(table, growth, node.key).at(position));
+  const int n_sums = first_channel(growth) + node.channels.count;
+  const bool is_stored = node.slot >= 0 && start < growth.n_stored;
+  Usage usage{growth.search == RANDOM ? 3 : column.n_bins + 1, 1};
+  if (!is_stored)
+    usage.n_copies = lesser(histogram.n_cells / usage.n_cells, (WARP - 1) / histogram.pitch + 1);
+
+  __syncthreads();  // The last features may still be scanned.
+  if (threadIdx.x < width) {
+    usages[share.column] = usage;
+    ranges[share.column] =
+        is_stored && growth.search == RANDOM ? stored_ranges(growth, node.slot)[position] : Range{};
+  }
+  if (share.is_active && is_stored) {
+    const int64* stored = stored_histogram(growth, node.slot) +
+                          (int64)(growth.subtracts ? column.feature : position) * n_sums;
+    for (int sum = 0; sum < n_sums; ++sum) {
+#pragma unroll 4
+      for (int cell = share.first; cell < usage.n_cells; cell += share.step) {
+        histogram.set(sum, cell, share.column,
+                      stored[(int64)cell * growth.n_stored * n_sums + sum]);
+      }
+    }
+  } else if (share.is_active) {
+    for (int sum = 0; sum < n_sums; ++sum) {
+      for (int cell = share.first; cell < usage.n_cells * usage.n_copies; cell += share.step)
+        histogram.set(sum, cell, share.column, 0);
+    }
+  }
+  __syncthreads();
+
+  int64 threshold = 0;
+  if (growth.search == RANDOM) {
+    if (share.is_active && !is_stored)
+      widen(&ranges[share.feature], table, column, share, node.draws, node.size);
+    __syncthreads();
+    const Range range = ranges[share.feature];
+    threshold = column.draw_threshold(table, node.key, range.lowest(), range.highest());
+  }
+  if (share.is_active && !is_stored) {
+    add_rows(histogram, table, targets, growth, column, threshold, share,
+             share.first % usage.n_copies * usage.n_cells, node.tree, node.draws, node.size,
+             node.channels);
+  }
+  __syncthreads();  // The histogram is full.
+
+  for (int task = warp_number(); task < width * n_sums; task += warps_in_block()) {
+    accumulate(histogram, task / width, task % width, usages[task % width]);
+  }
+  __syncthreads();  // The running sums are ready.
+
+  if (share.is_active && scan(choice, histogram, growth, limits_of(growth, node.tree), node.all,
+                              node.channels.count, share, usage.n_cells, position)) {
+    choice.feature = column.feature;
+    choice.threshold = threshold;
+  }
+}
+
+__device__ __forceinline__ void record_choice(const Choice& choice, const Table& table,
+                                              const Growth& growth, const Level& level, int index) {
+  const Best& best = choice.best;
+  record_split(level, index, choice.feature, best.missing_left, (int64)best.left_weight,
+               (int64)best.left_total);
+  atomic_add(level.counters + split_counter(level, index), 1);
+  int64* node = node_at(level, index);
+  Note& note = note_at(level, index);
+  note.by_bin = growth.search != RANDOM;
+  note.cut = choice.cut;
+  note.next_cut = choice.next_cut;
+  if (best.takes_all) {
+    note.cut = growth.search == BINS_ONLY ? MISSING_BIN - 1 : choice.cut;
+    node[THRESHOLD] = HIGHEST_KEY;
+  } else if (growth.search == BINS_ONLY) {
+    // The edge in the middle of the run of empty bins.
+    const int cut = note.cut = (choice.cut + choice.next_cut - 1) / 2;
+    const Column column = column_of(table, growth, (int)node[TREE], choice.feature);
+    node[THRESHOLD] = column.places ? cut * 256 + 255 : table.values[column.value_start + cut];
+  } else {
+    node[THRESHOLD] = choice.threshold;
+  }
+}
+
+// Returns whether any feature can split the node, worthwhile or not.
+__device__ __forceinline__ bool search_node(const Table& table, const Targets& targets,
+                                            const Growth& growth, const Level& level, int index) {
+  extern __shared__ unsigned words[];
+  const int64* record = node_at(level, index);
+  const Note& note = note_at(level, index);
+  Searched node{growth.draws + record[START],
+                record[KEY],
+                (int)record[SIZE],
+                (int)record[TREE],
+                note.slot,
+                Side{(double)record[WEIGHT], (double)record[TOTAL], 0},
+                Channels{nullptr, nullptr, channels_of(targets)}};
+  if (note.subtracts) {
+    subtract(stored_histogram(growth, node.slot),
+             stored_histogram(growth, note_at(level, index ^ 1).slot), growth.slot_words);
+  }
+  if (class_words(targets) && node.slot < 0)
+    node.channels = number_classes(targets, words, node.draws, node.size);
+
+  Histogram histogram{words + 2 * class_words(targets), growth.search_cells, 1, growth.is_narrow};
+  int widest = lesser(
+      growth.search_words / ((first_channel(growth) + node.channels.count) * histogram.sum_size()),
+      WARP);
+  if (SPILLS && !widest) histogram.words = growth.spilled + blockIdx.x * growth.spill_words;
+  widest = greater(widest - 1, 0) | 1;
+
+  Choice choice;
+  bool can_split = false;
+  for (int start = 0; start < table.n_features && !can_split;) {
+    const int stop = lesser(start + growth.group_size, table.n_features);
+    for (int n_passes = (stop - start + widest - 1) / widest; n_passes; --n_passes) {
+      const int width = (stop - start + n_passes - 1) / n_passes;
+      histogram.pitch = width | 1;
+      search_features(choice, histogram, table, targets, growth, node, start, width);
+      start += width;
+    }
+    can_split = __syncthreads_or(choice.best.exists());
+  }
+  if (node.slot >= 0 && !growth.subtracts) {
+    // The next level finds the slot empty.
+    int64* stored = stored_histogram(growth, node.slot);
+    for (int64 word = threadIdx.x; word < growth.slot_words; word += blockDim.x) stored[word] = 0;
+  }
+  if (!can_split) return false;
+  const bool wins =
+      choice.best.wins(growth, [](double key) { return block_reduce(key, Greatest{}); });
+  if (wins && choice.best.is_worthwhile(growth, limits_of(growth, node.tree), node.all)) {
+    record_choice(choice, table, growth, level, index);
+  }
+  return true;
+}
+
+// One block owns one large node. In each pass over a few features, one thread owns one feature,
+// with a share of its rows and then a share of its cuts.
+extern "C" __global__ void __launch_bounds__(MOST_SEARCH_THREADS)
+    search_large(Table table, Targets targets, Growth growth, Level level) {
+  for (int entry = blockIdx.x; entry < length_of(level, LARGE_NODES); entry += gridDim.x) {
+    const int index = list_of(level, LARGE_NODES)[entry];
+    const int64* node = node_at(level, index);
+    if (node[TEST] == PURE || node[SIZE] < growth.least_rows) continue;
+    if (growth.search != EXACT && search_node(table, targets, growth, level, index)) continue;
+    // Without codes every bin is one value, and the search was exact already.
+    const bool may_split = growth.search == EXACT || (growth.search == BINNED && table.n_coded);
+    if (may_split && threadIdx.x == 0) {
+      list_of(level, HANDED_OVER)[atomicAdd((uint64*)level.counters + HANDED_OVER, 1ULL)] = index;
+    }
+  }
+}

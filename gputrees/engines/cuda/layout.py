@@ -1,0 +1,32 @@
+"""Numbers that the kernels and the launch code share. `sources` writes them into every program."""
+
+from gputrees.engines.contract import SMALL_NODE
+
+WARP = 32
+assert SMALL_NODE == WARP, "A small node is searched with one row in each lane."
+
+# Set aside for the variables that kernels with dynamic shared memory declare beside it.
+STATIC_SHARED_BYTES = 2048
+
+# The most threads in a block of each kind. They bound the registers that a kernel may take.
+MOST_FILL_THREADS = 1024
+MOST_SEARCH_THREADS = 512
+MOST_SMALL_THREADS = 256
+
+# A level's lists, each with a counter of the same number. They are filled in no order. List k
+# below LARGE_NODES holds the open nodes that fit a team of 2 << k lanes.
+LARGE_NODES = 5
+HANDED_OVER = 6  # nodes for the array engine's exact search
+TILES = 7  # the node of each tile; a node's tiles are consecutive
+FILL_TILES = 8  # the tiles whose rows go into a stored histogram
+TILE_LEFTS = 9  # beside TILES: how many of the tile's rows go left
+N_LISTS = 10
+# Further counters.
+SLOTS = 10  # stored histograms in use
+CHUNK_SPLITS = 11  # from here on, the splits in each chunk of nodes
+
+NOTE_WORDS = 6  # the size of a `Note`, in int64
+STEP_TILE = 256  # the most rows to which one warp adds a leaf's step
+
+# The types of cells.
+FLOAT32_CELLS, FLOAT64_CELLS, KEY_CELLS = 0, 1, 2

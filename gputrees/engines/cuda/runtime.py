@@ -1,0 +1,129 @@
+"""The little that the engine needs from CuPy and the driver. Tests put an emulator in its place."""
+
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from gputrees.arrays import Array, Namespace, to_host
+from gputrees.engines.cuda.signatures import Struct
+from gputrees.engines.cuda.sources import COMPILER_OPTIONS, Program
+
+
+class Limits(NamedTuple):
+    """What a device has."""
+
+    n_processors: int
+    shared_bytes: int  # the most that one block can ask for
+
+
+class Runtime(Protocol):
+    """One device."""
+
+    name: str
+    xp: Namespace
+    device: Any  # as `xp` names it
+    array_type: type
+    limits: Limits
+
+    def scope(self) -> AbstractContextManager[Any]:
+        """Makes the device current."""
+
+    def free_bytes(self) -> int:
+        """The memory that new arrays can take."""
+
+    def empty(self, shape: int | tuple[int, ...], dtype: type) -> Array:
+        """A new array, with anything in it."""
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: type) -> Array:
+        """A new array of zeros."""
+
+    def asarray(self, array: Array) -> Array:
+        """An array from any device on this one, C-contiguous."""
+
+    def read(self, array: Array) -> np.ndarray:
+        """A copy on the host, once the device has caught up."""
+
+    def run(
+        self, program: Program, kernel: str, shape: tuple[int, int, int], arguments: list[Any]
+    ) -> None:
+        """Queue a kernel on checked arguments. `shape` is blocks, threads and shared bytes."""
+
+
+class CupyRuntime:
+    """A real GPU."""
+
+    def __init__(self, index: int) -> None:
+        import cupy
+        from array_api_compat import cupy as xp
+
+        self._cupy = cupy
+        self._modules: dict[Program, Any] = {}
+        self._kernels: dict[tuple[Program, str], Any] = {}
+        self._shared_allowed: dict[tuple[Program, str], int] = {}
+        self.name = f"cuda:{index}"
+        self.xp = xp
+        self.device = cupy.cuda.Device(index)
+        self.array_type = cupy.ndarray
+        attributes = self.device.attributes
+        self.limits = Limits(
+            attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerBlockOptin"]
+        )
+
+    def scope(self) -> AbstractContextManager[Any]:
+        # A new object each time: a Device remembers what to go back to, so threads cannot share it.
+        return self._cupy.cuda.Device(self.device.id)
+
+    def free_bytes(self) -> int:
+        with self.scope():
+            pool = self._cupy.get_default_memory_pool()
+            free = self._cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+            if pool.get_limit():
+                free = min(free, pool.get_limit() - pool.used_bytes())
+        return max(free, 0)
+
+    def empty(self, shape: int | tuple[int, ...], dtype: type) -> Array:
+        return self._cupy.empty(shape, dtype)
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: type) -> Array:
+        return self._cupy.zeros(shape, dtype)
+
+    def asarray(self, array: Array) -> Array:
+        if not isinstance(array, self.array_type):
+            array = to_host(array)
+        elif array.device.id != self.device.id:  # type: ignore[attr-defined]
+            # Devices need not be peers, and CuPy copies only contiguous arrays between them.
+            with array.device:  # type: ignore[attr-defined]
+                array = to_host(array)
+        return self._cupy.asarray(array, order="C")
+
+    def read(self, array: Array) -> np.ndarray:
+        return array.get()
+
+    def run(
+        self, program: Program, kernel: str, shape: tuple[int, int, int], arguments: list[Any]
+    ) -> None:
+        n_blocks, n_threads, shared_bytes = shape
+        key = program, kernel
+        if key not in self._kernels:
+            self._kernels[key] = self._module(program).get_function(kernel)
+        function = self._kernels[key]
+        if shared_bytes > self._shared_allowed.get(key, 0):
+            # Static and dynamic memory together may pass 48 KB only by this request.
+            allowed = self.limits.shared_bytes - function.shared_size_bytes
+            function.max_dynamic_shared_size_bytes = self._shared_allowed[key] = allowed
+        values = tuple(_packed(value) if type(value) is Struct else value for value in arguments)
+        function((n_blocks,), (n_threads,), values, shared_mem=shared_bytes)
+
+    def _module(self, program: Program) -> Any:
+        if program not in self._modules:
+            module = self._cupy.RawModule(code=program.source(), options=COMPILER_OPTIONS)
+            self._modules[program] = module
+        return self._modules[program]
+
+
+def _packed(struct: Struct) -> np.ndarray:
+    """CuPy passes a NumPy array of one element by value."""
+    if struct.cached is None:
+        struct.cached = struct.packed(lambda array: array.data.ptr)
+    return struct.cached
