@@ -28,6 +28,11 @@ MISSING_PLACE = 2**16 - 1  # a level that the tree never saw counts as missing
 MAX_TREE_NODES = 2**31 - 1
 
 
+def _item_bytes(array: Array) -> int:
+    xp = namespace(array)
+    return 8 if array.dtype == xp.float64 else xp.iinfo(array.dtype).bits // 8
+
+
 class Trees(NamedTuple):
     """Any number of trees, on one device."""
 
@@ -41,6 +46,7 @@ class Trees(NamedTuple):
     leaf_rows: Array  # (n_leaves,) int32: distinct training rows
     leaf_weights: Array  # (n_leaves,) float64; empty if the entries are class weights
     leaf_impurities: Array  # (n_leaves,) float64: variance; empty but for regression trees
+    weight_units: Array  # (n_trees,) float64: what a leaf's or class's weight of 1 stands for
 
     @property
     def n_trees(self) -> int:
@@ -48,7 +54,7 @@ class Trees(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self)
+        return sum(array.size * _item_bytes(array) for array in self)
 
     def moved(self, move: Callable[[Array], Array]) -> "Trees":
         """The same trees, with every array passed through `move`."""
@@ -60,6 +66,10 @@ class Trees(NamedTuple):
         first_entry, end_entry = int(self.entry_starts[start]), int(self.entry_starts[stop])
         # A tree of n nodes has (n + 1) / 2 leaves.
         first_leaf, end_leaf = (first_node + start) // 2, (end_node + stop) // 2
+        rows, weights, impurities = (
+            array[first_leaf:end_leaf] if array.shape[0] else array
+            for array in (self.leaf_rows, self.leaf_weights, self.leaf_impurities)
+        )
         return Trees(
             self.nodes[first_node:end_node, :],
             self.tree_starts[start : stop + 1] - first_node,
@@ -68,11 +78,28 @@ class Trees(NamedTuple):
             self.entry_values[first_entry:end_entry],
             self.level_starts,
             self.places[start:stop, :],
-            *(
-                array[first_leaf:end_leaf] if array.shape[0] else array
-                for array in (self.leaf_rows, self.leaf_weights, self.leaf_impurities)
-            ),
+            rows,
+            weights,
+            impurities,
+            self.weight_units[start:stop],
         )
+
+
+def no_trees(level_starts: np.ndarray, n_levels: int) -> Trees:
+    """A model of no trees, on the host."""
+    return Trees(
+        np.empty((0, 2), np.int64),
+        np.zeros(1, np.int64),
+        np.zeros(1, np.int64),
+        np.empty(0, np.uint16),
+        np.empty(0),
+        level_starts,
+        np.empty((0, n_levels), np.uint16),
+        np.empty(0, np.int32),
+        np.empty(0),
+        np.empty(0),
+        np.empty(0),
+    )
 
 
 class Outline(NamedTuple):

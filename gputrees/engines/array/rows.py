@@ -59,7 +59,7 @@ class Amounts(NamedTuple):
         return Amounts(weights, channels, classes, targets.n_classes or width - 1)
 
     def channel_sums(self, cells: Array, n_cells: int) -> Array:
-        """(n_channels, n_cells): the sums in each cell, given the (..., n_rows) cells of the rows."""
+        """(n_channels, n_cells): the sums in each cell, given the rows' cells."""
         xp = namespace(cells)
         if self.classes is None:
             return xp.stack([histogram(cells, channel, n_cells) for channel in self.targets])

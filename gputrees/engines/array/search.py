@@ -252,7 +252,8 @@ class Search:
             tie_score = scores.squares(side(left), side(right))
             best = _narrow(best, node, n_nodes, lookup(tie_score, best))
         best = _narrow(best, node, n_nodes, lookup(balance, best))
-        best = _narrow(best, node, n_nodes, lookup(firsts, best) - 4 * lookup(lasts, best))
+        sends_missing_right = lookup(firsts, best) - lookup(bounds, lookup(pair, best))
+        best = _narrow(best, node, n_nodes, sends_missing_right - 2 * lookup(lasts, best))
 
         last, first, pair, node, left, right, score = (
             pick(array, best) for array in (lasts, firsts, pair, node, left, right, score)

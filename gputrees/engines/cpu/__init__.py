@@ -1,0 +1,114 @@
+"""The CPU engine: the array engine's results from Numba kernels, on all cores."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import psutil
+
+from gputrees.arrays import Array, Namespace, to_host
+from gputrees.engines.contract import (
+    BINS_ONLY,
+    LEVEL_START,
+    Batch,
+    Derivatives,
+    EncodedTable,
+    Engine,
+    Growth,
+    Rule,
+    Targets,
+)
+from gputrees.engines.cpu import counting, descend, gradients
+from gputrees.engines.cpu.cells import STRIDE
+from gputrees.engines.cpu.growth import NodeGrowth
+from gputrees.engines.cpu.layout import lay_out
+from gputrees.engines.cpu.rounds import POOL_BYTES, RoundGrowth, RoundSpace
+from gputrees.engines.cpu.search import BUNDLE
+from gputrees.engines.cpu.team import Team
+from gputrees.trees import Trees
+
+
+class CpuEngine:
+    """Serves one fit or one prediction at a time."""
+
+    xp: Namespace = np
+    name = "cpu"
+
+    def __init__(self, n_threads: int = 1) -> None:
+        self.n_threads = n_threads
+        self.team = Team(n_threads)
+        self._space: tuple[Rule, RoundSpace] | None = None
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return self.team
+
+    def asarray(self, array: Array) -> Array:
+        return np.ascontiguousarray(to_host(array))
+
+    def free_bytes(self) -> int:
+        return psutil.virtual_memory().available
+
+    def batch_draws(self) -> int:
+        return 2**16
+
+    def work_bytes(self, table: EncodedTable, targets: Targets, rule: Rule, n_draws: int) -> int:
+        if rule.search == BINS_ONLY:
+            return 8 * n_draws + table.bins.size + min(POOL_BYTES, 32 * table.bins.size)
+        histograms = 8 * BUNDLE * STRIDE * (targets.n_classes + targets.sums.shape[2])
+        return 64 * n_draws + histograms
+
+    def alone(self) -> Engine:
+        return CpuEngine()
+
+    def assign_bins(self, keys: Array, cuts: Array) -> Array:
+        bins = np.empty(keys.shape, np.uint8)
+        counting.assign_bins(np.require(keys, requirements="CW"), cuts, bins)
+        return bins
+
+    def count_draws(self, keys: Array, n_rows: int, n_draws: int) -> Array:
+        counts = np.zeros((len(keys), n_rows), np.int32)
+        counting.count_draws(keys, n_draws, counts)
+        return counts
+
+    def level_sums(self, table: EncodedTable, targets: Targets, batch: Batch) -> Array:
+        features = np.flatnonzero(table.columns[:, LEVEL_START] >= 0)
+        sums = np.zeros((*batch.places.shape, targets.n_classes + targets.sums.shape[2]))
+        arguments = (
+            features,
+            (table.bins, table.codes, table.columns),
+            (batch.roots, batch.draws, targets.sums, targets.labels),
+            targets.n_classes,
+            sums,
+        )
+        self.team.run(
+            lambda board, _: counting.sum_levels(board, *arguments),
+            2 * len(batch.draws) * len(features),
+            len(batch.roots) * len(features),
+        )
+        return sums
+
+    def start(self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch) -> Growth:
+        if rule.search != BINS_ONLY:
+            return NodeGrowth(self.team, table, targets, rule, batch)
+        # The rounds of one fit come with the same rule and table.
+        if not self._space or self._space[0] is not rule or self._space[1].table is not table:
+            layout = lay_out(table, batch.places.shape[1])
+            self._space = rule, RoundSpace(table, layout, rule, len(batch.draws))
+        return RoundGrowth(self.team, self._space[1], targets, rule, batch)
+
+    def derivatives(
+        self, loss: int, scores: Array, y: Array, weights: Array, define: Callable[[], Derivatives]
+    ) -> Derivatives:
+        return gradients.derivatives(self.team, loss, scores, y, weights)
+
+    def add_steps(self, scores: Array, draws: Array, nodes: Array, steps: Array) -> None:
+        gradients.add_steps(self.team, scores, draws, nodes, steps)
+
+    def find_leaves(self, trees: Trees, cells: Array) -> Array:
+        return descend.find_leaves(self.team, trees, cells)
+
+    def add_leaves(
+        self, trees: Trees, cells: Array, totals: Array, mode: int, skip: Array | None = None
+    ) -> None:
+        descend.add_leaves(self.team, trees, cells, totals, mode, skip)

@@ -1,0 +1,233 @@
+"""The two ends of a boosting round: `losses.in_fixed_point` of a smooth loss, and adding steps."""
+
+import numpy as np
+
+from gputrees.elementary import SUM_BITS
+from gputrees.engines.contract import (
+    BINARY_LOSS,
+    N_NODE_FIELDS,
+    POISSON_LOSS,
+    SIZE,
+    SQUARED_LOSS,
+    START,
+    TEST,
+    TREE,
+    Derivatives,
+)
+from gputrees.engines.cpu.native import (
+    Pointer,
+    ahead,
+    bits_of,
+    float64_of,
+    inline,
+    kernel,
+    pointer,
+    rounded,
+    routine,
+    select,
+)
+from gputrees.engines.cpu.numbers import exp, log
+from gputrees.engines.cpu.team import Team, claim, claim_next
+from gputrees.trees import LOW_WORD
+
+_STEP = 2048  # rows to a task
+_MAGNITUDE = 2**63 - 1
+
+
+@routine
+def _one_score(
+    loss: int,
+    n: int,
+    scores: Pointer,
+    y: Pointer,
+    hessians: Pointer,
+    descents: Pointer,
+    losses: Pointer,
+) -> None:
+    if loss == SQUARED_LOSS:
+        for i in range(n):
+            residual = y[i] - scores[i]
+            hessians[i], descents[i], losses[i] = 1.0, residual, residual * residual
+    elif loss == POISSON_LOSS:
+        for i in range(n):
+            mean = exp(scores[i])
+            hessians[i], descents[i], losses[i] = mean, y[i] - mean, mean - y[i] * scores[i]
+    else:
+        # In several short loops, a processor keeps more of the long chains in flight.
+        for i in range(n):
+            losses[i] = exp(-abs(scores[i]))
+        for i in range(n):
+            sign, likelier = 2.0 * y[i] - 1.0, 1.0 / (1.0 + losses[i])
+            rarer = losses[i] * likelier
+            hessians[i] = likelier * rarer
+            descents[i] = sign * select(sign * scores[i] >= 0.0, rarer, likelier)
+        for i in range(n):
+            margin = (2.0 * y[i] - 1.0) * scores[i]
+            losses[i] = log(1.0 + losses[i]) + select(margin < 0.0, -margin, 0.0)
+
+
+@routine
+def _softmax(
+    n: int, n_scores: int, n_rows: int, scores: Pointer, y: Pointer, terms: Pointer, losses: Pointer
+) -> None:
+    """`terms` holds n hessians and then n descents for each score, 2 * n_rows apart."""
+    highest, totals = terms, losses
+    for i in range(n):
+        highest[i], totals[i] = scores[i], 0.0
+    for score in range(1, n_scores):
+        own = ahead(scores, score * n_rows)
+        for i in range(n):
+            highest[i] = select(own[i] > highest[i], own[i], highest[i])
+    for score in range(n_scores):
+        own, odds = ahead(scores, score * n_rows), ahead(terms, 2 * score * n_rows + n)
+        for i in range(n):
+            odds[i] = exp(own[i] - highest[i])
+            totals[i] += odds[i]
+    for score in range(n_scores):
+        shares = ahead(terms, 2 * score * n_rows + n)
+        for i in range(n):
+            shares[i] /= totals[i]
+    for i in range(n):
+        losses[i] = log(totals[i])
+    for i in range(n):
+        losses[i] -= scores[np.int64(y[i]) * n_rows + i] - highest[i]
+    for score in range(n_scores):
+        hessians, descents = ahead(terms, 2 * score * n_rows), ahead(terms, 2 * score * n_rows + n)
+        for i in range(n):
+            share = descents[i]
+            hessians[i], descents[i] = (
+                share * (1.0 - share),
+                select(y[i] == score, 1.0, 0.0) - share,
+            )
+
+
+@routine
+def _weigh(terms: Pointer, weights: Pointer, n: int, largest: Pointer) -> None:
+    """Also raises `largest`, the bits of the largest magnitude."""
+    most = largest[0]
+    for i in range(n):
+        terms[i] *= weights[i]
+        most = max(most, bits_of(terms[i]) & _MAGNITUDE)
+    largest[0] = most
+
+
+@inline
+def _quantum(largest: np.ndarray, term: int, headroom: int) -> float:
+    most = 0
+    for task in range(len(largest)):
+        most = max(most, largest[task, term])
+    return float64_of((max((most >> 52) - 1022, -900) + headroom + 1023) << 52)
+
+
+@kernel
+def _derive(
+    board: np.ndarray,
+    spare: np.ndarray,
+    loss: int,
+    headroom: int,
+    given: tuple[np.ndarray, ...],
+    found: tuple[np.ndarray, ...],
+) -> int:
+    """First each stretch of rows finds its terms, then, with the largest known, it rounds them."""
+    (scores, y, weights), (sums, losses, largest, loss_totals, scales) = given, found
+    (n_scores, n_rows), n_tasks, has_scales = scores.shape, len(largest), False
+    task = claim(pointer(board))
+    while task >= 0:
+        first = task % n_tasks * _STEP
+        n = min(_STEP, n_rows - first)
+        terms, own_losses = ahead(pointer(sums), 2 * first), ahead(pointer(losses), first)
+        if task < n_tasks:
+            own_scores, own_y = ahead(pointer(scores), first), ahead(pointer(y), first)
+            if loss <= BINARY_LOSS:
+                _one_score(loss, n, own_scores, own_y, terms, ahead(terms, n), own_losses)
+            else:
+                _softmax(n, n_scores, n_rows, own_scores, own_y, terms, own_losses)
+            own_weights, most = ahead(pointer(weights), first), ahead(pointer(largest), 3 * task)
+            for score in range(n_scores):
+                _weigh(ahead(terms, 2 * score * n_rows), own_weights, n, most)
+                _weigh(ahead(terms, 2 * score * n_rows + n), own_weights, n, ahead(most, 1))
+            _weigh(own_losses, own_weights, n, ahead(most, 2))
+        else:
+            if not has_scales:  # Every thread writes the same.
+                for term in range(3):
+                    scales[term] = _quantum(largest, term, headroom)
+                has_scales = True
+            per_hessian, per_descent, per_loss = 1.0 / scales[0], 1.0 / scales[1], 1.0 / scales[2]
+            pairs = pointer(spare)
+            for score in range(n_scores):
+                own = ahead(terms, 2 * score * n_rows)
+                for i in range(2 * n):
+                    pairs[i] = own[i]
+                for i in range(n):
+                    hessian = rounded(pairs[i] * per_hessian)
+                    own[2 * i] = select(hessian < 1.0, 1.0, hessian)
+                    own[2 * i + 1] = rounded(pairs[n + i] * per_descent)
+            total = 0
+            for i in range(n):
+                total += np.int64(rounded(own_losses[i] * per_loss))
+            loss_totals[task - n_tasks] = total
+        task = claim_next(pointer(board))
+    return task
+
+
+def derivatives(
+    team: Team, loss: int, scores: np.ndarray, y: np.ndarray, weights: np.ndarray
+) -> Derivatives:
+    n_rows, n_tasks = len(y), -(-len(y) // _STEP)
+    sums, loss_totals, units = np.empty((*scores.shape, 2)), np.empty(n_tasks), np.empty(3)
+    found = (sums, np.empty(n_rows), np.zeros((n_tasks, 3), np.int64), loss_totals, units)
+    arguments = loss, n_rows.bit_length() - SUM_BITS, (scores, y, weights), found
+    team.run(
+        lambda board, _: _derive(board, np.empty(2 * _STEP), *arguments),
+        4 * scores.size,
+        n_tasks,
+        n_tasks,
+    )
+    return Derivatives(sums, units * (1.0, 1.0, loss_totals.sum()))
+
+
+@inline
+def _first_from(draws: Pointer, size: int, row: int) -> int:
+    low = 0
+    while low < size:
+        middle = (low + size) >> 1
+        if draws[middle] & LOW_WORD < row:
+            low = middle + 1
+        else:
+            size = middle
+    return low
+
+
+@kernel
+def _add_steps(
+    board: np.ndarray,
+    step: int,
+    scores: np.ndarray,
+    draws: np.ndarray,
+    nodes: np.ndarray,
+    steps: np.ndarray,
+) -> int:
+    """A task is a stretch of rows, so that no two threads write to one cache line."""
+    task = claim(pointer(board))
+    while task >= 0:
+        for index in range(len(nodes)):
+            node = ahead(pointer(nodes), index * N_NODE_FIELDS)
+            if node[TEST] < 0:
+                own, added = ahead(pointer(draws), node[START]), steps[index]
+                own_scores = ahead(pointer(scores), node[TREE] * scores.shape[1])
+                start = _first_from(own, node[SIZE], task * step)
+                for i in range(start, _first_from(own, node[SIZE], (task + 1) * step)):
+                    own_scores[own[i] & LOW_WORD] += added
+        task = claim_next(pointer(board))
+    return task
+
+
+def add_steps(
+    team: Team, scores: np.ndarray, draws: np.ndarray, nodes: np.ndarray, steps: np.ndarray
+) -> None:
+    step = max(2**15, 32 * len(nodes) // len(scores))
+    team.run(
+        lambda board, _: _add_steps(board, step, scores, draws, nodes, steps),
+        scores.size,
+        -(-scores.shape[1] // step),
+    )

@@ -1,0 +1,70 @@
+"""The rows of one node, and what the table holds for them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gputrees.cells import MISSING_CODE
+from gputrees.engines.contract import (
+    CODE_COLUMN,
+    LEVEL_START,
+    MISSING_BIN,
+    N_COLUMN_FIELDS,
+    VALUE_START,
+)
+from gputrees.engines.cpu.native import Pointer, ahead, float32_of, inline, select
+from gputrees.engines.cpu.numbers import key_of
+from gputrees.trees import LOW_WORD, MISSING_PLACE
+
+
+class Rows(NamedTuple):
+    size: int
+    draws: Any
+    # Two floats for each row, which move with it: its weight, then its weighted target or class.
+    amounts: Any
+    # A bin is at bins[feature * feature_step + row * row_step], in the layout that suits the node.
+    bins: Any
+    feature_step: int
+    row_step: int
+    codes: Any
+    n_coded: int
+    columns: Any
+    values: Any
+    places: Any  # of the node's tree
+
+
+@inline
+def column_of(rows: Rows, feature: int) -> Pointer:
+    return ahead(rows.columns, feature * N_COLUMN_FIELDS)
+
+
+@inline
+def read_codes(rows: Rows, feature: int, codes: Pointer) -> None:
+    """Each row's code, with categories as their places."""
+    column, draws = column_of(rows, feature), rows.draws
+    if column[CODE_COLUMN] >= 0:
+        stored = ahead(rows.codes, column[CODE_COLUMN])
+        for i in range(rows.size):
+            codes[i] = stored[(draws[i] & LOW_WORD) * rows.n_coded]
+    else:
+        bins = ahead(rows.bins, feature * rows.feature_step)
+        for i in range(rows.size):
+            found = np.int32(bins[(draws[i] & LOW_WORD) * rows.row_step])
+            codes[i] = select(found == MISSING_BIN, np.int32(MISSING_CODE), found)
+    if column[LEVEL_START] >= 0:
+        places = ahead(rows.places, column[LEVEL_START])
+        for i in range(rows.size):
+            is_missing = codes[i] == MISSING_CODE
+            place = np.int64(places[select(is_missing, 0, codes[i])])
+            codes[i] = select(is_missing | (place == MISSING_PLACE), MISSING_CODE, place)
+
+
+@inline
+def key_of_code(rows: Rows, feature: int, code: int) -> int:
+    column = column_of(rows, feature)
+    if column[LEVEL_START] >= 0:
+        return code
+    if column[VALUE_START] >= 0:
+        return rows.values[column[VALUE_START] + code]
+    key = key_of(float32_of(select(code < 0, -code, code)))
+    return select(code < 0, -key, key)

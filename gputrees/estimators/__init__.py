@@ -1,0 +1,1 @@
+"""scikit-learn's interface. These classes check and translate, and hold no algorithm."""

@@ -1,0 +1,304 @@
+"""What all eight estimators share."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import Tags
+
+from gputrees import hashing, prediction, tree_view
+from gputrees.arrays import Array, beside, lookup, namespace, to_host
+from gputrees.binning import level_starts
+from gputrees.engines.choice import choose_gpu, make_engine
+from gputrees.engines.contract import SQUARES, Engine, Rule
+from gputrees.estimators import parameters
+from gputrees.estimators.report import Describable
+from gputrees.estimators.saving import Savable
+from gputrees.fitted import Fit
+from gputrees.prediction import Model
+from gputrees.tables import (
+    InputTable,
+    Schema,
+    read_labels,
+    read_table,
+    read_training_table,
+    read_values,
+    read_weights,
+)
+from gputrees.trees import Trees, no_trees
+
+# Under this many walks, sending host rows to a GPU is not worth the trip.
+_LEAST_GPU_WALKS = 2**18
+
+
+class TreeEstimator(Savable, Describable, BaseEstimator):
+    """Its whole fitted state is `_fit`, set in one step, so a failed fit changes nothing."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]]
+    _fit: Fit
+    max_depth: int | None
+    min_samples_leaf: float
+    max_features: float | str | None
+    max_bins: int | None
+    categorical_features: Any
+    random_state: Any
+    device: str
+    engine: str
+    n_jobs: int | None
+    verbose: int | None
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store the `locals()` of `__init__` as they are, as scikit-learn asks."""
+        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_fit" in vars(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    @property
+    def _fitted(self) -> Fit:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self._fit
+
+    def _derived(self, name: str, derive: Callable[[Fit], Any]) -> Any:
+        fit = self._fitted
+        if name not in fit.derived:
+            fit.derived[name] = derive(fit)
+        return fit.derived[name]
+
+    def _present(self, value: Any, name: str, when: str) -> Any:
+        """A fitted attribute that only some fits have."""
+        if value is None:
+            raise AttributeError(f"{type(self).__name__} has {name} only {when}.")
+        return value
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._fitted.schema.n_columns
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        names = self._fitted.schema.names
+        when = "after a fit on columns with string names"
+        return np.array(self._present(names, "feature_names_in_", when), object)
+
+    @property
+    def max_features_(self) -> int:
+        return self._fitted.max_features
+
+    @property
+    def device_(self) -> str:
+        """Where the fit ran: "cpu", or such as "cuda:0"."""
+        return self._fitted.device
+
+    @property
+    def trees_(self) -> Trees:
+        """All the trees as flat NumPy arrays."""
+        return self._fitted.model.on_host()
+
+    @property
+    def impurity_decrease_(self) -> np.ndarray:
+        """For each feature, the impurity that its splits removed, as a mean over the trees."""
+        return self._derived("impurity_decrease", tree_view.impurity_decrease).copy()
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """`impurity_decrease_` as shares of its sum, or zeros if that is zero."""
+        decrease = self.impurity_decrease_
+        return decrease / (decrease.sum() or 1.0)
+
+    def _check_parameters(self) -> None:
+        self._validate_params()
+        parameters.check_device(self.device)
+
+    def _warm_fit(self) -> Fit | None:
+        """The fit that the next one builds on."""
+        is_warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
+        return self._fit if is_warm else None
+
+    def _start_fit(self, X: Any) -> tuple[InputTable, Engine]:
+        self._check_parameters()
+        if self._warm_fit():
+            table = self._read(X)
+        else:
+            table = read_training_table(X, self.categorical_features)
+        return table, make_engine(
+            self.engine, choose_gpu(self.device, table.gpu, True), self.n_jobs
+        )
+
+    def _earlier_model(self, n_trees: int, n_outputs: int, criterion: str, schema: Schema) -> Model:
+        """The trees to build on, checked against those to come: none but in a warm start."""
+        earlier = self._warm_fit()
+        if earlier is None:
+            n_levels = schema.n_levels
+            return Model(no_trees(level_starts(n_levels), int(n_levels[n_levels > 0].sum())))
+        if n_trees < earlier.model.n_trees:
+            raise ValueError(
+                "With warm_start=True, n_estimators cannot be less than the model already has."
+            )
+        if (n_outputs, criterion) != (earlier.n_outputs, earlier.criterion):
+            raise ValueError(
+                f"A warm start must keep the model's {earlier.n_outputs} outputs and "
+                f"{earlier.criterion!r}, but has {n_outputs} and {criterion!r}. Set warm_start=False."
+            )
+        return earlier.model
+
+    def _seed(self) -> int:
+        earlier = self._warm_fit()
+        if earlier and not isinstance(self.random_state, int | np.integer):
+            return earlier.seed
+        return parameters.seed_of(self.random_state)
+
+    def _read_targets(
+        self, y: Any, sample_weight: Any, n_rows: int
+    ) -> tuple[np.ndarray | None, np.ndarray, np.ndarray | None]:
+        """The classes if any, the targets or class indices, and the weights."""
+        raise NotImplementedError
+
+    def _rule(
+        self, search: int, n_rows: int, n_columns: int, seed: int, least_split: float
+    ) -> Rule:
+        min_rows_split = max(parameters.count_rows(least_split, n_rows), 2)
+        depth = parameters.UNLIMITED if self.max_depth is None else int(self.max_depth)
+        return Rule(
+            search=search,
+            criterion=SQUARES,
+            # A root needs its totals, so depth 0 is one level at which nothing is large enough.
+            max_depth=min(max(depth, 1), parameters.UNLIMITED),
+            min_rows_split=min_rows_split if depth else parameters.UNLIMITED,
+            min_rows_leaf=min(parameters.count_rows(self.min_samples_leaf, n_rows), n_rows),
+            group_size=parameters.count_features(self.max_features, n_columns),
+            boosting=False,
+            feature_orders=hashing.feature_orders(seed, n_columns),
+        )
+
+    def _read(self, X: Any) -> InputTable:
+        return read_table(X, self._fitted.schema, estimator_name=type(self).__name__)
+
+    def _prediction_engine(self, table: InputTable) -> Engine:
+        """A fitted model needs no GPU: without the one it names, it predicts on the CPU."""
+        parameters.check_device(self.device)
+        is_small = table.gpu is None and table.n_rows * self._fit.model.n_trees < _LEAST_GPU_WALKS
+        device = "cpu" if is_small and self.device == "auto" else self.device
+        return make_engine(self.engine, choose_gpu(device, table.gpu, False), self.n_jobs)
+
+    def _run(self, X: Any, compute: Callable[[Engine, InputTable, bool], Array]) -> Array:
+        """`compute(engine, table, on_device)`, with its result where X is."""
+        table = self._read(X)
+        engine = self._prediction_engine(table)
+        with engine.scope():
+            return deliver(compute(engine, table, table.gpu is not None), table)
+
+    def _find_leaves(self, X: Any) -> Array:
+        model = self._fitted.model
+        return self._run(X, lambda engine, *rest: prediction.find_leaves(engine, model, *rest))
+
+
+def deliver(result: Array, table: InputTable) -> Array:
+    """NumPy for a table on the host, and CuPy on its own GPU for any other."""
+    if table.gpu is None:
+        return to_host(result)
+    import cupy
+
+    with cupy.cuda.Device(table.gpu):
+        return cupy.asarray(result)
+
+
+class Classifier(ClassifierMixin, TreeEstimator):
+    class_weight: Any
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self._present(self._fitted.classes, "classes_", "as a classifier")
+
+    @property
+    def n_classes_(self) -> int:
+        return len(self.classes_)
+
+    def _read_targets(
+        self, y: Any, sample_weight: Any, n_rows: int
+    ) -> tuple[np.ndarray | None, np.ndarray, np.ndarray | None]:
+        classes, labels = read_labels(y, n_rows)
+        if self._warm_fit():
+            classes, labels = self.classes_, match_labels(self.classes_, classes, "y")[labels]
+        weights = read_weights(sample_weight, n_rows)
+        return (
+            classes,
+            labels,
+            parameters.weigh_classes(self.class_weight, classes, labels, weights),
+        )
+
+    def predict_proba(self, X: Any) -> Array:
+        """(n_rows, n_classes): the probability of each of `classes_`."""
+        raise NotImplementedError
+
+    def _likeliest(self, probabilities: Array) -> Array:
+        with _device_of(probabilities):
+            classes, indices = self.classes_, probabilities.argmax(axis=1)
+            if classes.dtype.kind not in "biuf":  # A GPU holds only numbers.
+                return classes[to_host(indices)]
+            return lookup(beside(indices, classes), indices)
+
+    def predict(self, X: Any) -> Array:
+        """The class of highest probability, and the first of them in a tie."""
+        return self._likeliest(self.predict_proba(X))
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`."""
+        probabilities = self.predict_proba(X)
+        with _device_of(probabilities), np.errstate(divide="ignore"):
+            return namespace(probabilities).log(probabilities)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows predicted rightly."""
+        predicted = to_host(self.predict_proba(X)).argmax(axis=1)
+        classes, labels = read_labels(y, len(predicted))
+        known = {name: index for index, name in enumerate(self.classes_.tolist())}
+        truth = np.array([known.get(name, -1) for name in classes.tolist()])[labels]
+        return float(
+            accuracy_score(truth, predicted, sample_weight=read_weights(sample_weight, len(truth)))
+        )
+
+
+def _device_of(array: Array) -> Any:
+    return nullcontext() if isinstance(array, np.ndarray) else array.device
+
+
+def match_labels(known: np.ndarray, found: np.ndarray, name: str) -> np.ndarray:
+    """The index in `known` of each of the `found` classes."""
+    indices = {label: index for index, label in enumerate(known.tolist())}
+    if unknown := [label for label in found.tolist() if label not in indices]:
+        raise ValueError(
+            f"{name} holds the classes {unknown}, which the model was not started with."
+        )
+    return np.array([indices[label] for label in found.tolist()])
+
+
+class Regressor(RegressorMixin, TreeEstimator):
+    def _read_targets(
+        self, y: Any, sample_weight: Any, n_rows: int
+    ) -> tuple[np.ndarray | None, np.ndarray, np.ndarray | None]:
+        several = self.__sklearn_tags__().target_tags.multi_output
+        return None, read_values(y, n_rows, several), read_weights(sample_weight, n_rows)
+
+    def predict(self, X: Any) -> Array:
+        """(n_rows,), or (n_rows, n_outputs) for several targets."""
+        raise NotImplementedError
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R² of the predictions."""
+        predicted = to_host(self.predict(X))
+        truth, weights = (
+            read_values(y, len(predicted), True),
+            read_weights(sample_weight, len(predicted)),
+        )
+        return float(r2_score(truth, predicted, sample_weight=weights))

@@ -1,0 +1,133 @@
+"""Random forests and extra trees."""
+
+from typing import Any
+
+from gputrees.estimators.forest_base import ForestClassifier, ForestRegressor
+
+
+class RandomForestClassifier(ForestClassifier):
+    """Classification trees on bootstrap samples and random features. See docs/parameters.md."""
+
+    splitter = "best"
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "gini",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = "sqrt",
+        min_impurity_decrease: float = 0.0,
+        bootstrap: bool = True,
+        max_samples: float | None = None,
+        oob_score: Any = False,
+        class_weight: Any = None,
+        voting: str = "soft",
+        warm_start: bool = False,
+        max_bins: int | None = 255,
+        categorical_features: Any = None,
+        random_state: Any = None,
+        device: str = "auto",
+        engine: str = "fused",
+        n_jobs: int | None = None,
+        verbose: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+
+class RandomForestRegressor(ForestRegressor):
+    """Regression trees on bootstrap samples. See docs/parameters.md."""
+
+    splitter = "best"
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "squared_error",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = 1.0,
+        min_impurity_decrease: float = 0.0,
+        bootstrap: bool = True,
+        max_samples: float | None = None,
+        oob_score: Any = False,
+        warm_start: bool = False,
+        max_bins: int | None = 255,
+        categorical_features: Any = None,
+        random_state: Any = None,
+        device: str = "auto",
+        engine: str = "fused",
+        n_jobs: int | None = None,
+        verbose: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+
+class ExtraTreesClassifier(ForestClassifier):
+    """Classification trees with thresholds drawn at random. See docs/parameters.md."""
+
+    splitter = "random"
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "gini",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = "sqrt",
+        min_impurity_decrease: float = 0.0,
+        bootstrap: bool = False,
+        max_samples: float | None = None,
+        oob_score: Any = False,
+        class_weight: Any = None,
+        voting: str = "soft",
+        warm_start: bool = False,
+        max_bins: int | None = 255,
+        categorical_features: Any = None,
+        random_state: Any = None,
+        device: str = "auto",
+        engine: str = "fused",
+        n_jobs: int | None = None,
+        verbose: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+
+class ExtraTreesRegressor(ForestRegressor):
+    """Regression trees with thresholds drawn at random. See docs/parameters.md."""
+
+    splitter = "random"
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "squared_error",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = 1.0,
+        min_impurity_decrease: float = 0.0,
+        bootstrap: bool = False,
+        max_samples: float | None = None,
+        oob_score: Any = False,
+        warm_start: bool = False,
+        max_bins: int | None = 255,
+        categorical_features: Any = None,
+        random_state: Any = None,
+        device: str = "auto",
+        engine: str = "fused",
+        n_jobs: int | None = None,
+        verbose: int | None = None,
+    ) -> None:
+        self._keep(locals())

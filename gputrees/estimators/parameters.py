@@ -1,0 +1,103 @@
+"""What each parameter may be, and what it means for a table of a given size."""
+
+import math
+import re
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
+
+UNLIMITED = 2**31 - 1
+
+
+def at_least(lowest: int) -> Interval:
+    return Interval(Integral, lowest, None, closed="left")
+
+
+SHARE = Interval(RealNotInt, 0.0, 1.0, closed="right")
+NOT_NEGATIVE = Interval(Real, 0.0, None, closed="left")
+
+COMMON: dict[str, Any] = {
+    "max_depth": [at_least(0), None],
+    "min_samples_leaf": [at_least(1), Interval(RealNotInt, 0.0, 1.0, closed="neither")],
+    "max_features": [at_least(1), SHARE, StrOptions({"sqrt", "log2"}), None],
+    "max_bins": [Interval(Integral, 2, 255, closed="both"), None],
+    "categorical_features": ["array-like", None],
+    "random_state": ["random_state"],
+    "device": [str],
+    "engine": [StrOptions({"fused", "array"})],
+    "n_jobs": [at_least(1), Interval(Integral, None, -1, closed="right"), None],
+    "verbose": ["verbose", None],
+}
+TREE: dict[str, Any] = {
+    **COMMON,
+    "min_samples_split": [at_least(2), SHARE],
+    "min_weight_fraction_leaf": [Interval(Real, 0.0, 0.5, closed="both")],
+    "min_impurity_decrease": [NOT_NEGATIVE],
+}
+CLASS_CRITERION = [StrOptions({"gini", "entropy", "log_loss", "classification_error"})]
+VALUE_CRITERION = [StrOptions({"squared_error"})]
+CLASS_WEIGHT = [dict, StrOptions({"balanced"}), None]
+
+
+def check_device(device: Any) -> None:
+    if not (isinstance(device, str) and re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device)):
+        raise ValueError(f'device must be "auto", "cpu", "cuda" or like "cuda:1". Got {device!r}.')
+
+
+def seed_of(random_state: Any) -> int:
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**63 - 1, dtype=np.int64))
+
+
+def count_rows(setting: float, n_rows: int) -> int:
+    """A number of rows, given as itself or as a share of them all."""
+    return min(
+        int(setting) if isinstance(setting, Integral) else math.ceil(setting * n_rows), UNLIMITED
+    )
+
+
+def count_features(max_features: Any, n_columns: int) -> int:
+    if max_features is None:
+        return n_columns
+    if isinstance(max_features, Integral):
+        return min(int(max_features), n_columns)
+    if isinstance(max_features, str):
+        return max(int({"sqrt": math.sqrt, "log2": math.log2}[max_features](n_columns)), 1)
+    return max(int(max_features * n_columns), 1)
+
+
+def weigh_classes(
+    class_weight: Any, classes: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
+) -> np.ndarray | None:
+    """`weights` times the weight of each row's class."""
+    if class_weight is None or class_weight == "balanced_subsample":
+        return weights
+    if class_weight == "balanced":
+        counts = np.bincount(
+            labels if weights is None else labels[weights > 0], minlength=len(classes)
+        )
+        factors = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
+    else:
+        names = classes.tolist()
+        unknown = set(class_weight) - set(names)
+        if unknown and set(names) - set(class_weight):
+            raise ValueError(
+                f"class_weight names {sorted(map(repr, unknown))}, which y does not hold. "
+                f"The classes are {names}."
+            )
+        factors = np.array([class_weight.get(name, 1.0) for name in names], float)
+        if not np.all(np.isfinite(factors) & (factors >= 0)):
+            raise ValueError(f"class_weight must be finite and not negative. Got {class_weight}.")
+    weights = factors[labels] * (1.0 if weights is None else weights)
+    if not (weights.any() and np.isfinite(weights).all()):
+        raise ValueError("class_weight leaves no row a positive, finite weight.")
+    return weights
+
+
+def rows_with_weight(weights: np.ndarray | None) -> np.ndarray | None:
+    """The rows of positive weight, or None if that is all of them."""
+    return None if weights is None or weights.all() else np.flatnonzero(weights)

@@ -1,0 +1,25 @@
+"""A progress bar for fits that take a while."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+_QUIET_SECONDS = 2.0
+
+
+class _Bar(tqdm):
+    monitor_interval = 0  # tqdm's monitor thread would outlive the fit
+
+
+@contextmanager
+def progress(verbose: int | None, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+    """Yields a function that hears of finished units. With `verbose` None, only people see it."""
+    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if not (is_watched if verbose is None else verbose):
+        yield lambda _: None
+        return
+    delay = 0.0 if verbose else _QUIET_SECONDS
+    with _Bar(total=total, unit=unit, desc="Fitting", delay=delay, miniters=0) as bar:
+        yield bar.update

@@ -1,0 +1,5 @@
+"""A short account of a fitted estimator."""
+
+
+class Describable:
+    pass

@@ -1,0 +1,5 @@
+"""Saving and pickling an estimator."""
+
+
+class Savable:
+    pass
