@@ -45,7 +45,7 @@ def _key(cell: Any) -> int:
     raise NotImplementedError("only for compiled code")
 
 
-@overload(_key, inline="always")
+@overload(_key, inline="always", strict=False)
 def _key_for_type(cell: Any) -> Any:
     return (lambda cell: cell) if cell == types.int64 else (lambda cell: key_of(cell))
 
@@ -172,7 +172,7 @@ def _descend_block(
                     row * block.row_step,
                     0,
                 )
-                n_walks += skip.size == 0 or not skipped[row]
+                n_walks += skip.size == 0 or skipped[row] == 0
                 row += 1
             if is_shallow:
                 _walk_together(root, block, rows, at, n_walks)
@@ -236,7 +236,7 @@ def _run(team: Team, trees: Trees, cells: np.ndarray, results: tuple[Any, ...], 
     )
 
 
-_NO_TOTALS, _NO_LEAVES, _NO_SKIP = (np.empty((0, 0), kind) for kind in (float, np.int32, bool))
+_NO_TOTALS, _NO_LEAVES, _NO_SKIP = (np.empty((0, 0), kind) for kind in (float, np.int32, np.uint8))
 
 
 def find_leaves(team: Team, trees: Trees, cells: np.ndarray) -> np.ndarray:
@@ -253,4 +253,10 @@ def add_leaves(
     mode: int,
     skip: np.ndarray | None,
 ) -> None:
-    _run(team, trees, cells, (totals, _NO_LEAVES, _NO_SKIP if skip is None else skip), mode)
+    _run(
+        team,
+        trees,
+        cells,
+        (totals, _NO_LEAVES, _NO_SKIP if skip is None else skip.view(np.uint8)),
+        mode,
+    )

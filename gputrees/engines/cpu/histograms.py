@@ -36,7 +36,7 @@ def _cell(weight: float, total: float, n_rows: float, empty: Cell) -> Cell:
     raise NotImplementedError("only for compiled code")
 
 
-@overload(_cell, inline="always")
+@overload(_cell, inline="always", strict=False)
 def _cell_of_width(weight: Any, total: Any, n_rows: Any, empty: Any) -> Any:
     if len(empty) == 2:
         return lambda weight, total, n_rows, empty: (weight, total)

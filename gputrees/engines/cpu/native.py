@@ -5,7 +5,9 @@ loops index raw pointers, which skip the test for a negative index. Vector opera
 in LLVM's portable form, and compile for any processor.
 """
 
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -18,9 +20,25 @@ Record: TypeAlias = Any
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
-kernel: Decorator = njit(cache=True, **_OPTIONS)  # called from Python
 routine: Decorator = njit(no_cpython_wrapper=True, **_OPTIONS)  # called from kernels
 inline: Decorator = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+
+_HERE = Path(__file__).parent
+_CONSTANTS = ("cells.py", "elementary.py", "hashing.py", "trees.py", "engines/contract.py")
+_SOURCES = [*sorted(_HERE.glob("*.py")), *(_HERE.parents[1] / name for name in _CONSTANTS)]
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that Python calls, and cache it on disk."""
+    # Numba's cache watches only the kernel's own file. After an upgrade it would go on serving
+    # the routines and constants of the others as they were, unless the name changes with them.
+    function.__qualname__ += f"_{_DIGEST}"
+    try:
+        return njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # No folder can be written, as in a read-only container.
+        return njit(**_OPTIONS)(function)
+
 
 _I32, _I64, _F64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
 

@@ -1,0 +1,57 @@
+"""Every engine that the tests hold to the array engine's bits, and a way to fit on any of them."""
+
+from contextlib import contextmanager
+from unittest import mock
+
+import array_api_strict
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+from gputrees.engines.array import ArrayEngine
+from gputrees.engines.cpu import CpuEngine
+
+
+def _emulated():
+    from tests.cuda.emulator import emulated_engine
+
+    return emulated_engine()
+
+
+def _on_gpu(factory):
+    from gputrees.engines import cuda
+
+    return getattr(cuda, factory)(0)
+
+
+MAKERS = {
+    "array": ArrayEngine,
+    "strict": lambda: ArrayEngine(array_api_strict, array_api_strict.Device("device1"), "strict"),
+    "cpu": lambda: CpuEngine(2),
+    "emulated": _emulated,
+    "cuda": lambda: _on_gpu("cuda_engine"),
+    "cupy": lambda: _on_gpu("cupy_array_engine"),
+}
+ON_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("cuda", "cupy")]
+THREE_ENGINES = ["array", "cpu", "emulated", *ON_GPU]
+OTHERS = ["cpu", "emulated", "strict", *ON_GPU]
+
+
+@contextmanager
+def using(engine):
+    """Make every fit and prediction run on this engine, or on the one of this name."""
+    make = MAKERS[engine] if isinstance(engine, str) else lambda: engine
+    with mock.patch("gputrees.estimators.base.make_engine", lambda *_: make()):
+        yield
+
+
+def fit_on(engine, estimator, *data, **more):
+    with using(engine):
+        return clone(estimator).fit(*data, **more)
+
+
+def assert_same_trees(model, expected):
+    for name, found, wanted in zip(
+        model.trees_._fields, model.trees_, expected.trees_, strict=True
+    ):
+        np.testing.assert_array_equal(found, wanted, err_msg=name, strict=True)
