@@ -1,0 +1,150 @@
+"""A `Fit` as named fields and arrays: what files, pickles and copies all carry."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gputrees.cells import MAX_CLASSES, MAX_ROWS
+from gputrees.fitted import Bagged, Boosted, Fit
+from gputrees.impurity import CLASS_IMPURITIES
+from gputrees.losses import make_loss
+from gputrees.prediction import Model
+from gputrees.sampling import Sampling
+from gputrees.storage.checks import Record, check_within, require
+from gputrees.storage.tree_arrays import LARGEST, LeafKind, pack_trees, unpack_trees
+from gputrees.tables import Schema
+
+_LARGEST_SEED = 2**63 - 1
+_SMALLEST = math.ulp(0.0)
+
+
+def pack(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The fields, which are JSON but for `classes`, and the arrays."""
+    fields: dict[str, Any] = {
+        "schema": fit.schema.to_json(),
+        "classes": fit.classes,
+        "n_outputs": int(fit.n_outputs),
+        "criterion": str(fit.criterion),
+        "max_features": int(fit.max_features),
+        "n_rows": int(fit.n_rows),
+        "seed": int(fit.seed),
+        "device": fit.device,
+    }
+    arrays: dict[str, Any] = pack_trees(fit.model.on_host())
+    if fit.bagged:
+        sampling, out_of_bag, score = fit.bagged
+        fields["sampling"] = {
+            "seed": int(sampling.seed),
+            "n_rows": int(sampling.n_rows),
+            "n_draws": None if sampling.n_draws is None else int(sampling.n_draws),
+        }
+        arrays |= {"kept_rows": sampling.kept_rows, "out_of_bag": out_of_bag}
+        if score is not None:
+            arrays["out_of_bag_score"] = np.array([score], float)  # JSON has no NaN.
+    if fit.boosted:
+        boosted = fit.boosted._asdict()
+        numbers = ("alpha", "learning_rate", "total_weight")
+        fields["boosting"] = {name: float(boosted.pop(name)) for name in numbers}
+        arrays |= boosted
+    return fields, {
+        name: np.ascontiguousarray(array) for name, array in arrays.items() if array is not None
+    }
+
+
+def unpack(stored_fields: Any, stored_arrays: Any) -> Fit:
+    """The inverse of `pack`. Anything that no fit could have given is a ValueError."""
+    fields, arrays = Record(stored_fields, "fields"), Record(stored_arrays, "arrays")
+    schema = Schema.from_json(fields.take("schema"))
+    n_outputs = fields.number("n_outputs", 1, MAX_CLASSES)
+    n_rows = fields.number("n_rows", 1, MAX_ROWS)
+    criterion, classes = fields.take("criterion", str), fields.take("classes")
+    is_boosted = fields.has("boosting")
+    classes = _checked_classes(classes, n_outputs, is_boosted)
+    _check_criterion(criterion, classes is not None, n_outputs, is_boosted)
+    kind: LeafKind = "steps" if is_boosted else "means" if classes is None else "classes"
+    trees = unpack_trees(arrays, schema, kind, n_outputs)
+    require(is_boosted or trees.n_trees > 0, "A forest needs at least one tree.")
+    fit = Fit(
+        Model(trees),
+        schema,
+        classes,
+        n_outputs,
+        criterion,
+        fields.number("max_features", 1, schema.n_columns),
+        n_rows,
+        fields.number("seed", 0, _LARGEST_SEED),
+        fields.take("device", str),
+        None if is_boosted else _take_bagged(fields, arrays, n_rows, n_outputs),
+        _take_boosted(fields, arrays, trees.n_trees, n_outputs) if is_boosted else None,
+    )
+    fields.finish()
+    arrays.finish()
+    return fit
+
+
+def _checked_classes(classes: Any, n_outputs: int, is_boosted: bool) -> np.ndarray | None:
+    if classes is None:
+        return None
+    require(
+        isinstance(classes, np.ndarray)
+        and classes.ndim == 1
+        and len(set(classes.tolist())) == len(classes),
+        "classes must be an array of distinct labels.",
+    )
+    n_classes = len(classes)
+    n_scores = 1 if is_boosted and n_classes == 2 else n_classes
+    require(
+        n_outputs == n_scores and (n_classes > 1 or not is_boosted),
+        f"{n_classes} classes do not match {n_outputs} outputs.",
+    )
+    return np.asarray(classes)
+
+
+def _check_criterion(criterion: str, has_classes: bool, n_outputs: int, is_boosted: bool) -> None:
+    if not is_boosted:
+        is_valid = criterion in (CLASS_IMPURITIES if has_classes else ["squared_error"])
+    else:
+        try:
+            n_scores = make_loss(criterion, 0.5, n_outputs).n_scores
+        except KeyError:
+            n_scores = 0
+        is_valid = n_scores == n_outputs and has_classes == (criterion == "log_loss")
+    require(is_valid, f"The criterion {criterion!r:.40} does not suit this model.")
+
+
+def _take_bagged(fields: Record, arrays: Record, n_rows: int, n_outputs: int) -> Bagged:
+    numbers = Record(fields.take("sampling"), "sampling numbers")
+    seed, n_kept = numbers.number("seed", 0, _LARGEST_SEED), numbers.number("n_rows", 1, n_rows)
+    has_draws = numbers.has("n_draws")
+    n_draws = numbers.number("n_draws", 1, MAX_ROWS) if has_draws else numbers.take("n_draws")
+    numbers.finish()
+    kept = None
+    if n_kept < n_rows:
+        kept = arrays.array("kept_rows", np.int64, n_kept)
+        check_within(kept, 0, n_rows - 1, "kept_rows")
+        require((kept[1:] > kept[:-1]).all(), "kept_rows must ascend.")
+    sampling = Sampling(seed, n_kept, n_draws, kept)
+    if not arrays.has("out_of_bag"):
+        return Bagged(sampling)
+    return Bagged(
+        sampling,
+        arrays.array("out_of_bag", np.float64, n_rows, n_outputs),
+        float(arrays.array("out_of_bag_score", np.float64, 1)[0]),
+    )
+
+
+def _take_boosted(fields: Record, arrays: Record, n_trees: int, n_outputs: int) -> Boosted:
+    numbers = Record(fields.take("boosting"), "boosting numbers")
+    is_validated = arrays.has("validation_history")
+    boosted = Boosted(
+        arrays.array("baseline", np.float64, n_outputs),
+        numbers.number("alpha", 0.0, 1.0),
+        numbers.number("learning_rate", _SMALLEST, 1.0),
+        numbers.number("total_weight", _SMALLEST, LARGEST),
+        arrays.array("loss_history", np.float64, n_trees // n_outputs + 1),
+        arrays.array("validation_history", np.float64, None) if is_validated else None,
+    )
+    numbers.finish()
+    check_within(boosted.baseline, -LARGEST, LARGEST, "baseline")
+    return boosted

@@ -1,0 +1,148 @@
+"""Trees as stored arrays. Kernels check no bounds, so all that they rely on is proved here."""
+
+import sys
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from gputrees.arrays import runs, starts_of
+from gputrees.binning import level_starts
+from gputrees.cells import HIGHEST_KEY, LOWEST_KEY, MAX_LEVELS, MAX_ROWS, keys_of
+from gputrees.storage.checks import Record, check_within, require
+from gputrees.tables import Schema
+from gputrees.trees import (
+    LEAF,
+    MAX_TREE_NODES,
+    MISSING_PLACE,
+    Outline,
+    Trees,
+    link_nodes,
+    outline_of,
+)
+
+LeafKind: TypeAlias = Literal["classes", "means", "steps"]
+
+LARGEST = sys.float_info.max
+_LARGEST_KEY = int(keys_of(np.array([LARGEST]))[0])
+_CHUNK_NODES = 2**17  # so that the temporary arrays stay in cache
+_DERIVED = ("nodes", "tree_starts", "entry_starts")
+
+
+def pack_trees(trees: Trees) -> dict[str, np.ndarray]:
+    arrays = outline_of(trees)._asdict() | trees._asdict()
+    return {name: array for name, array in arrays.items() if name not in _DERIVED}
+
+
+def unpack_trees(arrays: Record, schema: Schema, kind: LeafKind, n_outputs: int) -> Trees:
+    outline = _take_outline(arrays, schema.n_columns)
+    n_trees, n_leaves = len(outline.tree_sizes), len(outline.leaf_sizes)
+    fewest, most = {"classes": (1, n_outputs), "means": (n_outputs, n_outputs), "steps": (1, 1)}[
+        kind
+    ]
+    check_within(outline.leaf_sizes, fewest, most, "leaf_sizes")
+    n_entries = int(outline.leaf_sizes.sum(dtype=np.int64))
+    # Taken first, since its length vouches for the number of columns that the schema claims.
+    starts = arrays.array("level_starts", np.int64, schema.n_columns)
+    require(
+        np.array_equal(starts, level_starts(schema.n_levels)),
+        "level_starts do not match the schema.",
+    )
+    trees = Trees(
+        nodes=np.empty((len(outline.tests), 2), np.int64),
+        tree_starts=starts_of(outline.tree_sizes),
+        entry_starts=np.zeros(n_trees + 1, np.int64),
+        entry_columns=arrays.array("entry_columns", np.uint16, n_entries),
+        entry_values=arrays.array("entry_values", np.float64, n_entries),
+        level_starts=starts,
+        places=arrays.array("places", np.uint16, n_trees, int(schema.n_levels.clip(0).sum())),
+        leaf_rows=arrays.array("leaf_rows", np.int32, n_leaves),
+        leaf_weights=arrays.array("leaf_weights", np.float64, n_leaves * (kind != "classes")),
+        leaf_impurities=arrays.array("leaf_impurities", np.float64, n_leaves * (kind == "means")),
+        weight_units=arrays.array("weight_units", np.float64, n_trees),
+    )
+    _check_contents(trees, kind, n_outputs)
+    if kind == "steps":
+        scores = (np.arange(n_trees) % n_outputs).astype(np.uint16)
+        require(
+            n_trees % n_outputs == 0
+            and np.array_equal(trees.entry_columns, scores.repeat(outline.tree_sizes // 2 + 1)),
+            "Each round must have one tree for each score, in order.",
+        )
+    _link(outline, trees, _threshold_bounds(schema))
+    return trees
+
+
+def _take_outline(arrays: Record, n_columns: int) -> Outline:
+    sizes = arrays.array("tree_sizes", np.int64, None)
+    check_within(sizes, 1, MAX_TREE_NODES, "tree_sizes")
+    require((sizes % 2).all(), "tree_sizes must be odd.")
+    n_nodes = int(sizes.sum())
+    n_splits = (n_nodes - len(sizes)) // 2
+    tests = arrays.array("tests", np.int32, n_nodes)
+    check_within(tests, LEAF, 2 * n_columns - 1, "tests")
+    thresholds = arrays.array("thresholds", np.int64, n_splits)
+    return Outline(
+        sizes, tests, thresholds, arrays.array("leaf_sizes", np.uint16, n_nodes - n_splits)
+    )
+
+
+def _check_contents(trees: Trees, kind: LeafKind, n_outputs: int) -> None:
+    check_within(trees.entry_columns, 0, n_outputs - 1, "entry_columns")
+    # Class weights are whole numbers, and a leaf's shares divide by their sum.
+    low, high = (1.0, 2.0**63) if kind == "classes" else (-LARGEST, LARGEST)
+    check_within(trees.entry_values, low, high, "entry_values")
+    check_within(trees.leaf_rows, 1, MAX_ROWS, "leaf_rows")
+    for name in ("leaf_weights", "leaf_impurities", "weight_units"):
+        check_within(getattr(trees, name), 0.0, LARGEST, name)
+    require(
+        not ((trees.places >= MAX_LEVELS) & (trees.places != MISSING_PLACE)).any(),
+        f"places must be under {MAX_LEVELS}, or mark a missing level.",
+    )
+
+
+def _threshold_bounds(schema: Schema) -> tuple[np.ndarray, np.ndarray]:
+    """For each column, the lowest and highest threshold but for `HIGHEST_KEY`."""
+    kinds = [schema.is_integer, schema.n_levels > 0]
+    return (
+        np.select(kinds, [LOWEST_KEY, 0], -_LARGEST_KEY),
+        np.select(kinds, [HIGHEST_KEY, MISSING_PLACE], _LARGEST_KEY),
+    )
+
+
+def _check_splits(outline: Outline, bounds: tuple[np.ndarray, np.ndarray]) -> None:
+    """With n // 2 splits among n nodes, each before its children, every walk ends at a leaf."""
+    splits, n_splits = np.flatnonzero(outline.tests >= 0), outline.tree_sizes // 2
+    require(
+        np.array_equal(splits.searchsorted(starts_of(outline.tree_sizes)), starts_of(n_splits)),
+        "A tree must have one more leaf than it has splits.",
+    )
+    left = 2 * np.arange(len(splits)) + np.arange(1, len(n_splits) + 1).repeat(n_splits)
+    require((splits < left).all(), "A split must come before its children.")
+    features, keys = outline.tests.take(splits) >> 1, outline.thresholds
+    is_valid = (bounds[0].take(features) <= keys) & (keys <= bounds[1].take(features))
+    require((is_valid | (keys == HIGHEST_KEY)).all(), "thresholds must be values of their columns.")
+
+
+def _check_entry_order(columns: np.ndarray, leaf_sizes: np.ndarray) -> None:
+    if len(columns) > len(leaf_sizes):
+        rises = columns[1:] > columns[:-1]
+        rises[starts_of(leaf_sizes)[1:-1] - 1] = True
+        require(rises.all(), "entry_columns must ascend within each leaf.")
+
+
+def _link(outline: Outline, trees: Trees, bounds: tuple[np.ndarray, np.ndarray]) -> None:
+    """Fill in `nodes` and `entry_starts`, a few trees at a time."""
+    for run in runs(outline.tree_sizes, _CHUNK_NODES):
+        first, end = trees.tree_starts[[run.start, run.stop]]
+        some = Outline(
+            outline.tree_sizes[run],
+            outline.tests[first:end],
+            outline.thresholds[(first - run.start) // 2 : (end - run.stop) // 2],
+            outline.leaf_sizes[(first + run.start) // 2 : (end + run.stop) // 2],
+        )
+        _check_splits(some, bounds)
+        trees.nodes[first:end], _, starts = link_nodes(some)
+        require(np.diff(starts).max() < 2**32, "A tree has more entries than a leaf can point to.")
+        starts += trees.entry_starts[run.start]
+        trees.entry_starts[run.start : run.stop + 1] = starts
+        _check_entry_order(trees.entry_columns[starts[0] : starts[-1]], some.leaf_sizes)
