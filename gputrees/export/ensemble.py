@@ -1,0 +1,130 @@
+"""A fitted model's nodes unpacked into plain arrays, from which every export is made."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.arrays import spread, starts_of
+from gputrees.cells import HIGHEST_KEY, LOWEST_KEY
+from gputrees.engines.contract import SHARES, VALUES
+from gputrees.estimators.bagged import BaggedEstimator
+from gputrees.estimators.base import TreeEstimator
+from gputrees.fitted import Fit
+from gputrees.prediction import Model
+from gputrees.tree_view import TreeView
+from gputrees.trees import LOW_WORD, Outline, link_nodes
+
+
+class Entries(NamedTuple):
+    """What the leaves add to the outputs, in node order."""
+
+    starts: np.ndarray  # (n_nodes + 1,)
+    columns: np.ndarray
+    values: np.ndarray
+
+
+class Reach(NamedTuple):
+    """For some splits, what of their own column gets to them: keys in (low, high], and missing."""
+
+    low: np.ndarray
+    high: np.ndarray
+    missing: np.ndarray
+
+
+def fit_of(model: TreeEstimator) -> Fit:
+    if not isinstance(model, TreeEstimator):
+        raise TypeError(f"Expected a fitted gputrees estimator, not {type(model).__name__}.")
+    return model._fitted
+
+
+def _with_empty_round(fit: Fit) -> Fit:
+    """A model of no rounds, with one that adds nothing: the formats need a tree."""
+    trees, count = fit.model.on_host(), fit.n_outputs
+    ones = np.ones(count, np.int64)
+    nodes, tree_starts, entry_starts = link_nodes(Outline(ones, -ones, ones[:0], ones))
+    trees = trees._replace(
+        nodes=nodes,
+        tree_starts=tree_starts,
+        entry_starts=entry_starts,
+        entry_columns=np.arange(count, dtype=np.uint16),
+        entry_values=np.zeros(count),
+        places=np.zeros((count, trees.places.shape[1]), np.uint16),
+        leaf_rows=np.full(count, fit.n_rows, np.int32),
+        leaf_weights=np.ones(count),
+        weight_units=np.ones(count),
+    )
+    return replace(fit, model=Model(trees))
+
+
+class Ensemble:
+    """Nodes are numbered across all the trees. A right child follows its left sibling."""
+
+    def __init__(self, model: TreeEstimator) -> None:
+        fit = fit_of(model)
+        self.fit = fit if fit.model.n_trees else _with_empty_round(fit)
+        self.mode = model._mode if isinstance(model, BaggedEstimator) else VALUES
+        self.trees = self.fit.model.on_host()
+        self.baseline = fit.boosted.baseline if fit.boosted else np.zeros(fit.n_outputs)
+        self.keys, links = self.trees.nodes.T
+        self.n_nodes = len(links)
+        self.roots = self.trees.tree_starts[:-1]
+        self.owners = np.repeat(np.arange(self.trees.n_trees), np.diff(self.trees.tree_starts))
+        self.is_split = links >= 0
+        self.features = links >> 33  # -1 at a leaf
+        self.missing_go_left = links >> 32 & 1 == 0
+        self.left = np.arange(self.n_nodes) + (links & LOW_WORD)  # itself at a leaf
+        self.on_category = self.is_split & (fit.schema.n_levels[self.features] >= 0)
+
+    @cached_property
+    def parents(self) -> np.ndarray:
+        """-1 at a root."""
+        parents, splits = np.full(self.n_nodes, -1), np.flatnonzero(self.is_split)
+        parents[self.left[splits]] = parents[self.left[splits] + 1] = splits
+        return parents
+
+    @cached_property
+    def entries(self) -> Entries:
+        """Class weights become shares or one vote. A forest's mean is still to be taken."""
+        sizes = np.where(self.is_split, 0, self.keys >> 32)
+        nodes, at = spread((self.keys & LOW_WORD) + self.trees.entry_starts[self.owners], sizes)
+        columns, values = self.trees.entry_columns[at].astype(np.int64), self.trees.entry_values[at]
+        if self.mode == VALUES:
+            return Entries(starts_of(sizes), columns, values)
+        if self.mode == SHARES:
+            return Entries(starts_of(sizes), columns, values / np.bincount(nodes, values)[nodes])
+        # The sort is stable, so the first class wins a tie.
+        winners = np.lexsort((-values, nodes))[starts_of(sizes)[:-1][~self.is_split]]
+        return Entries(starts_of(~self.is_split), columns[winners], np.ones(len(winners)))
+
+    def each_tree(self) -> Iterator[tuple[slice, TreeView]]:
+        for index, (start, stop) in enumerate(pairwise(self.trees.tree_starts.tolist())):
+            yield slice(start, stop), TreeView(self.fit, index)
+
+    def outputs(self, nodes: slice) -> np.ndarray:
+        """(n_nodes, n_outputs): the entries of these nodes, with zeros at splits."""
+        starts = self.entries.starts[nodes.start : nodes.stop + 1]
+        rows, at = spread(starts[:-1], np.diff(starts))
+        outputs = np.zeros((len(starts) - 1, self.fit.n_outputs))
+        outputs[rows, self.entries.columns[at]] = self.entries.values[at]
+        return outputs
+
+    def reach(self, splits: np.ndarray) -> Reach:
+        """Climb from all the `splits` at once, narrowing at each ancestor on the same column."""
+        low, high = np.full(len(splits), LOWEST_KEY), np.full(len(splits), HIGHEST_KEY)
+        missing, features = np.ones(len(splits), bool), self.features[splits]
+        climbers, nodes = np.arange(len(splits)), splits
+        while len(nodes):
+            has_parent = self.parents[nodes] >= 0
+            climbers, children = climbers[has_parent], nodes[has_parent]
+            nodes = self.parents[children]
+            same = np.flatnonzero(self.features[nodes] == features[climbers])
+            at, above = climbers[same], nodes[same]
+            went_left, keys = children[same] == self.left[above], self.keys[above]
+            low[at] = np.maximum(low[at], np.where(went_left, LOWEST_KEY, keys))
+            high[at] = np.minimum(high[at], np.where(went_left, keys, HIGHEST_KEY))
+            missing[at] &= went_left == self.missing_go_left[above]
+        return Reach(low, high, missing)

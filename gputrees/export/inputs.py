@@ -1,0 +1,107 @@
+"""How a table becomes an export's float64 input, and where the thresholds lie in that input.
+
+A value's *rank* is the number of the model's thresholds on its column that lie below it. So a value
+is at most threshold i exactly when its rank is at most i, and small whole numbers suit any float.
+"""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from gputrees.arrays import to_host
+from gputrees.cells import HIGHEST_KEY, MISSING_KEY, floats_of, keys_of
+from gputrees.estimators.base import TreeEstimator
+from gputrees.export.ensemble import Ensemble, fit_of
+from gputrees.fitted import Fit
+from gputrees.tables import read_table
+
+_BLOCK_CELLS = 2**22
+_FLOAT32_WHOLE = 2**24
+
+
+def splits_by_column(fit: Fit, wanted: np.ndarray) -> dict[int, np.ndarray]:
+    """For each `wanted` column, the nodes that split its present values."""
+    keys, links = fit.model.on_host().nodes.T
+    nodes = np.flatnonzero((links >= 0) & (keys != HIGHEST_KEY) & wanted[links >> 33])
+    nodes = nodes[np.argsort(links[nodes] >> 33, kind="stable")]
+    columns = np.flatnonzero(wanted)
+    groups = np.split(nodes, np.searchsorted(links[nodes] >> 33, columns))[1:]
+    return dict(zip(columns.tolist(), groups, strict=True))
+
+
+class Coding:
+    """Integer columns are always ranked, and with `ranks` all columns are but categories."""
+
+    def __init__(self, fit: Fit, ranks: bool) -> None:
+        self.schema = fit.schema
+        self.is_ranked = fit.schema.n_levels < 0 if ranks else fit.schema.is_integer
+        self.cuts: dict[int, np.ndarray] = {}
+        if self.is_ranked.any():
+            keys = fit.model.on_host().nodes[:, 0]
+            for column, nodes in splits_by_column(fit, self.is_ranked).items():
+                self.cuts[column] = np.unique(keys[nodes])
+                if ranks and len(self.cuts[column]) > _FLOAT32_WHOLE:
+                    raise ValueError(
+                        f"{fit.schema.title(column)} has more thresholds than float32 can rank. "
+                        "Use fewer or smaller trees, or export with to_onnx or to_treelite."
+                    )
+
+    @staticmethod
+    def of(fit: Fit, ranks: bool) -> "Coding":
+        name = "export_ranks" if ranks else "export_values"
+        if name not in fit.derived:
+            fit.derived[name] = Coding(fit, ranks)
+        return fit.derived[name]
+
+    def matrix(self, X: Any, estimator_name: str) -> np.ndarray:
+        table = read_table(X, self.schema, estimator_name=estimator_name)
+        matrix = np.empty((table.n_rows, table.n_columns))
+        step = max(_BLOCK_CELLS // table.n_columns, 1)
+        for start in range(0, table.n_rows, step):
+            cells = to_host(table.row_block(start, min(start + step, table.n_rows)))
+            block = matrix[start : start + step]
+            block[:] = floats_of(cells) if self.schema.has_integers else cells
+            for column, cuts in self.cuts.items():
+                keys = keys_of(np.ascontiguousarray(cells[:, column]))
+                block[:, column] = np.where(keys == MISSING_KEY, np.nan, cuts.searchsorted(keys))
+        return matrix
+
+    def thresholds(self, ensemble: Ensemble) -> np.ndarray:
+        """For each node, the highest input that goes left. 0 at leaves and category splits."""
+        keys = ensemble.keys
+        thresholds = np.where(keys == HIGHEST_KEY, np.inf, floats_of(keys))
+        for column, nodes in splits_by_column(ensemble.fit, self.is_ranked).items():
+            thresholds[nodes] = self.cuts[column].searchsorted(keys[nodes])
+        return np.where(ensemble.is_split & ~ensemble.on_category, thresholds, 0.0)
+
+
+def manifest(fit: Fit) -> str:
+    """JSON with all that a server needs to build the input and name the outputs by itself."""
+    schema, cuts = fit.schema, Coding.of(fit, False).cuts
+    columns: list[dict[str, Any]] = []
+    for column in range(schema.n_columns):
+        encoding = schema.encoding(column)
+        columns.append({"name": schema.label(column), "kind": encoding.kind})
+        if encoding.levels is not None:
+            columns[-1]["levels"] = encoding.levels
+        elif encoding.step is not None:
+            # As text: most JSON readers would round these to float64.
+            columns[-1]["thresholds"] = [
+                str((key + encoding.origin) * encoding.step) for key in cuts[column].tolist()
+            ]
+    classes = fit.classes
+    if classes is not None and classes.dtype.kind in "Mm":
+        classes = classes.astype(str)
+    labels = None if classes is None else classes.tolist()
+    return json.dumps({"columns": columns, "classes": labels}, default=str)
+
+
+def export_input(model: TreeEstimator, X: Any, *, ranks: bool = False) -> np.ndarray:
+    """Any table that `model` can predict on, as the float64 matrix that its exports take.
+
+    Columns are in training order, and missing values are NaN. A category is its level's index, or
+    NaN if unseen. A time, or a number that float64 would round, is its rank among the model's
+    thresholds. With `ranks`, every number is, as `to_sklearn(model, ranks=True)` needs.
+    """
+    return Coding.of(fit_of(model), ranks).matrix(X, type(model).__name__)

@@ -1,0 +1,106 @@
+"""Export to ONNX: the trees, and the graph from their sums to what the estimator returns."""
+
+from typing import Any
+
+import numpy as np
+
+from gputrees.estimators.base import TreeEstimator
+from gputrees.export.ensemble import Ensemble
+from gputrees.export.inputs import manifest
+from gputrees.export.onnx_trees import tree_attributes
+from gputrees.extras import require
+
+# The oldest that have TreeEnsemble. The onnx package's defaults are often too new for a runtime.
+_OPSETS = {"": 21, "ai.onnx.ml": 5}
+_IR_VERSION = 10
+
+
+class _Graph:
+    def __init__(self, n_columns: int) -> None:
+        self.onnx = require("onnx", "onnx")
+        helper = self.onnx.helper
+        inputs = [
+            helper.make_tensor_value_info("X", self.onnx.TensorProto.DOUBLE, ["rows", n_columns])
+        ]
+        self.model = helper.make_model(
+            helper.make_graph([], "gputrees", inputs, []),
+            opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
+            ir_version=_IR_VERSION,
+            producer_name="gputrees",
+        )
+
+    def constant(self, values: Any) -> str:
+        constants = self.model.graph.initializer
+        name = f"constant_{len(constants)}"
+        constants.append(self.onnx.numpy_helper.from_array(np.asarray(values), name))
+        return name
+
+    def apply(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        nodes = self.model.graph.node
+        name = f"{operator}_{len(nodes)}"
+        nodes.append(self.onnx.helper.make_node(operator, inputs, [name], **attributes))
+        return name
+
+    def sum_trees(self, ensemble: Ensemble) -> str:
+        name = self.apply(
+            "TreeEnsemble", "X", domain="ai.onnx.ml", n_targets=ensemble.fit.n_outputs
+        )
+        # Filled in place: `make_node` inspects each element of a list, and copies the whole.
+        attributes, kinds = self.model.graph.node[-1].attribute, self.onnx.AttributeProto
+        integers, tensors = tree_attributes(ensemble)
+        for key, values in integers.items():
+            attributes.add(name=key, type=kinds.INTS, ints=values.tolist())
+        for key, values in tensors.items():
+            attributes.add(name=key, type=kinds.TENSOR, t=self.onnx.numpy_helper.from_array(values))
+        return name
+
+    def output(self, name: str, source: str, dtype: Any, *shape: int) -> None:
+        helper = self.onnx.helper
+        self.model.graph.node.append(helper.make_node("Identity", [source], [name]))
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        self.model.graph.output.append(helper.make_tensor_value_info(name, kind, ["rows", *shape]))
+
+
+def _outputs(graph: _Graph, ensemble: Ensemble) -> str:
+    fit, sums = ensemble.fit, graph.sum_trees(ensemble)
+    if not fit.boosted:
+        return graph.apply("Div", sums, graph.constant(float(ensemble.trees.n_trees)))
+    scores = graph.apply("Add", sums, graph.constant(ensemble.baseline))
+    if fit.classes is None:
+        return graph.apply("Exp", scores) if fit.criterion == "poisson" else scores
+    if fit.n_outputs == 1:
+        # The first of two classes has the score 0.
+        scores = graph.apply("Mul", scores, graph.constant([0.0, 1.0]))
+    return graph.apply("Softmax", scores, axis=1)
+
+
+def _labels(classes: np.ndarray) -> np.ndarray:
+    """The classes as numbers or booleans where ONNX has their type, and otherwise as text."""
+    if classes.dtype.kind in "biuf" and classes.dtype.itemsize <= 8:
+        return classes
+    return np.array(
+        [label if isinstance(label, bytes) else str(label) for label in classes], object
+    )
+
+
+def to_onnx(model: TreeEstimator) -> Any:
+    """`model` as a float64 `onnx.ModelProto`, whose input "X" is `export_input(model, X)`.
+
+    A classifier's outputs are "label" and "probabilities", and a regressor's is "prediction".
+    """
+    ensemble = Ensemble(model)
+    fit = ensemble.fit
+    graph = _Graph(fit.schema.n_columns)
+    outputs = _outputs(graph, ensemble)
+    if fit.classes is not None:
+        labels, likeliest = _labels(fit.classes), graph.apply("ArgMax", outputs, axis=1, keepdims=0)
+        graph.output(
+            "label", graph.apply("Gather", graph.constant(labels), likeliest), labels.dtype
+        )
+        graph.output("probabilities", outputs, float, len(labels))
+    elif fit.n_outputs == 1:
+        graph.output("prediction", graph.apply("Squeeze", outputs, graph.constant([1])), float)
+    else:
+        graph.output("prediction", outputs, float, fit.n_outputs)
+    graph.model.metadata_props.add(key="gputrees", value=manifest(fit))
+    return graph.model

@@ -1,0 +1,67 @@
+"""Export to the dictionary of trees that shap reads."""
+
+from typing import Any
+
+import numpy as np
+
+from gputrees.estimators.base import TreeEstimator
+from gputrees.export.ensemble import Ensemble
+from gputrees.export.inputs import Coding
+from gputrees.export.level_sets import as_thresholds
+from gputrees.extras import require
+
+_MAX_BACKGROUND_NODES = 2**15 - 1  # shap's interventional method numbers nodes with int16
+
+
+def _trees(ensemble: Ensemble, coding: Coding) -> list[dict[str, np.ndarray]]:
+    thresholds = coding.thresholds(ensemble)
+    swapped = as_thresholds(ensemble, thresholds, "shap")
+    n_averaged, trees = 1 if ensemble.fit.boosted else ensemble.trees.n_trees, []
+    for nodes, view in ensemble.each_tree():
+        left, right = view.children_left, view.children_right
+        trees.append(
+            {
+                "children_left": np.where(swapped[nodes], right, left),
+                "children_right": np.where(swapped[nodes], left, right),
+                "children_default": np.where(view.missing_go_to_left, left, right),
+                "features": view.feature,
+                "thresholds": thresholds[nodes],
+                "values": ensemble.outputs(nodes) / n_averaged,
+                "node_sample_weight": view.weighted_n_node_samples,
+            }
+        )
+    return trees
+
+
+def _meaning(ensemble: Ensemble) -> dict[str, str]:
+    """What the trees' sum stands for, where shap can turn it into a probability or a loss."""
+    fit = ensemble.fit
+    if fit.classes is None:
+        return {"objective": "squared_error"} if fit.criterion == "squared_error" else {}
+    if not fit.boosted:
+        return {"tree_output": "probability"}
+    is_binary = fit.n_outputs == 1
+    return {"tree_output": "log_odds", "objective": "binary_crossentropy"} if is_binary else {}
+
+
+def shap_explainer(model: TreeEstimator, data: Any = None, **options: Any) -> Any:
+    """A `shap.TreeExplainer` that takes the same tables as `model`, as does its background `data`.
+
+    Its values add up to `predict`, to a forest's `predict_proba`, to a boosted classifier's
+    `decision_function`, or for the Poisson loss to the logarithm of `predict`.
+    """
+    require("shap", "shap")
+    from gputrees.export.shap_tables import TableExplainer
+
+    ensemble = Ensemble(model)
+    largest = np.diff(ensemble.trees.tree_starts).max()
+    is_interventional = options.get("feature_perturbation") != "tree_path_dependent"
+    if data is not None and is_interventional and largest > _MAX_BACKGROUND_NODES:
+        raise ValueError(
+            f"With background data, shap takes trees of up to {_MAX_BACKGROUND_NODES:,} nodes, and "
+            f"this model has one of {largest:,}. Leave out data, or limit max_depth."
+        )
+    # With background data, shap rounds the thresholds to float32.
+    coding = Coding.of(ensemble.fit, ranks=data is not None)
+    trees = {"trees": _trees(ensemble, coding), "base_offset": ensemble.baseline.copy()}
+    return TableExplainer(trees | _meaning(ensemble), coding, data, **options)

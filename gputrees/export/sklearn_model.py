@@ -1,0 +1,136 @@
+"""Export of forests and single trees to scikit-learn's own estimators."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import sklearn.ensemble
+import sklearn.tree
+from sklearn.base import clone
+from sklearn.tree._tree import NODE_DTYPE, Tree
+
+from gputrees.engines.contract import VOTES
+from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.forest_base import Forest
+from gputrees.export.ensemble import Ensemble
+from gputrees.export.float32 import coarse_columns, keeping_decimals, long_columns
+from gputrees.export.inputs import Coding
+from gputrees.export.level_sets import as_thresholds
+from gputrees.fitted import Fit
+from gputrees.tree_view import TreeView
+
+_RANKS = "Use to_sklearn(model, ranks=True), and predict on export_input(model, X, ranks=True)."
+
+
+def _check_plain_input(ensemble: Ensemble) -> None:
+    """Refuse a model whose own table, rounded to float32, would not be the right input."""
+    schema = ensemble.fit.schema
+    for column in np.intersect1d(ensemble.features, schema.encoded_columns).astype(int).tolist():
+        what = "categories" if schema.n_levels[column] >= 0 else "times or very long numbers"
+        raise ValueError(
+            f"{schema.title(column)} holds {what}, and scikit-learn reads only float32. {_RANKS}"
+        )
+    for column in coarse_columns(ensemble):
+        raise ValueError(
+            f"{schema.title(column)} has values that the model tells apart, and that scikit-learn "
+            f"would merge when it rounds them to float32. {_RANKS}"
+        )
+    if columns := long_columns(ensemble):
+        warnings.warn(
+            f"{schema.title(columns[0])} has thresholds with more digits than float32, to which "
+            "scikit-learn rounds its input. A float64 value within one part in ten million of a "
+            f"threshold can change sides. To rule that out: {_RANKS}",
+            stacklevel=3,
+        )
+
+
+def _tree(view: TreeView, thresholds: np.ndarray, swapped: np.ndarray, values: np.ndarray) -> Tree:
+    fields = {
+        "left_child": np.where(swapped, view.children_right, view.children_left),
+        "right_child": np.where(swapped, view.children_left, view.children_right),
+        "feature": view.feature,
+        "threshold": np.where(view.feature >= 0, thresholds, view.feature),
+        "impurity": view.impurity,
+        "n_node_samples": view.n_node_samples,
+        "weighted_n_node_samples": view.weighted_n_node_samples,
+        "missing_go_to_left": view.missing_go_to_left ^ swapped,
+    }
+    if set(fields) != set(NODE_DTYPE.names):
+        raise NotImplementedError(
+            f"scikit-learn {sklearn.__version__} lays out its trees in a way that gputrees does "
+            "not know. Use scikit-learn 1.9, or export with to_onnx or to_treelite."
+        )
+    nodes = np.zeros(view.node_count, NODE_DTYPE)
+    for name, field in fields.items():
+        nodes[name] = field
+    tree = Tree(view.n_features, view.n_classes.astype(np.intp), view.n_outputs)
+    tree.__setstate__(
+        {"max_depth": view.max_depth, "node_count": len(nodes), "nodes": nodes, "values": values}
+    )
+    return tree
+
+
+def _counterpart(model: TreeEstimator) -> Any:
+    """scikit-learn's estimator of the same name, with the parameters that it shares."""
+    library = sklearn.ensemble if isinstance(model, Forest) else sklearn.tree
+    name = next(kind.__name__ for kind in type(model).__mro__ if hasattr(library, kind.__name__))
+    estimator, ours = getattr(library, name)(), model.get_params()
+    shared = ours.keys() & estimator.get_params().keys() - {"verbose", "warm_start"}
+    if ours["criterion"] == "classification_error":
+        shared.remove("criterion")
+    if not isinstance(ours["random_state"], int | np.integer):
+        shared.remove("random_state")
+    return estimator.set_params(**{name: ours[name] for name in shared})
+
+
+def _describe_data(estimator: Any, fit: Fit, classes: np.ndarray | None) -> None:
+    estimator.n_features_in_ = fit.schema.n_columns
+    estimator.n_outputs_ = fit.n_outputs if classes is None else 1
+    if classes is not None:
+        estimator.classes_, estimator.n_classes_ = classes.copy(), len(classes)
+
+
+def to_sklearn(model: TreeEstimator, *, ranks: bool = False) -> Any:
+    """A forest or single tree as the fitted scikit-learn estimator of the same name.
+
+    scikit-learn rounds its input to float32, so a value within that rounding of a threshold can
+    change sides. Thresholds longer than float32 bring a warning, and splits that are visibly finer
+    are refused. With `ranks`, the result takes `export_input(model, X, ranks=True)`, and is exact
+    for every value.
+    """
+    ensemble = Ensemble(model)
+    fit = ensemble.fit
+    if fit.boosted:
+        raise TypeError(
+            "to_sklearn takes forests and single trees. For boosting, use to_onnx or to_treelite."
+        )
+    thresholds = Coding.of(fit, ranks).thresholds(ensemble)
+    swapped = as_thresholds(ensemble, thresholds, "scikit-learn")
+    if not ranks:
+        _check_plain_input(ensemble)
+        thresholds = keeping_decimals(thresholds)
+
+    exported = _counterpart(model)
+    members = [exported]
+    if isinstance(model, Forest):
+        settings = {name: getattr(exported, name) for name in exported.estimator_params}
+        exported.estimator_ = clone(exported.estimator)
+        members = [clone(exported.estimator).set_params(**settings) for _ in ensemble.roots]
+        exported.estimators_, exported.n_estimators = members, len(members)
+        for name in ("oob_score_", "oob_decision_function_", "oob_prediction_"):
+            if hasattr(model, name):
+                setattr(exported, name, np.copy(getattr(model, name))[()])
+    for member, (nodes, view) in zip(members, ensemble.each_tree(), strict=True):
+        values = view.value
+        if ensemble.mode == VOTES:
+            values[view.feature < 0, 0] = ensemble.outputs(nodes)[view.feature < 0]
+        member.tree_ = _tree(view, thresholds[nodes], swapped[nodes], values)
+        member.max_features_ = fit.max_features
+        # As in scikit-learn, a forest's trees know the classes only by their indices.
+        _describe_data(
+            member, fit, None if fit.classes is None else np.arange(float(fit.n_outputs))
+        )
+    _describe_data(exported, fit, fit.classes)
+    if fit.schema.names is not None:
+        exported.feature_names_in_ = model.feature_names_in_
+    return exported

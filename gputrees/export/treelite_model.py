@@ -1,0 +1,115 @@
+"""Export to Treelite, by way of its documented serialization format, version 4.
+
+Its model builder takes several calls for each node, and its field setters never release the arrays
+that they are given. The format takes whole arrays.
+"""
+
+import json
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gputrees.arrays import starts_of
+from gputrees.estimators.base import TreeEstimator
+from gputrees.export.ensemble import Ensemble
+from gputrees.export.inputs import Coding, manifest
+from gputrees.export.level_sets import LevelSets
+from gputrees.extras import require
+from gputrees.tree_view import TreeView
+
+_VERSION = (4, 0, 0)
+_FLOAT64 = 3
+_BINARY_CLASSIFIER, _REGRESSOR, _MULTICLASS_CLASSIFIER = 0, 1, 2
+_NUMERICAL_TEST, _CATEGORICAL_TEST = 1, 2
+_LESS_OR_EQUAL = 3
+
+
+def _array(values: ArrayLike, dtype: str) -> bytes:
+    array = np.asarray(values, f"<{dtype}")
+    return struct.pack("<Q", array.size) + array.tobytes()
+
+
+def _text(text: str) -> bytes:
+    return _array(np.frombuffer(text.encode(), np.uint8), "u1")
+
+
+def _lists(values: np.ndarray, dtype: str, sizes: np.ndarray) -> bytes:
+    """A list for each node: all their values, where each begins, and where each ends."""
+    starts = starts_of(sizes)
+    return _array(values, dtype) + _array(starts[:-1], "u8") + _array(starts[1:], "u8")
+
+
+def _statistic(values: ArrayLike, dtype: str) -> bytes:
+    """A value for each node, and that each is present."""
+    return _array(values, dtype) + _array(np.ones(np.size(values)), "?")
+
+
+def _has_leaf_vectors(ensemble: Ensemble) -> bool:
+    return ensemble.fit.n_outputs > 1 and not ensemble.fit.boosted
+
+
+def _header(ensemble: Ensemble) -> Iterator[bytes]:
+    fit, n_trees, has_vectors = ensemble.fit, ensemble.trees.n_trees, _has_leaf_vectors(ensemble)
+    if fit.classes is None:
+        task, shape = _REGRESSOR, (fit.n_outputs, 1)
+        link = "exponential" if fit.criterion == "poisson" else "identity"
+    elif fit.n_outputs == 1:
+        task, shape, link = _BINARY_CLASSIFIER, (1, 1), "sigmoid" if fit.boosted else "identity"
+    else:
+        task, shape = _MULTICLASS_CLASSIFIER, (1, fit.n_outputs)
+        link = "softmax" if fit.boosted else "identity_multiclass"
+    n_targets, n_classes = shape
+    yield struct.pack("<3i2BQ", *_VERSION, _FLOAT64, _FLOAT64, n_trees)
+    yield struct.pack("<iB?i", fit.schema.n_columns, task, not fit.boosted, n_targets)
+    yield _array([n_classes] * n_targets, "i4")
+    yield _array(shape if has_vectors else (1, 1), "i4")
+    for size in shape:  # each tree's target, then its class: -1 for all of them
+        adds_to_all = has_vectors and size > 1
+        yield _array(np.where(adds_to_all, -1, np.arange(n_trees) % size), "i4")
+    yield _text(link) + struct.pack("<2f", 1.0, 1.0)  # sigmoid_alpha and ratio_c
+    yield _array(ensemble.baseline, "f8")
+    yield _text(json.dumps({"gputrees": manifest(fit)}))
+    yield struct.pack("<i", 0)  # no optional fields
+
+
+def _tree(
+    ensemble: Ensemble, sets: LevelSets, thresholds: np.ndarray, nodes: slice, view: TreeView
+) -> Iterator[bytes]:
+    is_split, on_category = ensemble.is_split[nodes], ensemble.on_category[nodes]
+    at = np.arange(*sets.splits.searchsorted([nodes.start, nodes.stop]))
+    starts, codes = sets.lists(at, sets.smaller_sides[at])
+    n_codes, listed_sides = np.zeros((2, view.node_count), np.int64)
+    n_codes[on_category], listed_sides[on_category] = np.diff(starts), sets.smaller_sides[at]
+    outputs = ensemble.outputs(nodes)
+    width = outputs.shape[1] if _has_leaf_vectors(ensemble) else 0
+
+    yield struct.pack("<i?", view.node_count, len(at) > 0)
+    yield _array(np.where(on_category, _CATEGORICAL_TEST, _NUMERICAL_TEST) * is_split, "i1")
+    yield _array(view.children_left, "i4") + _array(view.children_right, "i4")
+    yield _array(ensemble.features[nodes], "i4")
+    yield _array(ensemble.missing_go_left[nodes], "?")
+    yield _array(np.zeros(view.node_count) if width else outputs.sum(axis=1), "f8")
+    yield _array(thresholds[nodes], "f8")
+    yield _array((is_split & ~on_category) * _LESS_OR_EQUAL, "i1")
+    yield _array(listed_sides, "?")
+    yield _lists(outputs[~is_split, :width], "f8", ~is_split * width)
+    yield _lists(codes, "u4", n_codes)
+    yield _statistic(view.n_node_samples, "u8")
+    yield _statistic(view.weighted_n_node_samples, "f8")
+    yield _statistic([], "f8") + struct.pack("<2i", 0, 0)  # no gains, and no optional fields
+
+
+def to_treelite(model: TreeEstimator) -> Any:
+    """`model` as a float64 `treelite.Model`, which takes `export_input(model, X)`.
+
+    It gives predictions or class probabilities: for two boosted classes, only the second's.
+    """
+    treelite, ensemble = require("treelite", "treelite"), Ensemble(model)
+    sets, thresholds = LevelSets(ensemble), Coding.of(ensemble.fit, False).thresholds(ensemble)
+    parts = list(_header(ensemble))
+    for nodes, view in ensemble.each_tree():
+        parts += _tree(ensemble, sets, thresholds, nodes, view)
+    return treelite.Model.deserialize_bytes(b"".join(parts))

@@ -1,0 +1,199 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.base import clone, is_classifier
+from sklearn.exceptions import NotFittedError
+
+import gputrees
+from tests.export.runtimes import (
+    assert_same,
+    beside_thresholds,
+    in_onnx,
+    in_sklearn,
+    in_treelite,
+    mixed_frame,
+    run_onnx,
+)
+
+FEW = {"n_estimators": 4, "random_state": 0}
+# Each model comes with its number of classes or targets.
+MODELS = {
+    "tree": (gputrees.DecisionTreeClassifier(), 3),
+    "regression tree": (gputrees.DecisionTreeRegressor(), 1),
+    "forest": (gputrees.RandomForestClassifier(**FEW), 2),
+    "impure leaves": (gputrees.RandomForestClassifier(min_samples_leaf=4, **FEW), 12),
+    "hard votes": (gputrees.RandomForestClassifier(voting="hard", min_samples_leaf=4, **FEW), 3),
+    "one class": (gputrees.RandomForestClassifier(**FEW), 1),
+    "one leaf": (gputrees.RandomForestClassifier(max_depth=0, **FEW), 3),
+    "targets": (gputrees.RandomForestRegressor(**FEW), 3),
+    "extra": (gputrees.ExtraTreesClassifier(**FEW), 4),
+    "extra regression": (gputrees.ExtraTreesRegressor(**FEW), 1),
+    "binary": (gputrees.GradientBoostingClassifier(**FEW), 2),
+    "softmax": (gputrees.GradientBoostingClassifier(subsample=0.5, **FEW), 4),
+    "no rounds": (gputrees.GradientBoostingClassifier(n_estimators=0), 3),
+    "no regression rounds": (gputrees.GradientBoostingRegressor(n_estimators=0), 1),
+    **{
+        loss: (gputrees.GradientBoostingRegressor(loss=loss, **FEW), 1)
+        for loss in ("squared_error", "absolute_error", "quantile", "poisson")
+    },
+}
+RUNTIMES = [in_treelite, in_onnx, in_sklearn]
+
+
+def fitted(name, X, signal):
+    model, count = MODELS[name]
+    if is_classifier(model):
+        y = signal.argsort().argsort() * count // len(signal)
+    else:
+        y = np.squeeze(np.abs(signal[:, None] + np.arange(count)))
+    return clone(model).fit(X, y)
+
+
+def runtimes_for(model):
+    return RUNTIMES[:2] if hasattr(model, "loss") else RUNTIMES
+
+
+def float_table(seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(120, 3))
+    signal = X.sum(axis=1)
+    X[random.random(X.shape) < 0.15] = np.nan
+    return X, signal + np.isnan(X[:, 0])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_exports_agree_on_and_beside_every_threshold(name):
+    X, signal = float_table(0)
+    model = fitted(name, X, signal)
+    for runtime in runtimes_for(model):
+        assert_same(runtime, model, beside_thresholds(model, X))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_exports_agree_on_times_categories_and_unseen_levels(name):
+    model = fitted(name, *mixed_frame(0, 120))
+    for runtime in RUNTIMES[:2]:
+        assert_same(runtime, model, mixed_frame(1, 600)[0].iloc[:, ::-1])
+
+
+@settings(max_examples=40)
+@given(
+    st.integers(0, 2**16),
+    st.sampled_from(sorted(MODELS)),
+    st.lists(st.integers(1, 80), max_size=3, unique=True),
+    st.booleans(),
+)
+def test_exports_agree_on_any_frame(seed, name, n_levels, only_categories):
+    X, signal = mixed_frame(seed, 80, n_levels)
+    columns = X.columns[4:] if only_categories and n_levels else X.columns
+    model = fitted(name, X[columns], signal)
+    for runtime in runtimes_for(model) if max(n_levels, default=0) <= 2 else RUNTIMES[:2]:
+        assert_same(runtime, model, mixed_frame(seed + 1, 400, n_levels)[0][columns])
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.array([1.0, np.nextafter(1.0, 2.0)]),
+        np.array([-1.7e308, 1.7e308]),
+        np.array([0.0, 5e-324]),
+        np.array([3.0, np.nan]),
+        1_700_000_000 + 30 * np.arange(6),
+        2**63 - 9 + np.arange(6),
+        np.datetime64("2024-01-01", "ns") + np.arange(6),
+        np.arange(1200.0),
+    ],
+    ids=["neighbours", "huge", "tiny", "missing", "seconds", "wide", "nanoseconds", "chain"],
+)
+def test_exports_separate_what_the_model_does(runtime, column):
+    X, y = column[:, None], np.arange(len(column)) % 2
+    model = gputrees.DecisionTreeClassifier().fit(X, y)
+    np.testing.assert_array_equal(runtime(model, X)[:, 1], y)
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_any_present_value_goes_one_way_when_only_presence_matters(runtime):
+    model = gputrees.DecisionTreeRegressor().fit([[3.0], [np.nan]], [0, 1])
+    assert runtime(model, [[-1e300], [1e300], [np.nan]]).ravel().tolist() == [0, 0, 1]
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_each_of_300_classes_keeps_its_column(runtime):
+    X = np.arange(300.0)[:, None]
+    assert_same(runtime, gputrees.ExtraTreesClassifier(2, max_depth=6).fit(X, np.arange(300)), X)
+
+
+def test_thousands_of_levels_take_a_few_bytes_for_each_level_and_depth():
+    random = np.random.default_rng(0)
+    X, y = np.arange(4000)[:, None], random.normal(size=4000)
+    model = gputrees.RandomForestRegressor(2, categorical_features=[0], random_state=0).fit(X, y)
+    assert gputrees.to_onnx(model).ByteSize() < 600_000
+    assert len(gputrees.to_treelite(model).serialize_bytes()) < 1_200_000
+    for runtime in RUNTIMES[:2]:
+        assert_same(runtime, model, np.arange(4010)[:, None])
+
+
+@pytest.mark.parametrize(
+    "labels", [[-7, 3, 2**40], ["", 'a "b"\n', "näh"], [False, True], [0.0, 2.0]], ids=str
+)
+def test_onnx_gives_the_labels_back(labels):
+    X = np.arange(len(labels))[:, None]
+    assert run_onnx(gputrees.DecisionTreeClassifier().fit(X, labels), X)[0].tolist() == labels
+
+
+def test_onnx_predictions_have_the_estimators_shape():
+    X, signal = float_table(0)
+    for name in ("targets", "poisson"):
+        model = fitted(name, X, signal)
+        assert run_onnx(model, X)[0].shape == model.predict(X).shape
+
+
+def test_a_model_too_large_for_onnx_is_refused(monkeypatch):
+    monkeypatch.setattr("gputrees.export.onnx_trees._MAX_BYTES", 100)
+    with pytest.raises(ValueError, match="limit is 2 GiB"):
+        gputrees.to_onnx(fitted("forest", *float_table(0)))
+
+
+def test_the_manifest_is_enough_to_build_the_input():
+    name = '"}<é\\'
+    X = pd.DataFrame({name: ["b", "a", "a", "a"], "id": 2**62 + np.array([0, 0, 2, 4])})
+    model = gputrees.DecisionTreeClassifier().fit(X, ["x", "y", "x", "y"])
+    text = gputrees.to_onnx(model).metadata_props[0].value
+    assert gputrees.to_treelite(model).attributes == {"gputrees": text}
+    (kinds, ids), classes = json.loads(text).values()
+    assert (kinds["name"], classes) == (name, ["x", "y"])
+    expected = [
+        [kinds["levels"].index(kind), sum(int(cut) < id for cut in ids["thresholds"])]
+        for kind, id in X.itertuples(index=False)
+    ]
+    assert gputrees.export_input(model, X).tolist() == expected
+
+
+@pytest.mark.parametrize("name", ["to_onnx", "to_treelite", "to_sklearn", "shap_explainer"])
+def test_only_fitted_gputrees_models_export(name):
+    with pytest.raises(NotFittedError):
+        getattr(gputrees, name)(gputrees.RandomForestRegressor())
+    with pytest.raises(TypeError, match="not str"):
+        getattr(gputrees, name)("model.bin")
+
+
+@pytest.mark.parametrize(
+    ("name", "module"),
+    [("to_onnx", "onnx"), ("to_treelite", "treelite"), ("shap_explainer", "shap")],
+)
+def test_a_missing_extra_gives_its_install_command(name, module, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=rf'pip install "\.\[{module}\]"'):
+        getattr(gputrees, name)(fitted("tree", *float_table(0)))
+
+
+def test_importing_gputrees_imports_no_extra():
+    code = "import sys, gputrees; assert not {'onnx', 'shap', 'treelite'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
