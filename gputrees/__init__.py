@@ -1,5 +1,12 @@
 """Decision trees, forests and gradient boosting: the same model on GPU and CPU."""
 
+from importlib import import_module
+from types import ModuleType
+
+from gputrees.comparison import same_model
+from gputrees.display.charts import plot_importances, plot_loss
+from gputrees.display.diagram import plot_tree
+from gputrees.display.text import export_text
 from gputrees.estimators.boosters import GradientBoostingClassifier, GradientBoostingRegressor
 from gputrees.estimators.forests import (
     ExtraTreesClassifier,
@@ -8,7 +15,9 @@ from gputrees.estimators.forests import (
     RandomForestRegressor,
 )
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
+from gputrees.export import export_input, shap_explainer, to_onnx, to_sklearn, to_treelite
 from gputrees.impurity import entropy, gini
+from gputrees.loading import load
 
 __all__ = [
     "DecisionTreeClassifier",
@@ -20,5 +29,22 @@ __all__ = [
     "RandomForestClassifier",
     "RandomForestRegressor",
     "entropy",
+    "export_input",
+    "export_text",
     "gini",
+    "load",
+    "plot_importances",
+    "plot_loss",
+    "plot_tree",
+    "same_model",
+    "shap_explainer",
+    "to_onnx",
+    "to_sklearn",
+    "to_treelite",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "dask":  # Dask is optional, and slow to import.
+        return import_module("gputrees.dask")
+    raise AttributeError(f"module 'gputrees' has no attribute {name!r}")

@@ -1,5 +1,83 @@
 """A short account of a fitted estimator."""
 
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from gputrees.display import survey
+from gputrees.display.text import Text
+from gputrees.display.wording import (
+    column_names,
+    counted,
+    listed,
+    loss_name,
+    names_of,
+    number,
+    percent,
+)
+from gputrees.fitted import Fit
+
+_MOST_LISTED = 5
+Entries = Iterator[tuple[str, str]]
+
 
 class Describable:
-    pass
+    def describe(self) -> str:
+        """A short report: data, device, size, depth, score and top features.
+
+        The importances of a large forest are estimated from its first trees, as the report says.
+        """
+        fit = survey.fit_of(self)
+        entries = [*_data(fit), *_size(fit), *_scores(fit), *_top_features(self, fit)]
+        lines = [f"  {heading:<14}{words}" for heading, words in entries]
+        return Text("\n".join([type(self).__name__, *lines]))
+
+
+def _data(fit: Fit) -> Entries:
+    columns = counted(fit.schema.n_columns, "column")
+    if n_categorical := np.count_nonzero(fit.schema.n_levels >= 0):
+        columns += f" ({n_categorical:,} categorical)"
+    yield "data", f"{counted(fit.n_rows, 'row')}, {columns}"
+    if fit.classes is not None:
+        yield "classes", listed(names_of(fit.classes, 24)[:_MOST_LISTED], len(fit.classes))
+    elif fit.n_outputs > 1:
+        yield "targets", f"{fit.n_outputs:,}"
+    yield "fitted on", names_of([fit.device], 24)[0]
+
+
+def _size(fit: Fit) -> Entries:
+    trees = fit.model.on_host()
+    count = counted(trees.n_trees, "tree")
+    if fit.boosted:
+        count += f" in {counted(trees.n_trees // fit.n_outputs, 'round')}"
+    leaves = counted((len(trees.nodes) + trees.n_trees) // 2, "leaf", "leaves")
+    yield "size", f"{count}, {leaves}, {tqdm.format_sizeof(trees.nbytes, 'B')}"
+    if len(depths := survey.depths(trees)):
+        spread = f"{depths.min():,} to {depths.max():,}, mean {depths.mean():.1f}"
+        yield "depth", spread if depths.min() < depths.max() else f"{depths[0]:,}"
+
+
+def _scores(fit: Fit) -> Entries:
+    if fit.bagged and (score := fit.bagged.out_of_bag_score) is not None:
+        yield "out of bag", f"score {number(score)}"  # A fit does not record which metric it was.
+    if fit.boosted:
+        loss, history = loss_name(fit.criterion), fit.boosted.validation_history
+        n_rounds = len(fit.boosted.loss_history) - 1
+        yield "training", f"{loss} {number(fit.boosted.loss_history[-1])}"
+        if history is not None:
+            rounds = survey.validated_rounds(n_rounds, history)
+            stop = f", the best of {counted(rounds[-1], 'round')}" if rounds[-1] > n_rounds else ""
+            yield "validation", f"{loss} {number(history[n_rounds - rounds[0]])}{stop}"
+
+
+def _top_features(model: Any, fit: Fit) -> Entries:
+    shares, n_trees = survey.quick_importances(model)
+    names = column_names(fit.schema, 60)
+    top = [at for at in np.argsort(-shares, kind="stable")[:_MOST_LISTED] if shares[at] > 0]
+    rows = [f"{percent(shares[at]):>4} {names[at]}" for at in top] or ["none"]
+    if n_trees < fit.model.n_trees:
+        rows.append(f"(estimated from {n_trees:,} of the trees)")
+    for at, row in enumerate(rows):
+        yield "" if at else "top features", row

@@ -1,0 +1,21 @@
+"""What the pictures share."""
+
+from typing import TYPE_CHECKING, Any
+
+from gputrees.extras import require
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# For any text that holds a user's names, which matplotlib would otherwise read as TeX.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+def pyplot() -> Any:
+    return require("matplotlib.pyplot", "plot")
+
+
+def new_chart(width: float, height: float) -> "Axes":
+    ax = pyplot().subplots(figsize=(width, height), layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax

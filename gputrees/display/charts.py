@@ -1,0 +1,63 @@
+"""Charts of a whole model: its importances and its loss."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gputrees.display.canvas import LITERAL, new_chart
+from gputrees.display.narration import check_limit
+from gputrees.display.survey import fit_of, impurity_by_depth, validated_rounds
+from gputrees.display.wording import column_names, counted, loss_name, percent
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def plot_importances(
+    model: Any, *, max_features: int | None = 20, ax: "Axes | None" = None
+) -> "Axes":
+    """Bars for the `max_features` largest of `feature_importances_`. Returns the axes."""
+    check_limit("max_features", max_features, 1)
+    names, shares = column_names(fit_of(model).schema, 36), model.feature_importances_
+    order = np.argsort(-shares, kind="stable")
+    shown, places = order[:max_features], np.arange(len(order[:max_features]))
+    ax = ax or new_chart(6.4, min(1.0 + 0.25 * len(shown), 100))
+    bars = ax.barh(places, shares[shown])
+    ax.bar_label(bars, [percent(share) for share in shares[shown]], padding=3, **LITERAL)
+    ax.set_yticks(places, [names[column] for column in shown], **LITERAL)
+    ax.set(xticks=[], xlim=(0, 1.15 * shares.max() or 1), ylim=(len(shown) - 0.4, -0.6))
+    label = "share of the impurity removed"
+    if len(rest := order[len(shown) :]):
+        label += f"\n(not shown: {counted(len(rest), 'column')}, {percent(shares[rest].sum())})"
+    ax.set_xlabel(label, **LITERAL)
+    return ax
+
+
+def plot_loss(model: Any, *, ax: "Axes | None" = None) -> "Axes":
+    """A booster's losses by round, or the training impurity of other trees by depth.
+
+    Returns the axes.
+    """
+    fit = fit_of(model)
+    ax = ax or new_chart(6.4, 3.4)
+    if fit.boosted is None:
+        losses, n_trees = impurity_by_depth(fit)
+        label = "training" if fit.model.n_trees == 1 else f"training, mean of {n_trees:,} trees"
+        _draw_curve(ax, np.arange(len(losses)), losses, label)
+    else:
+        losses, history = fit.boosted.loss_history, fit.boosted.validation_history
+        n_rounds = len(losses) - 1
+        _draw_curve(ax, np.arange(len(losses)), losses, "training")
+        if history is not None:
+            rounds = validated_rounds(n_rounds, history)
+            _draw_curve(ax, rounds, history, "validation")
+            if rounds[-1] > n_rounds:
+                ax.axvline(n_rounds, color="gray", linestyle=":", label=f"kept: round {n_rounds:,}")
+    ax.set(xlabel="round" if fit.boosted else "depth", ylabel=loss_name(fit.criterion))
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    ax.legend(frameon=False)
+    return ax
+
+
+def _draw_curve(ax: "Axes", steps: np.ndarray, losses: np.ndarray, label: str) -> None:
+    ax.plot(steps, losses, marker="." if len(steps) < 30 else "", label=label)

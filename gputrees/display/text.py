@@ -1,0 +1,32 @@
+"""A tree as indented text."""
+
+from typing import Any
+
+from gputrees.display.narration import Brevity, Narrator, check_limit
+
+_DEEPEST_INDENT = 12  # below it, a line states its depth
+
+
+class Text(str):
+    """A string that shows at a prompt as it prints."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def export_text(
+    model: Any, *, tree: int = 0, max_depth: int | None = 5, max_levels: int | None = 8
+) -> str:
+    """One of a model's trees, with a line for each node and exact thresholds.
+
+    `max_depth` limits the depth shown, and `max_levels` the levels listed in a set. None is all.
+    """
+    check_limit("max_levels", max_levels, 1)
+    narrator = Narrator(model, tree, Brevity(60, max_levels, n_outputs=3, digits=None))
+    lines = [narrator.title]
+    for line in narrator.lines(max_depth):
+        indent = "|  " * (min(line.depth, _DEEPEST_INDENT) - 1) + "|- " * (line.depth > 0)
+        if line.depth > _DEEPEST_INDENT:
+            indent += f"[depth {line.depth}] "
+        lines.append(f"{indent}{line.condition}: {line.outcome} ({line.size})")
+    return Text("\n".join(lines))

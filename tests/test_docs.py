@@ -1,0 +1,118 @@
+"""Runs the manual's examples. `python -m tests.test_docs` redraws the guide's pictures."""
+
+import inspect
+import re
+import shutil
+import tempfile
+import textwrap
+from contextlib import chdir
+from pathlib import Path
+
+import matplotlib
+import matplotlib.pyplot as plt
+import pytest
+from sklearn.base import BaseEstimator
+
+import gputrees
+from tests.display.models import ESTIMATORS
+
+ROOT = Path(__file__).resolve().parent.parent
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+BLOCK = re.compile(
+    r"^(?P<gpu> *<!-- needs a GPU -->\n+)? *```(?P<language>\w*)\n(?P<code>.*?)^ *```$", re.M | re.S
+)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_estimator = pytest.mark.parametrize("kind", ESTIMATORS, ids=lambda kind: kind.__name__)
+
+
+def read(page):
+    return page.read_text(encoding="utf-8")
+
+
+def run_examples(page, folder):
+    # As __main__, guarded examples run, and Dask sends their functions to workers by value.
+    text, namespace = read(page), {"__name__": "__main__"}
+    matplotlib.use("Agg")
+    try:
+        for block in BLOCK.finditer(text):
+            if block["language"] == "python":
+                lines_before = "\n" * text.count("\n", 0, block.start("code"))
+                code = compile(lines_before + textwrap.dedent(block["code"]), str(page), "exec")
+                if not block["gpu"]:
+                    with chdir(folder):
+                        exec(code, namespace)
+    finally:
+        plt.close("all")
+
+
+def links(page):
+    prose = re.sub(r"`[^`]*`", "", BLOCK.sub("", read(page)))
+    return [link for link in re.findall(r"\]\(([^)\s]+)\)", prose) if ":" not in link]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", read(page)), re.M)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def reference_rows():
+    """For each name in the first column of a table in the reference, the rest of its rows."""
+    rows = {}
+    for first, rest in re.findall(r"^\| (`.*?) \|(.*)", read(DOCS / "parameters.md"), re.M):
+        for name in re.findall(r"`(\w+)[`(]", first):
+            rows.setdefault(name, []).append(rest)
+    return rows
+
+
+@each_page
+def test_examples_run(page, tmp_path):
+    run_examples(page, tmp_path)
+    if page.name == "guide.md":
+        shown = {Path(link).name for link in links(page) if link.endswith(".png")}
+        assert shown == {picture.name for picture in tmp_path.glob("*.png")}
+
+
+def test_a_gpu_example_is_compiled_but_not_run(tmp_path):
+    page, marked = tmp_path / "page.md", "<!-- needs a GPU -->\n```python\n{}\n```\n"
+    page.write_text(marked.format("1 / 0") + "```python\nundefined\n```\n")
+    with pytest.raises(NameError):
+        run_examples(page, tmp_path)
+    page.write_text(marked.format("1 /"))
+    with pytest.raises(SyntaxError):
+        run_examples(page, tmp_path)
+
+
+@each_page
+def test_relative_links_resolve(page):
+    for link in links(page):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or target.suffix != ".md" or anchor in anchors(target), link
+
+
+@each_estimator
+def test_the_reference_lists_every_parameter_with_its_default(kind):
+    rows = reference_rows()
+    for name, parameter in inspect.signature(kind).parameters.items():
+        default = f"`{parameter.default!r}`".replace("'", '"')
+        assert any(default in row.split("|")[0] for row in rows.get(name, [])), (name, default)
+
+
+@each_estimator
+def test_the_reference_lists_every_method_and_fitted_attribute(kind):
+    names = {name for name in set(dir(kind)) - set(dir(BaseEstimator)) if name[0] != "_"}
+    assert {name for name in names - set(reference_rows()) if "_request" not in name} == set()
+
+
+def test_the_reference_lists_every_public_function():
+    functions = {name for name in gputrees.__all__ if inspect.isfunction(getattr(gputrees, name))}
+    assert functions - set(reference_rows()) == set()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        run_examples(DOCS / "guide.md", folder)
+        for picture in Path(folder).glob("*.png"):
+            shutil.copy(picture, DOCS / "images")
