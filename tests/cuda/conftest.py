@@ -4,12 +4,6 @@ from gputrees.engines.cuda import cuda_engine
 from tests.cuda.emulator import QUICK, emulated_engine
 
 
-def skip_without_gpu():
-    cupy = pytest.importorskip("cupy")
-    if not cupy.is_available():
-        pytest.skip("needs an NVIDIA GPU")
-
-
 def _small_gpu_engine(**options):
     return cuda_engine(0, **QUICK._replace(**options)._asdict())
 
@@ -27,12 +21,9 @@ def _default_gpu_engine(**options):
 )
 def make_engine(request):
     """Builds the CUDA engine from some options: on the emulator, and on a GPU if there is one."""
-    if request.param is not emulated_engine:
-        skip_without_gpu()
     return request.param
 
 
 @pytest.fixture
 def gpu_engine():
-    skip_without_gpu()
     return cuda_engine(0)

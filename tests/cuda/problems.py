@@ -92,7 +92,6 @@ class Problem(NamedTuple):
     min_gain: float = 0.0  # for each unit of weight
     is_weighted: bool = False
     has_own_weights: bool = False  # each tree
-    noise: float = 0.5
     seed: int = 0
 
     def columns(self, rng):
@@ -103,7 +102,7 @@ class Problem(NamedTuple):
 
     def targets(self, rng, columns, sampling):
         ranks = [np.argsort(np.argsort(column)) / self.n_rows for column in columns.columns[:10]]
-        signal = sum(np.sin(5 * rank) for rank in ranks) + self.noise * rng.normal(size=self.n_rows)
+        signal = sum(np.sin(5 * rank) for rank in ranks) + 0.5 * rng.normal(size=self.n_rows)
         if self.boosting:
             shape = self.n_trees, self.n_rows
             sums = [rng.integers(1, 2**40, shape), (signal + rng.normal(size=shape)) * 2**38 // 1]

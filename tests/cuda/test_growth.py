@@ -117,8 +117,11 @@ def test_one_row_anywhere_keeps_a_large_node_from_being_pure(make_engine, odd_ro
 
 @pytest.mark.gpu
 @cases("search", SEARCHES)
-@cases("problem", TARGETS | {"boosting": BOOSTING._replace(max_depth=8)})
-def test_a_gpu_full_of_blocks_grows_the_same_trees(gpu_engine, problem, search):
-    if problem.boosting and search in (BINNED, RANDOM):
-        search = BINS_ONLY
+@cases("problem", TARGETS)
+def test_a_gpu_full_of_blocks_grows_the_same_forest(gpu_engine, problem, search):
     assert_same_growth(gpu_engine, problem._replace(search=search, n_rows=20_000, n_trees=3))
+
+
+@pytest.mark.gpu
+def test_a_gpu_full_of_blocks_grows_the_same_round(gpu_engine):
+    assert_same_growth(gpu_engine, BOOSTING._replace(n_rows=200_000, max_depth=8))

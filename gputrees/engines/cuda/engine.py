@@ -58,6 +58,7 @@ class CudaEngine:
     n_threads = 1
 
     def __init__(self, runtime: Runtime, options: Options) -> None:
+        options.check()
         self.runtime, self.options = runtime, options
         self.xp, self.name = runtime.xp, runtime.name
         self.launcher = Launcher(runtime)

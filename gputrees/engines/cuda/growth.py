@@ -103,7 +103,7 @@ class CudaGrowth:
             self.spare_bytes,
         )
         one_channel = not targets.n_classes and targets.sums.shape[2] == 2
-        self.programs = programs.searches(one_channel, sizing.n_spills > 0)
+        self.programs = programs.searches(one_channel, rule.criterion, sizing.n_spills > 0)
         self.growth = self.launcher.struct(
             "Growth",
             feature_orders=runtime.asarray(rule.feature_orders),
@@ -116,7 +116,6 @@ class CudaGrowth:
             n_levels=batch.places.shape[1],
             n_orders=rule.feature_orders.shape[0],
             search=rule.search,
-            criterion=rule.criterion,
             group_size=min(rule.group_size, table.bins.shape[0]),
             least_rows=min(max(rule.min_rows_split, 2 * rule.min_rows_leaf), MAX_ROWS),
             min_rows_leaf=min(rule.min_rows_leaf, MAX_ROWS),
@@ -195,11 +194,12 @@ class CudaGrowth:
             )
         if self.has_stored:
             self._fill_histograms()
+        threads = options.boosting_search_threads if sizing.subtracts else options.search_threads
         self.launcher.launch(
             self.programs.large,
             "search_large",
             min(self._most_large_nodes(), sizing.n_spills or self.most_blocks),
-            options.boosting_search_threads if sizing.subtracts else options.search_threads,
+            min(threads, layout.MOST_SPILL_THREADS) if sizing.n_spills else threads,
             *(self.table, self.targets, self.growth, level),
             shared_bytes=sizing.search_bytes,
         )

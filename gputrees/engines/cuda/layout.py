@@ -6,12 +6,13 @@ WARP = 32
 assert SMALL_NODE == WARP, "A small node is searched with one row in each lane."
 
 # Set aside for the variables that kernels with dynamic shared memory declare beside it.
-STATIC_SHARED_BYTES = 2048
+STATIC_SHARED_BYTES = 4096
 
 # The most threads in a block of each kind. They bound the registers that a kernel may take.
 MOST_FILL_THREADS = 1024
 MOST_SEARCH_THREADS = 512
-MOST_SMALL_THREADS = 256
+MOST_SPILL_THREADS = 256
+MOST_SMALL_THREADS = 128
 
 # A level's lists, each with a counter of the same number. They are filled in no order. List k
 # below LARGE_NODES holds the open nodes that fit a team of 2 << k lanes.

@@ -2,9 +2,20 @@
 
 from typing import NamedTuple
 
+from gputrees.engines.cuda import layout
+
+_MOST_THREADS = {
+    "small_threads": layout.MOST_SMALL_THREADS,
+    "search_threads": layout.MOST_SEARCH_THREADS,
+    "boosting_search_threads": layout.MOST_SEARCH_THREADS,
+    "fill_threads": layout.MOST_FILL_THREADS,
+}
+# A block of this many runs whatever registers the compiler gave its kernel, up to 128 a thread.
+_MOST_OTHER_THREADS = 512
+
 
 class Options(NamedTuple):
-    """Threads are those of one block: a multiple of 32, up to the bounds in `layout`."""
+    """Threads are those of one block: a multiple of 32."""
 
     threads: int = 256  # of kernels with no option of their own
     small_threads: int = 128
@@ -30,3 +41,10 @@ class Options(NamedTuple):
 
     batch_draws: int = 2**27
     chunk_cells: int = 2**24  # the most for the array engine, where it takes over
+
+    def check(self) -> None:
+        """Refuse blocks that the kernels were not compiled for."""
+        for name, value in self._asdict().items():
+            most = _MOST_THREADS.get(name, _MOST_OTHER_THREADS)
+            if name.endswith("threads") and (value % layout.WARP or not 0 < value <= most):
+                raise ValueError(f"{name} must be a multiple of 32 up to {most}, not {value}.")

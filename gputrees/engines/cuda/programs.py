@@ -3,6 +3,7 @@
 from functools import cache
 from typing import NamedTuple
 
+from gputrees.engines.contract import ENTROPY, ERRORS, SQUARES
 from gputrees.engines.cuda.sources import Program
 
 BOOSTING = Program("boosting.cu")
@@ -21,17 +22,18 @@ class Searches(NamedTuple):
 
 
 @cache
-def searches(one_channel: bool, spills: bool) -> Searches:
+def searches(one_channel: bool, criterion: int, spills: bool) -> Searches:
     """For the switches, see `scores.cuh` and `search_large.cu`."""
-    channels = ("ONE_CHANNEL", int(one_channel))
+    channels = (("ONE_CHANNEL", int(one_channel)),)
+    scores = (*channels, ("CRITERION", criterion))
     return Searches(
-        Program("histograms.cu", (channels,)),
-        Program("search_large.cu", (channels, ("SPILLS", int(spills)))),
-        Program("search_small.cu", (channels,)),
+        Program("histograms.cu", channels),
+        Program("search_large.cu", (*scores, ("SPILLS", int(spills)))),
+        Program("search_small.cu", scores),
     )
 
 
 def all_programs() -> list[Program]:
-    flags = (True, False)
-    variants = {program for one in flags for spills in flags for program in searches(one, spills)}
-    return sorted({BOOSTING, DESCEND, GROWTH, PARTITION, PREPARATION, *variants})
+    kinds = [(True, SQUARES), (False, SQUARES), (False, ENTROPY), (False, ERRORS)]
+    variants = [searches(*kind, spills) for kind in kinds for spills in (False, True)]
+    return sorted({BOOSTING, DESCEND, GROWTH, PARTITION, PREPARATION}.union(*variants))

@@ -62,7 +62,7 @@ class CupyRuntime:
         self._kernels: dict[tuple[Program, str], Any] = {}
         self._shared_allowed: dict[tuple[Program, str], int] = {}
         self.name = f"cuda:{index}"
-        self.xp = xp
+        self.xp: Namespace = xp
         self.device = cupy.cuda.Device(index)
         self.array_type = cupy.ndarray
         attributes = self.device.attributes
@@ -71,7 +71,6 @@ class CupyRuntime:
         )
 
     def scope(self) -> AbstractContextManager[Any]:
-        # A new object each time: a Device remembers what to go back to, so threads cannot share it.
         return self._cupy.cuda.Device(self.device.id)
 
     def free_bytes(self) -> int:
@@ -91,9 +90,9 @@ class CupyRuntime:
     def asarray(self, array: Array) -> Array:
         if not isinstance(array, self.array_type):
             array = to_host(array)
-        elif array.device.id != self.device.id:  # type: ignore[attr-defined]
+        elif array.device.id != self.device.id:
             # Devices need not be peers, and CuPy copies only contiguous arrays between them.
-            with array.device:  # type: ignore[attr-defined]
+            with array.device:
                 array = to_host(array)
         return self._cupy.asarray(array, order="C")
 

@@ -37,14 +37,14 @@ class Parameter(NamedTuple):
     is_array: bool
     name: str
 
-    def checked(self, owner: str, value: Any, array_type: type) -> Any:
+    def checked(self, owner: str, value: Any, array_type: Any) -> Any:
         """`value` in the form that the kernel reads. Raises TypeError if it has no such form."""
         dtype = _DTYPES.get(self.type)
         if dtype is None:
             if isinstance(value, Struct) and value.type == self.type:
                 return value
         elif self.is_array:
-            if isinstance(value, array_type) and value.dtype == dtype and value.flags.c_contiguous:  # type: ignore[attr-defined]
+            if isinstance(value, array_type) and value.dtype == dtype and value.flags.c_contiguous:
                 return value
         elif isinstance(value, float if dtype.kind == "f" else (int, np.integer)):
             # From a Python int, NumPy raises where the value does not fit.

@@ -51,6 +51,12 @@ def _definition(name: str, value: object) -> str:
     return f"[[maybe_unused]] constexpr {kind} {name} = ({kind}){value % 2**64}ULL;\n"
 
 
+def _is_numeric(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(isinstance(term, float) for term in value)
+    return isinstance(value, int | float)
+
+
 @cache
 def _constants() -> str:
     """Every public number of the modules that the kernels must agree with."""
@@ -58,6 +64,6 @@ def _constants() -> str:
         name: value
         for module in (cells, contract, elementary, hashing, layout, trees)
         for name, value in vars(module).items()
-        if name.isupper() and name[0] != "_" and isinstance(value, int | float | tuple)
+        if name.isupper() and name[0] != "_" and _is_numeric(value)
     }
     return "".join(_definition(name, value) for name, value in numbers.items())

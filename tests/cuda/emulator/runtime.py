@@ -56,7 +56,7 @@ class EmulatedRuntime:
 
     def empty(self, shape, dtype):
         array = self.zeros(shape, dtype)
-        array.reshape(-1).view(np.uint8)[:] = POISON
+        ctypes.memset(array.ctypes.data, POISON, array.nbytes)
         return array
 
     def zeros(self, shape, dtype):

@@ -36,7 +36,6 @@ struct Growth {
   int64 spill_words;
   int n_orders;
   int search;
-  int criterion;
   int group_size;
   int least_rows;  // of a node that is searched
   int min_rows_leaf;

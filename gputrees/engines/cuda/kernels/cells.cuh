@@ -105,7 +105,7 @@ __device__ __forceinline__ void add_rows(const Histogram& histogram, const Table
                                          int first_cell, int tree, const int64* draws, int size,
                                          ChannelOf channel_of) {
   // Several rows at a time, each kind of load for all of them before the next, to overlap waits.
-  constexpr int AT_ONCE = 4;
+  constexpr int AT_ONCE = ONE_CHANNEL ? 4 : 2;
   const uint8* bins_of_feature = table.bins_by_row + column.feature;
   for (unsigned first = share.first; first < (unsigned)size; first += AT_ONCE * share.step) {
     int64 drawn[AT_ONCE];

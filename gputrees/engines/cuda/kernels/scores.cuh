@@ -20,21 +20,20 @@ __device__ __forceinline__ double x_log_x(double x) { return x * portable_log(x)
 
 // A split's score, built up one channel at a time.
 struct Score {
-  int criterion;
   bool needs_gain;
   double left_weight, right_weight;
   double sum = 0, left_most = 0, right_most = 0;
   double of_node = 0;  // the part of the gain that no split changes
 
   __device__ __forceinline__ void add(double left, double right) {
-    if (criterion == ENTROPY) {
+    if (CRITERION == ENTROPY) {
       sum += x_log_x(left) + x_log_x(right);
       if (needs_gain) of_node += x_log_x(left + right);
       return;
     }
     const double difference = left * right_weight - right * left_weight;
     sum += difference * difference;
-    if (criterion == ERRORS) {
+    if (CRITERION == ERRORS) {
       left_most = greater(left_most, left);
       right_most = greater(right_most, right);
       of_node = greater(of_node, left + right);
@@ -42,19 +41,45 @@ struct Score {
   }
 
   __device__ __forceinline__ double tie_score() const {
-    if (criterion == ENTROPY) return sum - (x_log_x(left_weight) + x_log_x(right_weight));
+    if (CRITERION == ENTROPY) return sum - (x_log_x(left_weight) + x_log_x(right_weight));
     return sum / (left_weight * right_weight);
   }
 };
 
-// The best split of one node that one thread has seen.
-struct Best {
-  double score = WORST, tie_score = WORST, balance = 0;
-  int64 order = 0;  // the last tie-break: lower is better
-  double left_weight = 0, left_total = 0, of_node = 0;
-  bool missing_left = false, takes_all = false;
+// What makes one split of a node better than another.
+struct Rank {
+  double score, tie_score, balance;
+  int64 order;  // the last tie-break: lower is better
 
-  __device__ __forceinline__ bool exists() const { return balance > 0; }
+  __device__ __forceinline__ bool beats(const Rank& other) const {
+    if (score != other.score) return score > other.score;
+    if (CRITERION == ERRORS && tie_score != other.tie_score) return tie_score > other.tie_score;
+    return balance != other.balance ? balance > other.balance : order < other.order;
+  }
+
+  // Whether this is the best of a team's. `highest` gives the team's highest of a number.
+  template <class Highest>
+  __device__ __forceinline__ bool wins(Highest highest) const {
+    bool is_in = balance > 0;
+    const auto narrow = [&](double key) { is_in = (key == highest(is_in ? key : WORST)) && is_in; };
+    narrow(score);
+    if (CRITERION == ERRORS) narrow(tie_score);
+    narrow(balance);
+    narrow(-(double)order);
+    return is_in;
+  }
+};
+
+// The best split so far among some of a node's.
+struct Best {
+  Rank rank;
+  double left_weight, left_total, of_node;
+  int64 threshold;
+  int feature, cut, next_cut;
+  bool missing_left, takes_all;
+
+  __device__ __forceinline__ void clear() { rank = {WORST, WORST, 0, 0}; }
+  __device__ __forceinline__ bool exists() const { return rank.balance > 0; }
 
   // Considers the splits at one cut: with missing values on the right, then on the left. Returns
   // whether either is the best so far. `add_channels(score, with_missing)` feeds a `Score`.
@@ -78,26 +103,17 @@ struct Best {
         continue;
 
       const double l2 = growth.boosting ? limits[L2] : 0.0;
-      Score parts{ONE_CHANNEL ? SQUARES : growth.criterion, limits[MIN_GAIN] != 0, left.weight + l2,
-                  right_weight + l2};
+      Score parts{limits[MIN_GAIN] != 0, left.weight + l2, right_weight + l2};
       if (ONE_CHANNEL) {
         parts.add(left.total, node.total - left.total);
       } else {
         add_channels(parts, with_missing);
       }
-      const double new_tie_score = parts.tie_score();
-      const double new_score =
-          parts.criterion == ERRORS ? parts.left_most + parts.right_most : new_tie_score;
-      const int64 new_order = 2 * cut_order + with_missing;
-      const bool is_better = new_score != score           ? new_score > score
-                             : new_tie_score != tie_score ? new_tie_score > tie_score
-                             : lighter != balance         ? lighter > balance
-                                                          : new_order < order;
-      if (!is_better) continue;
-      score = new_score;
-      tie_score = ONE_CHANNEL ? new_score : new_tie_score;
-      balance = lighter;
-      order = new_order;
+      const double tie_score = parts.tie_score();
+      const double score = CRITERION == ERRORS ? parts.left_most + parts.right_most : tie_score;
+      const Rank candidate{score, tie_score, lighter, 2 * cut_order + with_missing};
+      if (!candidate.beats(rank)) continue;
+      rank = candidate;
       left_weight = left.weight;
       left_total = left.total;
       of_node = parts.of_node;
@@ -109,28 +125,16 @@ struct Best {
     return improved;
   }
 
-  // Whether this is the best of a team's. `highest` gives the team's highest of a number.
-  template <class Highest>
-  __device__ __forceinline__ bool wins(const Growth& growth, Highest highest) const {
-    bool is_in = exists();
-    const auto narrow = [&](double key) { is_in = (key == highest(is_in ? key : WORST)) && is_in; };
-    narrow(score);
-    if (!ONE_CHANNEL && growth.criterion == ERRORS) narrow(tie_score);
-    narrow(balance);
-    narrow(-(double)order);
-    return is_in;
-  }
-
   __device__ __forceinline__ bool is_worthwhile(const Growth& growth, const double* limits,
                                                 const Side& node) const {
+    const double score = rank.score;
     if (growth.boosting) {
       const double l2 = limits[L2];
       return score > (node.total * node.total) * (l2 / (node.weight + l2) + GAIN_FLOOR);
     }
     if (limits[MIN_GAIN] == 0) return true;
-    const int criterion = ONE_CHANNEL ? SQUARES : growth.criterion;
-    const double gain = criterion == ENTROPY  ? score + (x_log_x(node.weight) - of_node)
-                        : criterion == ERRORS ? score - of_node
+    const double gain = CRITERION == ENTROPY  ? score + (x_log_x(node.weight) - of_node)
+                        : CRITERION == ERRORS ? score - of_node
                                               : score / node.weight;
     return gain >= limits[MIN_GAIN];
   }

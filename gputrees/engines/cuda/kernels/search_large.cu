@@ -53,11 +53,13 @@ __device__ __forceinline__ void subtract(int64* __restrict__ parent,
 // the lanes of a warp do not queue at one address.
 struct Usage {
   int n_cells, n_copies;
+  int feature;
+  int64 threshold;  // if it was drawn
 };
 
 // One warp turns one sum of one column into running sums from cell 1 on.
 __device__ __forceinline__ void accumulate(const Histogram& histogram, int sum, int column,
-                                           Usage usage) {
+                                           const Usage& usage) {
   if (usage.n_copies > 1) {
     for (int cell = lane_number(); cell < usage.n_cells; cell += WARP) {
       int64 total = 0;
@@ -79,17 +81,38 @@ __device__ __forceinline__ void accumulate(const Histogram& histogram, int sum, 
   }
 }
 
-// The best split that one thread has seen, with where it cuts.
-struct Choice {
-  Best best;
-  int feature = 0, cut = 0, next_cut = 0;
-  int64 threshold = 0;  // if it was drawn
+// What a block knows of its node.
+struct Searched {
+  const int64* draws;
+  const double* limits;
+  int64 key;
+  int size, tree, slot;
+  Side all;
+  Channels channels;
 };
 
-// Considers this thread's share of the cuts of its column. Returns whether one is its best so far.
-__device__ __forceinline__ bool scan(Choice& choice, const Histogram& histogram,
-                                     const Growth& growth, const double* limits, Side all,
-                                     int n_channels, const Share& share, int n_cells,
+__device__ __forceinline__ bool wins_in_warp(const Rank& rank) {
+  return rank.wins([](double key) { return warp_reduce(key, Greatest{}); });
+}
+
+// The next cell that holds any weight is the first with a higher running sum.
+__device__ __forceinline__ int next_filled_cell(const Histogram& histogram, int column, int cell,
+                                                int last) {
+  const int64 weight = histogram.get(WEIGHT_SUM, cell, column);
+  while (last - cell > 1) {
+    const int middle = (cell + last) / 2;
+    if (histogram.get(WEIGHT_SUM, middle, column) > weight) {
+      last = middle;
+    } else {
+      cell = middle;
+    }
+  }
+  return last;
+}
+
+// The best of this thread's share of the cuts of its column.
+__device__ __forceinline__ Best scan(const Histogram& histogram, const Growth& growth,
+                                     const Searched& node, const Share& share, int n_cells,
                                      int position) {
   const int last = n_cells - 1, channel_0 = first_channel(growth);
   const auto get = [&](int sum, int cell) { return histogram.get(sum, cell, share.column); };
@@ -98,50 +121,29 @@ __device__ __forceinline__ bool scan(Choice& choice, const Histogram& histogram,
                 growth.min_rows_leaf > 1 ? (int)get(ROWS_SUM, cell) : 0};
   };
   const Side missing = side(0);
-  all.n_rows = missing.n_rows + side(last).n_rows;
+  const Side all{node.all.weight, node.all.total, missing.n_rows + side(last).n_rows};
 
-  int best_cell = 0;
-  for (int cell = 1 + share.first; cell <= last; cell += share.step) {
+  Best best{};
+  best.clear();
+  for (int cell = 1 + share.first; share.is_active && cell <= last; cell += share.step) {
     if (get(WEIGHT_SUM, cell) == (cell > 1 ? get(WEIGHT_SUM, cell - 1) : 0)) continue;
     const auto add_channels = [&](Score& score, bool with_missing) {
-      for (int sum = channel_0; sum < channel_0 + n_channels; ++sum) {
+#pragma unroll 1
+      for (int sum = channel_0; sum < channel_0 + node.channels.count; ++sum) {
         const int64 left = get(sum, cell) + (with_missing ? get(sum, 0) : 0);
         score.add((double)left, (double)(get(sum, last) + get(sum, 0) - left));
       }
     };
     const int64 cut_order = (int64)position * (MISSING_BIN + 1) + cell;
-    if (choice.best.consider(growth, limits, side(cell), missing, all, cut_order, add_channels))
-      best_cell = cell;
-  }
-  if (!best_cell) return false;
-
-  // The next cell that holds any weight is the first with a higher running sum.
-  const int64 weight = get(WEIGHT_SUM, best_cell);
-  int low = best_cell, high = last;
-  while (high - low > 1) {
-    const int middle = (low + high) / 2;
-    if (get(WEIGHT_SUM, middle) > weight) {
-      high = middle;
-    } else {
-      low = middle;
+    if (best.consider(growth, node.limits, side(cell), missing, all, cut_order, add_channels)) {
+      best.cut = cell - 1;
     }
   }
-  choice.cut = best_cell - 1;
-  choice.next_cut = choice.best.takes_all ? MISSING_CODE : high - 1;
-  return true;
+  return best;
 }
 
-// What a block knows of its node.
-struct Searched {
-  const int64* draws;
-  int64 key;
-  int size, tree, slot;
-  Side all;
-  Channels channels;
-};
-
-// Searches the `width` features from position `start` on.
-__device__ __forceinline__ void search_features(Choice& choice, const Histogram& histogram,
+// Searches the `width` features from position `start` on. Each warp keeps its own best split.
+__device__ __forceinline__ void search_features(Best& best_of_warp, const Histogram& histogram,
                                                 const Table& table, const Targets& targets,
                                                 const Growth& growth, const Searched& node,
                                                 int start, int width) {
@@ -153,7 +155,7 @@ __device__ __forceinline__ void search_features(Choice& choice, const Histogram&
       column_of(table, growth, node.tree, FeatureOrder(table, growth, node.key).at(position));
   const int n_sums = first_channel(growth) + node.channels.count;
   const bool is_stored = node.slot >= 0 && start < growth.n_stored;
-  Usage usage{growth.search == RANDOM ? 3 : column.n_bins + 1, 1};
+  Usage usage{growth.search == RANDOM ? 3 : column.n_bins + 1, 1, column.feature, 0};
   if (!is_stored)
     usage.n_copies = lesser(histogram.n_cells / usage.n_cells, (WARP - 1) / histogram.pitch + 1);
 
@@ -188,6 +190,7 @@ __device__ __forceinline__ void search_features(Choice& choice, const Histogram&
     __syncthreads();
     const Range range = ranges[share.feature];
     threshold = column.draw_threshold(table, node.key, range.lowest(), range.highest());
+    if (threadIdx.x < width) usages[share.column].threshold = threshold;
   }
   if (share.is_active && !is_stored) {
     add_rows(histogram, table, targets, growth, column, threshold, share,
@@ -201,34 +204,38 @@ __device__ __forceinline__ void search_features(Choice& choice, const Histogram&
   }
   __syncthreads();  // The running sums are ready.
 
-  if (share.is_active && scan(choice, histogram, growth, limits_of(growth, node.tree), node.all,
-                              node.channels.count, share, usage.n_cells, position)) {
-    choice.feature = column.feature;
-    choice.threshold = threshold;
+  Best best = scan(histogram, growth, node, share, usage.n_cells, position);
+  if (wins_in_warp(best.rank) && best.rank.beats(best_of_warp.rank)) {
+    best.feature = usages[share.column].feature;
+    best.threshold = usages[share.column].threshold;
+    best.next_cut =
+        best.takes_all
+            ? MISSING_CODE
+            : next_filled_cell(histogram, share.column, best.cut + 1, usage.n_cells - 1) - 1;
+    best_of_warp = best;
   }
 }
 
-__device__ __forceinline__ void record_choice(const Choice& choice, const Table& table,
-                                              const Growth& growth, const Level& level, int index) {
-  const Best& best = choice.best;
-  record_split(level, index, choice.feature, best.missing_left, (int64)best.left_weight,
+__device__ __forceinline__ void record_best(const Best& best, const Table& table,
+                                            const Growth& growth, const Level& level, int index) {
+  record_split(level, index, best.feature, best.missing_left, (int64)best.left_weight,
                (int64)best.left_total);
   atomic_add(level.counters + split_counter(level, index), 1);
   int64* node = node_at(level, index);
   Note& note = note_at(level, index);
   note.by_bin = growth.search != RANDOM;
-  note.cut = choice.cut;
-  note.next_cut = choice.next_cut;
+  note.cut = best.cut;
+  note.next_cut = best.next_cut;
   if (best.takes_all) {
-    note.cut = growth.search == BINS_ONLY ? MISSING_BIN - 1 : choice.cut;
+    note.cut = growth.search == BINS_ONLY ? MISSING_BIN - 1 : best.cut;
     node[THRESHOLD] = HIGHEST_KEY;
   } else if (growth.search == BINS_ONLY) {
     // The edge in the middle of the run of empty bins.
-    const int cut = note.cut = (choice.cut + choice.next_cut - 1) / 2;
-    const Column column = column_of(table, growth, (int)node[TREE], choice.feature);
+    const int cut = note.cut = (best.cut + best.next_cut - 1) / 2;
+    const Column column = column_of(table, growth, (int)node[TREE], best.feature);
     node[THRESHOLD] = column.places ? cut * 256 + 255 : table.values[column.value_start + cut];
   } else {
-    node[THRESHOLD] = choice.threshold;
+    node[THRESHOLD] = best.threshold;
   }
 }
 
@@ -236,21 +243,34 @@ __device__ __forceinline__ void record_choice(const Choice& choice, const Table&
 __device__ __forceinline__ bool search_node(const Table& table, const Targets& targets,
                                             const Growth& growth, const Level& level, int index) {
   extern __shared__ unsigned words[];
+  // These are in shared memory to leave registers for more blocks.
+  __shared__ Searched node;
+  __shared__ Best bests[MOST_SEARCH_THREADS / WARP];
   const int64* record = node_at(level, index);
   const Note& note = note_at(level, index);
-  Searched node{growth.draws + record[START],
-                record[KEY],
-                (int)record[SIZE],
-                (int)record[TREE],
-                note.slot,
-                Side{(double)record[WEIGHT], (double)record[TOTAL], 0},
-                Channels{nullptr, nullptr, channels_of(targets)}};
+  __syncthreads();  // The last node's best may still be read.
+  Channels channels{nullptr, nullptr, channels_of(targets)};
+  if (class_words(targets) && note.slot < 0) {
+    channels = number_classes(targets, words, growth.draws + record[START], (int)record[SIZE]);
+  }
+  if (threadIdx.x == 0) {
+    const int tree = (int)record[TREE];
+    const Side all{(double)record[WEIGHT], (double)record[TOTAL], 0};
+    node = {growth.draws + record[START],
+            limits_of(growth, tree),
+            record[KEY],
+            (int)record[SIZE],
+            tree,
+            note.slot,
+            all,
+            channels};
+  }
+  if (threadIdx.x < MOST_SEARCH_THREADS / WARP) bests[threadIdx.x].clear();
   if (note.subtracts) {
-    subtract(stored_histogram(growth, node.slot),
+    subtract(stored_histogram(growth, note.slot),
              stored_histogram(growth, note_at(level, index ^ 1).slot), growth.slot_words);
   }
-  if (class_words(targets) && node.slot < 0)
-    node.channels = number_classes(targets, words, node.draws, node.size);
+  __syncthreads();  // The node is ready.
 
   Histogram histogram{words + 2 * class_words(targets), growth.search_cells, 1, growth.is_narrow};
   int widest = lesser(
@@ -259,35 +279,35 @@ __device__ __forceinline__ bool search_node(const Table& table, const Targets& t
   if (SPILLS && !widest) histogram.words = growth.spilled + blockIdx.x * growth.spill_words;
   widest = greater(widest - 1, 0) | 1;
 
-  Choice choice;
   bool can_split = false;
   for (int start = 0; start < table.n_features && !can_split;) {
     const int stop = lesser(start + growth.group_size, table.n_features);
     for (int n_passes = (stop - start + widest - 1) / widest; n_passes; --n_passes) {
       const int width = (stop - start + n_passes - 1) / n_passes;
       histogram.pitch = width | 1;
-      search_features(choice, histogram, table, targets, growth, node, start, width);
+      search_features(bests[warp_number()], histogram, table, targets, growth, node, start, width);
       start += width;
     }
-    can_split = __syncthreads_or(choice.best.exists());
+    __syncwarp();  // The warp's best is written.
+    can_split = __syncthreads_or(bests[warp_number()].exists());
   }
   if (node.slot >= 0 && !growth.subtracts) {
     // The next level finds the slot empty.
     int64* stored = stored_histogram(growth, node.slot);
     for (int64 word = threadIdx.x; word < growth.slot_words; word += blockDim.x) stored[word] = 0;
   }
-  if (!can_split) return false;
-  const bool wins =
-      choice.best.wins(growth, [](double key) { return block_reduce(key, Greatest{}); });
-  if (wins && choice.best.is_worthwhile(growth, limits_of(growth, node.tree), node.all)) {
-    record_choice(choice, table, growth, level, index);
+  if (can_split && warp_number() == 0) {
+    const Best& best = bests[lane_number() % (MOST_SEARCH_THREADS / WARP)];
+    const bool wins = wins_in_warp(best.rank) && lane_number() < MOST_SEARCH_THREADS / WARP;
+    if (wins && best.is_worthwhile(growth, node.limits, node.all))
+      record_best(best, table, growth, level, index);
   }
-  return true;
+  return can_split;
 }
 
 // One block owns one large node. In each pass over a few features, one thread owns one feature,
 // with a share of its rows and then a share of its cuts.
-extern "C" __global__ void __launch_bounds__(MOST_SEARCH_THREADS)
+extern "C" __global__ void __launch_bounds__(SPILLS ? MOST_SPILL_THREADS : MOST_SEARCH_THREADS, 1)
     search_large(Table table, Targets targets, Growth growth, Level level) {
   for (int entry = blockIdx.x; entry < length_of(level, LARGE_NODES); entry += gridDim.x) {
     const int index = list_of(level, LARGE_NODES)[entry];

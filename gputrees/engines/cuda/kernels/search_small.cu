@@ -72,6 +72,7 @@ __device__ __forceinline__ void split_small_node(const Table& table, const Targe
                                                  Team team, int index) {
   __shared__ Seat block_seats[MOST_SMALL_THREADS];
   __shared__ int block_values[MOST_SMALL_THREADS];
+  __shared__ Best block_bests[MOST_SMALL_THREADS];  // here to leave registers for more warps
   Seat* seats = block_seats + team.first_thread();
   int* values = block_values + team.first_thread();
 
@@ -104,9 +105,9 @@ __device__ __forceinline__ void split_small_node(const Table& table, const Targe
   const double* limits = limits_of(growth, tree);
   const int64 node_key = node[KEY];
   const FeatureOrder order(table, growth, node_key);
-  Best best;
-  int best_feature = 0;
-  int64 best_cut = 0;  // a code, or a drawn threshold
+  Best& best = block_bests[threadIdx.x];
+  best = {};
+  best.clear();
   bool is_searching = size > 0;
 
   for (int start = 0; start < table.n_features && __any_sync(ALL_LANES, is_searching);
@@ -115,7 +116,7 @@ __device__ __forceinline__ void split_small_node(const Table& table, const Targe
     for (int position = start; position < stop; ++position) {
       const Column column = column_of(table, growth, tree, order.at(position));
       int value = has_row && is_searching ? column.code(table, row_of(draw)) : MISSING_CODE;
-      int64 cut = value;
+      int64 cut = value;  // a code, or a drawn threshold
       if (growth.search == RANDOM) {
         const int lowest = -team.highest(-value);
         const int highest = team.highest(value == MISSING_CODE ? -MISSING_CODE : value);
@@ -151,20 +152,19 @@ __device__ __forceinline__ void split_small_node(const Table& table, const Targe
       };
       const int64 cut_order = (int64)position * 2 * WARP + __popc(seats_below);
       if (best.consider(growth, limits, below_cut, missing, all, cut_order, add_seats)) {
-        best_feature = column.feature;
-        best_cut = cut;
+        best.feature = column.feature;
+        best.threshold = best.takes_all && growth.search == RANDOM ? HIGHEST_KEY : cut;
       }
     }
     if (team.ballot(best.exists())) is_searching = false;
   }
 
   // Rows of equal value win together, with the same split.
-  const bool wins = best.wins(growth, [&](double key) { return team.highest(key); });
+  const bool wins = best.rank.wins([&](double key) { return team.highest(key); });
   const unsigned winners = team.ballot(wins && best.is_worthwhile(growth, limits, all));
   const int winner = greater(__ffs(winners) - 1, 0);
-  if (growth.search == RANDOM && best.takes_all) best_cut = HIGHEST_KEY;
-  const Column column = column_of(table, growth, tree, team.from(winner, best_feature));
-  const int64 cut = team.from(winner, best_cut);
+  const Column column = column_of(table, growth, tree, team.from(winner, best.feature));
+  const int64 cut = team.from(winner, best.threshold);
   const bool missing_left = team.from(winner, (int)best.missing_left);
 
   const bool moves = has_row && winners;
@@ -192,7 +192,7 @@ __device__ __forceinline__ void split_small_node(const Table& table, const Targe
 }
 
 // One warp owns one node of 17 to 32 rows, or two of 9 to 16, and so on to sixteen of 2.
-extern "C" __global__ void __launch_bounds__(MOST_SMALL_THREADS)
+extern "C" __global__ void __launch_bounds__(MOST_SMALL_THREADS, ONE_CHANNEL ? 5 : 4)
     search_small(Table table, Targets targets, Growth growth, Level level) {
   int64 turn = thread_in_grid() / WARP;
   for (int list = LARGE_NODES - 1; list >= 0; --list) {
