@@ -28,12 +28,15 @@ def read_training_table(X: Any, categorical_features: Any = None) -> InputTable:
     """
     n_columns, labels, contents = _open(X)
     schema = labelled_schema(n_columns, labels)
-    declared = declared_categories(categorical_features, schema)
+    return _learn(contents, schema, declared_categories(categorical_features, schema))
+
+
+def _learn(contents: Any, schema: Schema, declared: set[int]) -> InputTable:
     if is_plain(contents):
         with device_of(contents):
             return learn_matrix(contents, schema, declared)
     cells, encodings = [], []
-    for index in range(n_columns):
+    for index in range(schema.n_columns):
         title = schema.title(index)
         column = _read_column(contents, index, title)
         encoding = learn_encoding(column, title, index in declared)
@@ -46,7 +49,21 @@ def read_training_table(X: Any, categorical_features: Any = None) -> InputTable:
 def read_table(X: Any, schema: Schema, *, estimator_name: str = "Estimator") -> InputTable:
     """Check `X` against the schema of a training table, and encode it in the same way."""
     n_columns, labels, contents = _open(X)
-    order = match_columns(n_columns, labels, schema, estimator_name)
+    return _match(contents, schema, match_columns(n_columns, labels, schema, estimator_name))
+
+
+def read_columns(X: Any, schema: Schema, declared: set[int] | None) -> InputTable:
+    """Read a part of a larger table, whose columns are those of `schema`, in order.
+
+    With the `declared` category columns it learns the encodings. With None it uses the schema's.
+    """
+    contents = _open(X)[2]
+    return (
+        _match(contents, schema, None) if declared is None else _learn(contents, schema, declared)
+    )
+
+
+def _match(contents: Any, schema: Schema, order: list[int] | None) -> InputTable:
     if is_plain(contents):
         contents = contents if order is None else contents[:, order]
         if isinstance(contents, np.ndarray):
@@ -54,7 +71,7 @@ def read_table(X: Any, schema: Schema, *, estimator_name: str = "Estimator") -> 
         with device_of(contents):
             return match_matrix(contents, schema)
     cells = []
-    for index, position in enumerate(order or range(n_columns)):
+    for index, position in enumerate(order or range(schema.n_columns)):
         title, encoding = schema.title(index), schema.encoding(index)
         column = _read_column(contents, position, title)
         check_kind(column, encoding, title)
@@ -68,23 +85,23 @@ def _open(X: Any) -> tuple[int, list[Any] | None, Any]:
     if type(X) is not np.ndarray or X.dtype.char not in _ORDINARY_TYPES:
         if is_frame(X):
             shape, labels, contents = frame_contents(X)
-            _check_shape(shape)
+            check_shape(shape)
             return shape[1], labels, contents
         if is_series(X):
-            _check_shape((len(X),))
+            check_shape((len(X),))
         given, X = X, as_array(X, "X")
         if X.ndim == 0:
             raise ValueError(
                 f"X must be a table, such as an array or a data frame, not {type(given).__name__}."
             )
         if X.dtype.names and X.ndim == 1:
-            _check_shape((len(X), len(X.dtype.names)))
+            check_shape((len(X), len(X.dtype.names)))
             return len(X.dtype.names), list(X.dtype.names), [X[name] for name in X.dtype.names]
-    _check_shape(X.shape)
+    check_shape(X.shape)
     return X.shape[1], None, X
 
 
-def _check_shape(shape: tuple[int, ...]) -> None:
+def check_shape(shape: tuple[int, ...]) -> None:
     if len(shape) != 2:
         if shape == (0,):
             raise ValueError("X is empty: it has 0 sample(s) while a minimum of 1 is required.")

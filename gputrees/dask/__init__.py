@@ -1,0 +1,11 @@
+"""Fitting forests, and predicting with any estimator, on a Dask cluster. See docs/dask.md."""
+
+from gputrees.extras import require
+
+for _module in ("dask", "distributed", "dask.array", "dask.dataframe"):
+    require(_module, "dask")
+
+from gputrees.dask.fitting import fit  # noqa: E402
+from gputrees.dask.predicting import predict, predict_proba  # noqa: E402
+
+__all__ = ["fit", "predict", "predict_proba"]

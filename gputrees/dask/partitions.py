@@ -1,0 +1,76 @@
+"""Cutting up and joining the partitions of Dask arrays and frames."""
+
+from typing import Any
+
+import dask
+import dask.array
+import dask.dataframe
+import numpy as np
+from dask.dataframe.dispatch import concat
+from dask.delayed import Delayed
+
+from gputrees.tables.containers import as_array
+from gputrees.tables.frames import is_frame
+
+
+def is_partitioned(X: Any) -> bool:
+    return isinstance(X, dask.array.Array | dask.dataframe.DataFrame | dask.dataframe.Series)
+
+
+def labels_of(X: Any) -> list[Any] | None:
+    """The column labels of a partitioned table, if it has any. Refuses what is not a table."""
+    if X.ndim != 2:
+        raise ValueError(
+            f"Expected a 2D table for X, got {X.ndim}D data. For a single feature, use X[:, None] "
+            "on an array or X.to_frame() on a series."
+        )
+    return None if isinstance(X, dask.array.Array) else X.columns.tolist()
+
+
+def row_partitions(X: Any) -> list[Delayed]:
+    """Consecutive runs of whole rows."""
+    if not isinstance(X, dask.array.Array):
+        return X.to_delayed()
+    # Rechunking would need the sizes of the chunks, which may be unknown.
+    return [
+        blocks[0] if len(blocks) == 1 else dask.delayed(_join_arrays)(list(blocks), 1)
+        for blocks in X.to_delayed()
+    ]
+
+
+def shape_of(partition: Any) -> tuple[int, int]:
+    return partition.shape
+
+
+def cut(partition: Any, rows: slice, columns: slice | np.ndarray) -> Any:
+    if is_frame(partition):
+        return partition.iloc[rows, columns].reset_index(drop=True)
+    return as_array(partition[rows, columns], "X")
+
+
+def _join_arrays(parts: list[Any], axis: int) -> Any:
+    parts = [as_array(part, "X") for part in parts]
+    is_masked = any(isinstance(part, np.ma.MaskedArray) for part in parts)
+    return (np.ma.concatenate if is_masked else np.concatenate)(parts, axis=axis)
+
+
+def stack(parts: list[Any]) -> Any:
+    """The rows of all the parts. A category column gets the categories of them all."""
+    if len(parts) == 1:
+        return parts[0]
+    if not is_frame(parts[0]):
+        return _join_arrays(parts, 0)
+    return concat(_with_typed_categories(parts), uniform=True, ignore_order=True)
+
+
+def _with_typed_categories(frames: list[Any]) -> list[Any]:
+    """A partition with no value in a category column guesses its type, which blocks a join."""
+    for label, dtype in frames[0].dtypes.items():
+        if dtype == "category":
+            is_blank = [frame[label].isna().all() for frame in frames]
+            typed = frames[int(np.argmin(is_blank))][label].dtype
+            frames = [
+                frame.astype({label: object}).astype({label: typed}) if blank else frame
+                for frame, blank in zip(frames, is_blank, strict=True)
+            ]
+    return frames

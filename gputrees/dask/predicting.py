@@ -1,0 +1,114 @@
+"""Lazy predictions, one task for each partition."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+import dask
+import numpy as np
+import pandas
+from dask.delayed import Delayed
+from sklearn.base import clone
+
+from gputrees.arrays import to_host
+from gputrees.dask.cluster import current_client, send
+from gputrees.dask.partitions import is_partitioned, labels_of
+from gputrees.estimators.base import Classifier, TreeEstimator
+from gputrees.fitted import Bagged
+from gputrees.tables.names import match_columns
+
+
+def predict(estimator: TreeEstimator, X: Any) -> Any:
+    """`estimator.predict(X)`, lazily and in the partitions of X.
+
+    A Dask array gives an array. A frame gives a series with its index, or a frame for several
+    targets.
+    """
+    fit = _checked(estimator, X)._fitted
+    if fit.classes is not None:
+        return _lazily(estimator, X, _Output("predict", fit.classes.dtype, None))
+    columns = np.arange(fit.n_outputs) if fit.n_outputs > 1 else None
+    return _lazily(estimator, X, _Output("predict", np.dtype(float), columns))
+
+
+def predict_proba(estimator: Classifier, X: Any) -> Any:
+    """`estimator.predict_proba(X)`, lazily: an array, or a frame with a column for each class."""
+    if (classes := _checked(estimator, X)._fitted.classes) is None:
+        raise TypeError(f"{type(estimator).__name__} has no probabilities. Use predict.")
+    return _lazily(estimator, X, _Output("predict_proba", np.dtype(float), classes))
+
+
+def _checked(estimator: TreeEstimator, X: Any) -> TreeEstimator:
+    name = type(estimator).__name__
+    if not isinstance(estimator, TreeEstimator):
+        raise TypeError(f"Expected a gputrees estimator, not {name}.")
+    if not is_partitioned(X):
+        raise TypeError(
+            f"X must be a Dask array or frame, not {type(X).__name__}. For data in memory, call "
+            "the estimator's own method."
+        )
+    labels = labels_of(X)
+    if not np.isnan(n_columns := X.shape[1]):
+        match_columns(n_columns, labels, estimator._fitted.schema, name)
+    return estimator
+
+
+@dataclass(frozen=True, eq=False)
+class _Output:
+    method: str
+    dtype: np.dtype
+    columns: np.ndarray | None  # None for one value a row
+
+    def empty(self) -> np.ndarray:
+        return np.empty(0 if self.columns is None else (0, len(self.columns)), self.dtype)
+
+    def labelled(self, values: np.ndarray, index: Any) -> Any:
+        if self.columns is None:
+            return pandas.Series(values, index, self.dtype if self.dtype.kind == "O" else None)
+        return pandas.DataFrame(values, index, self.columns)
+
+    def compute(self, rows: Any, estimator: TreeEstimator, number: int) -> np.ndarray:
+        if not rows.shape[0]:
+            return self.empty()
+        try:
+            return to_host(getattr(estimator, self.method)(rows))
+        except ValueError as error:
+            error.add_note(f"This is in partition {number} of X. Rows count from its start.")
+            raise
+
+
+def _predict_block(output: _Output, block: Any, estimator: Any, block_id: Any = None) -> Any:
+    return output.compute(block, estimator, block_id[0])
+
+
+def _predict_frame(output: _Output, frame: Any, estimator: Any, partition_info: Any = None) -> Any:
+    return output.labelled(output.compute(frame, estimator, partition_info["number"]), frame.index)
+
+
+def _shared(estimator: TreeEstimator) -> Delayed:
+    """The estimator as it is now, under one key, so that each worker gets it once."""
+    copy, fit = clone(estimator), estimator._fitted
+    copy._fit = replace(fit, bagged=fit.bagged and Bagged(fit.bagged.sampling))
+    if copy.n_jobs is None:
+        copy.n_jobs = 1  # Dask already runs a partition on each of a worker's threads.
+    client = current_client()
+    held = copy if client is None else send(client, copy)
+    return dask.delayed(held, name=f"estimator-{uuid4().hex}", traverse=client is not None)
+
+
+def _lazily(estimator: TreeEstimator, X: Any, output: _Output) -> Any:
+    shared, empty = _shared(estimator), output.empty()
+    if labels_of(X) is not None:
+        meta = output.labelled(empty, X._meta.index)
+        task = partial(_predict_frame, output)
+        return X.map_partitions(task, shared, meta=meta, enforce_metadata=False)
+    return X.map_blocks(
+        partial(_predict_block, output),
+        shared,
+        drop_axis=1,
+        new_axis=None if empty.ndim == 1 else 1,
+        chunks=(X.chunks[0], *empty.shape[1:]),
+        dtype=empty.dtype,
+        meta=empty,
+    )
