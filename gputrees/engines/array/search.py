@@ -148,7 +148,7 @@ class Search:
                     splits = self.scan(rows, amounts, first, min(first + step, stop), make_cells)
                     if splits is not None:
                         found.append(splits._replace(node=lookup(indices, splits.node)))
-                        put(can_split, found[-1].node, True)
+                        put(can_split, found[-1].node, found[-1].node >= 0)
             waiting = waiting[~lookup(can_split, waiting)]
             # Few nodes get this far, so take ever more groups at once.
             start, width = stop, 2 * width
