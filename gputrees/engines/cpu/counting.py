@@ -10,9 +10,10 @@ from gputrees.engines.contract import (
     SIZE,
     START,
 )
-from gputrees.engines.cpu.native import add_cell, ahead, kernel, pointer
+from gputrees.engines.cpu.native import ahead, kernel, pointer
 from gputrees.engines.cpu.numbers import derive
 from gputrees.engines.cpu.team import claim, claim_next
+from gputrees.engines.cpu.vectors import add_cell
 from gputrees.trees import LOW_WORD
 
 

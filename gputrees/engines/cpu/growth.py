@@ -4,11 +4,12 @@ import numpy as np
 
 from gputrees.engines.contract import N_NODE_FIELDS, SIZE, Batch, EncodedTable, Rule, Targets
 from gputrees.engines.cpu import level
-from gputrees.engines.cpu.cells import STRIDE
+from gputrees.engines.cpu.cells import CLASSES, PAIRS, STRIDE, TARGETS
 from gputrees.engines.cpu.partition import N_SPLIT_FIELDS, make_children
 from gputrees.engines.cpu.scores import NODE_SEARCH, PREFIX_LENGTH
 from gputrees.engines.cpu.search import BUNDLE, LOOKAHEAD
 from gputrees.engines.cpu.slots import CODE_PADDING, N_DIGITS
+from gputrees.engines.cpu.small import LANE_FLOATS
 from gputrees.engines.cpu.team import Team
 
 _TASKS_PER_THREAD = 64
@@ -26,41 +27,42 @@ class NodeGrowth:
         self.team, self.batch = team, batch
         amounts = np.empty((len(batch.draws), 2))
         level.weigh_draws(batch.roots, batch.draws, *targets, amounts)
-        self.width = targets.n_classes or targets.sums.shape[2]
-        has_one_channel = not targets.n_classes and self.width == 2
-        self.kernel = level.split_on_one_channel if has_one_channel else level.split_on_channels
+        n_sums = targets.n_classes or targets.sums.shape[2]
+        self.search = np.zeros(1, NODE_SEARCH)
+        self.search["kind"] = kind = (
+            CLASSES if targets.n_classes else TARGETS if n_sums > 2 else PAIRS
+        )
+        self.search["width"] = self.width = 2 if kind == PAIRS else (n_sums + 3) & ~3
+        self.search["n_channels"] = n_sums - 1
+        self.search["criterion"], self.search["min_rows"] = rule.criterion, rule.min_rows_leaf
         least = max(rule.min_rows_split, 2 * rule.min_rows_leaf)
         self.fit = (
             (table.bins, table.bins_by_row, table.codes, table.columns, table.values),
             (batch.draws, amounts, batch.limits, batch.places, *targets[:2], rule.feature_orders),
-            (
-                rule.search,
-                rule.criterion,
-                rule.group_size,
-                least,
-                rule.min_rows_leaf,
-                int(rule.boosting),
-            ),
+            (rule.search, rule.group_size, least, int(rule.boosting)),
         )
         self.cost = 2 * len(batch.draws) * rule.group_size
         self.longest = int(batch.roots[:, SIZE].max())
         self.work: dict[int, tuple[np.ndarray, ...]] = {}
 
     def _work(self, worker: int) -> tuple[np.ndarray, ...]:
-        """A thread's `NODE_SEARCH`, its `Scratch`, and room for its prefixes or channels."""
+        """A thread's `NODE_SEARCH`, and the arrays of its `Scratch`."""
         if worker not in self.work:
             self.work[worker] = (
-                np.zeros(1, NODE_SEARCH),
+                self.search.copy(),
                 np.zeros(BUNDLE * STRIDE * self.width),
                 np.zeros(BUNDLE * STRIDE, np.int32),
+                np.zeros(self.width + 4),
+                np.zeros(self.width),
+                np.zeros((2 + self.width, PREFIX_LENGTH)),
+                np.empty((2, PREFIX_LENGTH), np.int64),
                 np.empty(3 * BUNDLE, np.int64),
                 np.empty(STRIDE, np.int32),
                 np.empty(N_DIGITS, np.int32),
+                np.zeros(LANE_FLOATS),
                 np.empty(self.longest + CODE_PADDING, np.int32),
                 np.empty(self.longest, np.uint8),
                 np.empty(3 * self.longest + LOOKAHEAD, np.int64),
-                np.zeros((3, max(PREFIX_LENGTH, self.width))),
-                np.empty((2, PREFIX_LENGTH), np.int64),
             )
         return self.work[worker]
 
@@ -70,7 +72,7 @@ class NodeGrowth:
         step = len(nodes) // (_TASKS_PER_THREAD * self.team.size) + 1
         arguments = (nodes, splits, step), self.fit
         self.team.run(
-            lambda board, worker: self.kernel(board, self._work(worker), *arguments),
+            lambda board, worker: level.split_nodes(board, self._work(worker), *arguments),
             self.cost,
             -(-len(nodes) // step),
         )

@@ -14,7 +14,6 @@ from gputrees.engines.cpu.layout import TOTAL_CELL
 from gputrees.engines.cpu.native import (
     Pointer,
     Record,
-    add_cell,
     ahead,
     inline,
     lowest_bit,
@@ -22,9 +21,9 @@ from gputrees.engines.cpu.native import (
     prefetch,
     routine,
     select,
-    weighted_mask,
 )
 from gputrees.engines.cpu.scores import Prefixes, feature_at, offer_prefixes, rank_of
+from gputrees.engines.cpu.vectors import add_cell, weighted_mask
 from gputrees.trees import LOW_WORD
 
 Cell = tuple[float, ...]

@@ -1,4 +1,4 @@
-"""The kernels that take a forest's level: each node is searched, then moved while it is in cache."""
+"""The kernel for a forest's level: each node is searched, then moved while it is in cache."""
 
 from typing import Any
 
@@ -7,12 +7,10 @@ import numpy as np
 from gputrees.engines.contract import (
     BINNED,
     EXACT,
-    KEY,
     N_NODE_FIELDS,
     PURE,
     SIZE,
     SMALL_NODE,
-    SQUARES,
     START,
     TEST,
     THRESHOLD,
@@ -20,13 +18,18 @@ from gputrees.engines.contract import (
     TREE,
     WEIGHT,
 )
-from gputrees.engines.cpu.cells import Channels
+from gputrees.engines.cpu.cells import CLASSES, TARGETS, Scratch
+from gputrees.engines.cpu.channels import gain_of_best
 from gputrees.engines.cpu.native import (
     Pointer,
     Record,
     ahead,
     as_floats,
+    bits_of,
+    compile_apart,
+    float64_of,
     inline,
+    keep_loops_plain,
     kernel,
     pointer,
     routine,
@@ -35,14 +38,13 @@ from gputrees.engines.cpu.native import (
 from gputrees.engines.cpu.partition import LEFT_SIZE, N_SPLIT_FIELDS, partition, record_split
 from gputrees.engines.cpu.rows import Rows
 from gputrees.engines.cpu.scores import (
-    Prefixes,
-    class_gain,
     has_newton_gain,
     open_node,
     prefixes_in,
 )
-from gputrees.engines.cpu.search import Scratch, search_node
+from gputrees.engines.cpu.search import search_node
 from gputrees.engines.cpu.team import claim, claim_next
+from gputrees.engines.cpu.vectors import quad, store
 from gputrees.trees import LOW_WORD
 
 _CACHE_LINE = 64
@@ -83,32 +85,26 @@ def _is_pure(rows: Rows, labels: Pointer, width: int) -> bool:
 
 
 @routine
-def _total_channels(rows: Rows, channels: Channels) -> int:
-    """Total a node's channels, and return how many it has.
+def _total_classes(rows: Rows, totals: Pointer, numbers: Pointer) -> int:
+    """Total a node's classes, and return how many it has.
 
-    Classes are numbered afresh, in order, so that deeper nodes deal with ever fewer.
+    They are numbered afresh, in order, so that deeper nodes deal with ever fewer.
     """
-    totals, amounts = channels.totals, rows.amounts
-    if channels.n_targets:
-        for channel in range(channels.n_targets):
-            total = 0.0
-            for i in range(rows.size):
-                at = (rows.draws[i] & LOW_WORD) * (channels.n_targets + 1) + 1 + channel
-                total += channels.sums[at] * (rows.draws[i] >> 32)
-            totals[channel] = total
-        return channels.n_targets
-    last = 0.0
+    compile_apart()
+    keep_loops_plain()
+    amounts, last = rows.amounts, 0
     for i in range(rows.size):
-        last = select(amounts[2 * i + 1] > last, amounts[2 * i + 1], last)
-    n_before, n_classes, numbers = np.int64(last) + 1, 0, channels.left
-    for label in range(n_before):
-        totals[label] = 0.0
+        last = select(bits_of(amounts[2 * i + 1]) > last, bits_of(amounts[2 * i + 1]), last)
+    n_before, n_classes = np.int64(float64_of(last)) + 1, 0
+    for at in range(0, n_before, 4):
+        store(totals, at, quad(0.0))
     for i in range(rows.size):
         totals[np.int64(amounts[2 * i + 1])] += amounts[2 * i]
     for label in range(n_before):
         total = totals[label]
         numbers[label], totals[n_classes] = n_classes, total
         n_classes += total > 0.0
+    store(totals, n_classes, quad(0.0))
     if 1 < n_classes < n_before:
         for i in range(rows.size):
             amounts[2 * i + 1] = numbers[np.int64(amounts[2 * i + 1])]
@@ -116,102 +112,43 @@ def _total_channels(rows: Rows, channels: Channels) -> int:
 
 
 @inline
-def _split_node(
-    search: Record,
-    node: Pointer,
-    split: Pointer,
-    rows: Rows,
-    scratch: Scratch,
-    labels: np.ndarray,
-    orders: np.ndarray,
-    rule: tuple[int, ...],
-    prefixes: Prefixes | None,
-    channels: Channels | None,
-) -> None:
-    method, _, group_size, _, _, boosting = rule
-    width, by_classes = 2, False
-    if channels is not None:
-        by_classes = channels.n_targets == 0
-    if not by_classes and _is_pure(rows, pointer(labels), labels.shape[1]):
-        node[TEST] = PURE
-        return
-    if channels is not None:
-        search.n_channels = _total_channels(rows, channels)
-        width = search.n_channels + (not by_classes)
-        if width == 1:
-            node[TEST] = PURE
-            return
-    search.n_rows = rows.size
-    if boosting:
+def _total_targets(search: Record, rows: Rows, totals: Pointer) -> None:
+    n_targets = search.n_channels
+    for channel in range(n_targets):
+        total = 0.0
         for i in range(rows.size):
-            search.n_rows -= rows.amounts[2 * i] == 0.0
-
-    how = EXACT if method == BINNED and rows.size <= SMALL_NODE else method
-    while True:
-        search_node(
-            search,
-            rows,
-            scratch,
-            pointer(orders),
-            orders.shape[1],
-            group_size,
-            how,
-            node[KEY],
-            width,
-            prefixes,
-            channels,
-        )
-        if search.best_rank >= 0:
-            break
-        if how != BINNED or rows.n_coded == 0:
-            return
-        how = EXACT
-
-    if boosting and not has_newton_gain(search):
-        return
-    if search.min_gain > 0.0:
-        gain = search.score / search.weight
-        if channels is not None and search.criterion != SQUARES:
-            gain = class_gain(search, channels.totals)
-        if gain < search.min_gain:
-            return
-    record_split(search, node, split)
-    spare_amounts = as_floats(ahead(scratch.spare, rows.size))
-    split[LEFT_SIZE], node[THRESHOLD] = partition(
-        search, rows, scratch.codes, scratch.spare, spare_amounts, method
-    )
+            at = (rows.draws[i] & LOW_WORD) * (n_targets + 1) + 1 + channel
+            total += rows.sums[at] * (rows.draws[i] >> 32)
+        totals[channel] = total
+    totals[n_targets] = search.weight
 
 
-@inline
-def _split_nodes(
-    board: np.ndarray,
-    work: tuple[np.ndarray, ...],
-    level: tuple[Any, ...],
-    fit: tuple[Any, ...],
-    prefixes: Prefixes | None,
-    channels: Channels | None,
+@kernel
+def split_nodes(
+    board: np.ndarray, work: tuple[np.ndarray, ...], level: tuple[Any, ...], fit: tuple[Any, ...]
 ) -> int:
-    """Split the nodes, `step` of them to a task."""
-    nodes, splits, step = level
-    table, batch, rule = fit
+    """Split the nodes of a level, `step` of them to a task."""
+    keep_loops_plain()
+    (nodes, splits, step), (table, batch, rule) = level, fit
     bins, bins_by_row, codes, columns, values = table
-    draws, amounts, limits, places, _, labels, orders = batch
-    _, criterion, group_size, min_rows_split, min_rows_leaf, _ = rule
-    search = work[0][0]
-    search.criterion, search.min_rows = criterion, min_rows_leaf
+    draws, amounts, limits, places, sums, labels, orders = batch
+    method, group_size, min_rows_split, boosting = rule
+    search, (n_features, n_rows) = work[0][0], bins.shape
     scratch = Scratch(
         pointer(work[1]),
         pointer(work[2]),
         pointer(work[3]),
         pointer(work[4]),
-        pointer(work[5]),
-        pointer(work[6]),
+        prefixes_in(work[5], work[6]),
         pointer(work[7]),
         pointer(work[8]),
+        pointer(work[9]),
+        pointer(work[10]),
+        pointer(work[11]),
+        pointer(work[12]),
+        pointer(work[13]),
     )
-    n_features, n_rows = bins.shape
-    # Rows this far apart cost fewer cache lines by row than by column.
-    sparse = _CACHE_LINE * (n_features // _CACHE_LINE + 1)
+    row_bytes = _CACHE_LINE * (n_features // _CACHE_LINE + 1)
     task = claim(pointer(board))
     while task >= 0:
         for index in range(task * step, min((task + 1) * step, len(nodes))):
@@ -219,7 +156,8 @@ def _split_nodes(
             start, size = node[START], node[SIZE]
             if size < min_rows_split:
                 continue
-            by_row = group_size * min(n_rows, size * _CACHE_LINE) > size * sparse
+            # Read the layout in which this node's bins take fewer cache lines.
+            by_row = group_size * min(n_rows, size * _CACHE_LINE) > size * row_bytes
             rows = Rows(
                 size,
                 ahead(pointer(draws), start),
@@ -232,28 +170,37 @@ def _split_nodes(
                 pointer(columns),
                 pointer(values),
                 ahead(pointer(places), node[TREE] * places.shape[1]),
+                pointer(sums),
             )
+            if search.kind == CLASSES:
+                search.n_channels = _total_classes(rows, scratch.totals, scratch.passed)
+                search.width, is_pure = (search.n_channels + 3) & ~3, search.n_channels == 1
+            else:
+                is_pure = _is_pure(rows, pointer(labels), labels.shape[1])
+            if is_pure:
+                node[TEST] = PURE
+                continue
             open_node(search, node, pointer(limits), orders)
+            if search.kind == TARGETS:
+                _total_targets(search, rows, scratch.totals)
+            search.n_rows = size
+            for i in range(size * boosting):
+                search.n_rows -= rows.amounts[2 * i] == 0.0
+
+            how = EXACT if method == BINNED and size <= SMALL_NODE else method
+            search_node(search, rows, scratch, pointer(orders), n_features, group_size, how)
+            if search.best_rank < 0 and how == BINNED and rows.n_coded:
+                how = EXACT
+                search_node(search, rows, scratch, pointer(orders), n_features, group_size, how)
+            if search.best_rank < 0 or (boosting and not has_newton_gain(search)):
+                continue
+            if search.min_gain > 0.0 and gain_of_best(search, scratch.totals) < search.min_gain:
+                continue
             split = ahead(pointer(splits), index * N_SPLIT_FIELDS)
-            _split_node(
-                search, node, split, rows, scratch, labels, orders, rule, prefixes, channels
+            record_split(search, node, split)
+            spare_amounts = as_floats(ahead(scratch.spare, size))
+            split[LEFT_SIZE], node[THRESHOLD] = partition(
+                search, rows, scratch.codes, scratch.spare, spare_amounts, method
             )
         task = claim_next(pointer(board))
     return task
-
-
-@kernel
-def split_on_one_channel(
-    board: np.ndarray, work: tuple[np.ndarray, ...], level: tuple[Any, ...], fit: tuple[Any, ...]
-) -> int:
-    return _split_nodes(board, work, level, fit, prefixes_in(work[9], work[10]), None)
-
-
-@kernel
-def split_on_channels(
-    board: np.ndarray, work: tuple[np.ndarray, ...], level: tuple[Any, ...], fit: tuple[Any, ...]
-) -> int:
-    sums, first, length = fit[1][4], pointer(work[9]), work[9].shape[1]
-    second, third = ahead(first, length), ahead(first, 2 * length)
-    channels = Channels(first, second, third, pointer(sums), sums.shape[2] - 1)
-    return _split_nodes(board, work, level, fit, None, channels)

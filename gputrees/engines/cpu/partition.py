@@ -22,7 +22,9 @@ from gputrees.engines.cpu.native import (
     Pointer,
     Record,
     ahead,
+    compile_apart,
     inline,
+    keep_loops_plain,
     kernel,
     pointer,
     routine,
@@ -68,6 +70,8 @@ def partition(
     method: int,
 ) -> tuple[int, int]:
     """Move the rows stably by the best split. Returns how many went left, and the threshold."""
+    compile_apart()
+    keep_loops_plain()
     feature, cut, next_cut, missing_left = (
         search.feature,
         search.cut,

@@ -31,6 +31,7 @@ class Rows(NamedTuple):
     columns: Any
     values: Any
     places: Any  # of the node's tree
+    sums: Any  # `Targets.sums`, read only where there are several targets
 
 
 @inline

@@ -6,36 +6,27 @@ import numpy as np
 
 from gputrees.cells import MISSING_CODE
 from gputrees.engines.contract import (
-    ENTROPY,
-    ERRORS,
     GAIN_FLOOR,
     KEY,
     L2,
     MIN_GAIN,
     MIN_WEIGHT,
-    SQUARES,
     TOTAL,
     TREE,
     WEIGHT,
 )
-from gputrees.engines.cpu.native import (
-    Pointer,
-    Record,
-    ahead,
-    four_squares,
-    inline,
-    pointer,
-    routine,
-    select,
-)
-from gputrees.engines.cpu.numbers import log
+from gputrees.engines.cpu.native import Pointer, Record, ahead, inline, pointer, select
+from gputrees.engines.cpu.vectors import lane_max, lane_numbers, load, quad, store, where
 
 # The search of one node: what it holds, the feature in hand, and the best split so far.
 NODE_SEARCH = np.dtype(
     [
         *((name, "f8") for name in ("weight", "total", "l2", "min_weight", "min_gain")),
-        *((name, "i8") for name in ("n_rows", "min_rows", "n_channels", "criterion")),
-        *((name, "i8") for name in ("order_start", "order_shift")),
+        *(
+            (name, "i8")
+            for name in ("n_rows", "min_rows", "criterion", "kind", "n_channels", "width")
+        ),
+        *((name, "i8") for name in ("key", "order_start", "order_shift")),
         # The feature in hand. Its values come in rounds of up to 255, if they are too many.
         *((name, "f8") for name in ("missing_weight", "missing_total")),
         *((name, "f8") for name in ("passed_weight", "passed_total")),
@@ -62,10 +53,10 @@ class Prefixes(NamedTuple):
 
 @inline
 def prefixes_in(floats: np.ndarray, integers: np.ndarray) -> Prefixes:
-    """For work space of (3, PREFIX_LENGTH) floats and (2, PREFIX_LENGTH) integers."""
+    """For (2, PREFIX_LENGTH) integers, and that many floats twice and again for each channel."""
     first, whole = pointer(floats), pointer(integers)
     second, third = ahead(first, PREFIX_LENGTH), ahead(first, 2 * PREFIX_LENGTH)
-    return Prefixes(whole, ahead(whole, PREFIX_LENGTH), first, second, third)
+    return Prefixes(whole, ahead(whole, PREFIX_LENGTH), first, third, second)
 
 
 @inline
@@ -82,7 +73,7 @@ def open_node(search: Record, node: Pointer, limits: Pointer, orders: np.ndarray
     n_orders, n_features = orders.shape
     search.order_start = np.int64(np.uint32(node[KEY]) % np.uint32(n_orders)) * n_features
     search.order_shift = np.uint32(node[KEY] >> 32) % np.uint32(n_features)
-    search.score, search.best_rank = -np.inf, -1
+    search.key, search.score, search.best_rank = node[KEY], -np.inf, -1
 
 
 @inline
@@ -119,34 +110,49 @@ def is_allowed(search: Record, n_rows: int, weight: float) -> bool:
 
 
 @inline
+def allowed_prefixes(
+    search: Record, prefixes: Prefixes, n_prefixes: int, more_rows: int, more_weight: float
+) -> tuple[int, int]:
+    """The range of prefixes that, with this much more, leave both sides large enough."""
+    rows, weights = prefixes.rows, prefixes.weights
+    start, stop = 0, n_prefixes - (rows[n_prefixes - 1] + more_rows == search.n_rows)
+    if search.min_rows > 1 or search.min_weight > 0.0:
+        while start < stop and not is_allowed(
+            search, rows[start] + more_rows, weights[start] + more_weight
+        ):
+            start += 1
+        while start < stop and not is_allowed(
+            search,
+            search.n_rows - rows[stop - 1] - more_rows,
+            search.weight - weights[stop - 1] - more_weight,
+        ):
+            stop -= 1
+    return start, stop
+
+
+@inline
 def offer_prefixes(search: Record, prefixes: Prefixes, n_prefixes: int) -> None:
     """Offer the best cut of a feature, where there is one channel."""
-    bins, rows, weights, totals, scores = prefixes
+    bins, _, weights, totals, scores = prefixes
     more_rows, more_weight, more_total = 0, 0.0, 0.0
+    weight, total, l2 = quad(search.weight), quad(search.total), quad(search.l2)
     for with_missing in range(1 + (search.missing_rows > 0)):
-        start, stop = 0, n_prefixes - (rows[n_prefixes - 1] + more_rows == search.n_rows)
-        if search.min_rows > 1 or search.min_weight > 0.0:
-            while start < stop and not is_allowed(
-                search, rows[start] + more_rows, weights[start] + more_weight
-            ):
-                start += 1
-            while start < stop and not is_allowed(
-                search,
-                search.n_rows - rows[stop - 1] - more_rows,
-                search.weight - weights[stop - 1] - more_weight,
-            ):
-                stop -= 1
-        sums = (more_weight, more_total, search.weight, search.total, search.l2)
-        top, top_at, at = -1.0, start, start
-        while at < stop:
-            found = four_squares(
-                ahead(scores, at), ahead(weights, at), ahead(totals, at), sums, stop - at
+        start, stop = allowed_prefixes(search, prefixes, n_prefixes, more_rows, more_weight)
+        tops, n_left = quad(-1.0), quad(stop - start) - lane_numbers()
+        for at in range(start, stop, 4):
+            left_weight = load(weights, at) + quad(more_weight)
+            left = load(totals, at) + quad(more_total)
+            left_weight, right_weight = left_weight + l2, (weight - left_weight) + l2
+            difference = left * right_weight - (total - left) * left_weight
+            found = difference * difference / (left_weight * right_weight)
+            store(scores, at, found)
+            tops, n_left = (
+                where((found > tops) & (n_left > quad(0.0)), found, tops),
+                n_left - quad(4.0),
             )
-            top_at = select(found > top, at, top_at)
-            top = select(found > top, found, top)
-            at += 4
+        top = lane_max(tops)
         if top >= search.score:
-            for at in range(top_at, stop):
+            for at in range(start, stop):
                 if scores[at] == top and offer(
                     search, top, top, weights[at] + more_weight, bins[at], with_missing
                 ):
@@ -158,74 +164,6 @@ def offer_prefixes(search: Record, prefixes: Prefixes, n_prefixes: int) -> None:
 
 
 @inline
-def _x_log_x(x: float) -> float:
-    return x * log(x)
-
-
-@inline
-def channel_squares(search: Record, left: Pointer, totals: Pointer, weight: float) -> float:
-    right_weight, squares = search.weight - weight, 0.0
-    for channel in range(search.n_channels):
-        difference = left[channel] * right_weight - (totals[channel] - left[channel]) * weight
-        squares += difference * difference
-    return squares / (weight * right_weight)
-
-
-@routine
-def class_score(search: Record, left: Pointer, totals: Pointer, weight: float) -> float:
-    """The score under ENTROPY or ERRORS."""
-    if search.criterion == ENTROPY:
-        within = 0.0
-        for channel in range(search.n_channels):
-            within += _x_log_x(left[channel]) + _x_log_x(totals[channel] - left[channel])
-        return within - (_x_log_x(weight) + _x_log_x(search.weight - weight))
-    most_left = most_right = 0.0
-    for channel in range(search.n_channels):
-        right = totals[channel] - left[channel]
-        most_left = select(left[channel] > most_left, left[channel], most_left)
-        most_right = select(right > most_right, right, most_right)
-    return most_left + most_right
-
-
-@inline
-def offer_channels(
-    search: Record,
-    left: Pointer,
-    totals: Pointer,
-    n_rows: int,
-    weight: float,
-    cut: int,
-    with_missing: int,
-) -> bool:
-    """Offer one cut, where there are several channels. Returns whether it was taken."""
-    if is_allowed(search, n_rows, weight) & is_allowed(
-        search, search.n_rows - n_rows, search.weight - weight
-    ):
-        if search.criterion != SQUARES:
-            score = class_score(search, left, totals, weight)
-        else:
-            score = channel_squares(search, left, totals, weight)
-        if score >= search.score:
-            tie_score = score
-            if search.criterion == ERRORS:
-                tie_score = channel_squares(search, left, totals, weight)
-            return offer(search, score, tie_score, weight, cut, with_missing)
-    return False
-
-
-@inline
 def has_newton_gain(search: Record) -> bool:
     share = search.l2 / (search.weight + search.l2) + GAIN_FLOOR
     return search.score > (search.total * search.total) * share
-
-
-@routine
-def class_gain(search: Record, totals: Pointer) -> float:
-    """The gain of the best split under ENTROPY or ERRORS."""
-    within = most = 0.0
-    for channel in range(search.n_channels):
-        within += _x_log_x(totals[channel])
-        most = select(totals[channel] > most, totals[channel], most)
-    if search.criterion == ENTROPY:
-        return search.score + (_x_log_x(search.weight) - within)
-    return search.score - most

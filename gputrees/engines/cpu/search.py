@@ -1,7 +1,5 @@
 """The split search of a forest: one thread takes one node through all its features."""
 
-from typing import Any, NamedTuple
-
 from gputrees.cells import MISSING_CODE
 from gputrees.engines.contract import (
     BINNED,
@@ -12,166 +10,168 @@ from gputrees.engines.contract import (
     MISSING_BIN,
     N_BINS,
     RANDOM,
+    SMALL_NODE,
+    SQUARES,
 )
 from gputrees.engines.cpu import slots as slotting
-from gputrees.engines.cpu.cells import ROUND, STRIDE, Channels, add_row, scan
-from gputrees.engines.cpu.native import Pointer, Record, ahead, inline, prefetch, routine, select
+from gputrees.engines.cpu.cells import (
+    ROUND,
+    STRIDE,
+    TARGETS,
+    Scratch,
+    add_row,
+    scan_slots,
+)
+from gputrees.engines.cpu.native import (
+    Pointer,
+    Record,
+    ahead,
+    compile_apart,
+    inline,
+    keep_loops_plain,
+    prefetch,
+    routine,
+    select,
+)
 from gputrees.engines.cpu.rows import Rows, column_of, read_codes
-from gputrees.engines.cpu.scores import Prefixes, feature_at, rank_of
+from gputrees.engines.cpu.scores import feature_at, rank_of
+from gputrees.engines.cpu.small import fill_lane, search_lanes
+from gputrees.engines.cpu.vectors import add_cell
 from gputrees.trees import LOW_WORD
 
-BUNDLE = 6  # features whose histograms fill in one pass over the rows; they fit the L1 cache
+BUNDLE = 8  # features whose histograms fill in one pass over the rows
 LOOKAHEAD = 24  # rows
-
-
-class Scratch(NamedTuple):
-    """One thread's work space."""
-
-    cells: Any  # BUNDLE + 1 histograms, empty between uses
-    counts: Any
-    bundle: Any  # the offsets, features and positions of up to BUNDLE features
-    slot_codes: Any
-    digits: Any
-    # As long as a node:
-    codes: Any
-    slots: Any
-    spare: Any  # three times as long
-
-
-@routine
-def _search_bundle(
-    search: Record,
-    rows: Rows,
-    scratch: Scratch,
-    n_features: int,
-    width: int,
-    prefixes: Prefixes | None,
-    channels: Channels | None,
-) -> None:
-    cells, counts, offsets, draws = scratch.cells, scratch.counts, scratch.bundle, rows.draws
-    last = rows.size - 1
-    for i in range(rows.size):
-        if rows.row_step > 1:
-            coming = draws[select(i + LOOKAHEAD < last, i + LOOKAHEAD, last)] & LOW_WORD
-            prefetch(ahead(rows.bins, coming * rows.row_step + offsets[0]))
-        draw, weight, target = draws[i], rows.amounts[2 * i], rows.amounts[2 * i + 1]
-        bins = ahead(rows.bins, (draw & LOW_WORD) * rows.row_step)
-        for k in range(BUNDLE):  # a fixed count, so that it is unrolled
-            if k < n_features:
-                cell = k * STRIDE + bins[offsets[k]]
-                add_row(cells, counts, cell, draw, weight, target, width, prefixes, channels)
-    for k in range(n_features):
-        feature, rank = scratch.bundle[BUNDLE + k], rank_of(scratch.bundle[2 * BUNDLE + k])
-        own_cells, own_counts = ahead(cells, k * STRIDE * width), ahead(counts, k * STRIDE)
-        n_bins = column_of(rows, feature)[N_BINS]
-        if scan(search, own_cells, own_counts, n_bins, width, rank, rank >= 0, prefixes, channels):
-            search.feature, search.by_bin = feature, 1
+# `Scratch.bundle` holds the features that wait their turn, their positions, and their offsets.
+_POSITIONS, _OFFSETS = BUNDLE, 2 * BUNDLE
 
 
 @inline
-def _add(
-    rows: Rows,
-    scratch: Scratch,
-    i: int,
-    slot: int,
-    width: int,
-    prefixes: Prefixes | None,
-    channels: Channels | None,
-) -> None:
-    weight, target = rows.amounts[2 * i], rows.amounts[2 * i + 1]
-    add_row(
-        scratch.cells,
-        scratch.counts,
-        slot,
-        rows.draws[i],
-        weight,
-        target,
-        width,
-        prefixes,
-        channels,
-    )
+def _bins_of(rows: Rows, i: int, offsets: Pointer) -> Pointer:
+    if rows.row_step > 1:
+        coming = rows.draws[select(i + LOOKAHEAD < rows.size, i + LOOKAHEAD, i)] & LOW_WORD
+        prefetch(ahead(rows.bins, coming * rows.row_step + offsets[0]))
+    return ahead(rows.bins, (rows.draws[i] & LOW_WORD) * rows.row_step)
 
 
 @routine
-def _search_sorted(
-    search: Record,
-    rows: Rows,
-    scratch: Scratch,
-    feature: int,
-    rank: int,
-    width: int,
-    prefixes: Prefixes | None,
-    channels: Channels | None,
+def _fill_bundle(
+    rows: Rows, offsets: Pointer, n_features: int, cells: Pointer, counts: Pointer, width: int
 ) -> None:
+    """`add_row` for PAIRS or CLASSES, for several features at once: the hottest loops of a forest."""
+    compile_apart()
+    if width == 2:
+        for i in range(rows.size):
+            bins, added = _bins_of(rows, i, offsets), (rows.amounts[2 * i], rows.amounts[2 * i + 1])
+            for k in range(BUNDLE):  # a fixed count, so that it is unrolled
+                if k == n_features:
+                    break
+                cell = k * STRIDE + bins[offsets[k]]
+                counts[cell] += added[0] > 0.0
+                add_cell(ahead(cells, 2 * cell), added)
+    else:
+        for i in range(rows.size):
+            bins, weight = _bins_of(rows, i, offsets), rows.amounts[2 * i]
+            of_class = ahead(cells, int(rows.amounts[2 * i + 1]))
+            for k in range(BUNDLE):
+                if k == n_features:
+                    break
+                cell = k * STRIDE + bins[offsets[k]]
+                counts[cell] += 1
+                of_class[cell * width] += weight
+
+
+@inline
+def _search_bundle(search: Record, rows: Rows, scratch: Scratch, n_features: int) -> None:
+    bundle = scratch.bundle
+    offsets = ahead(bundle, _OFFSETS)
+    _fill_bundle(rows, offsets, n_features, scratch.cells, scratch.counts, search.width)
+    for k in range(n_features):
+        n_bins = column_of(rows, bundle[k])[N_BINS]
+        if scan_slots(search, scratch, k, n_bins, rank_of(bundle[_POSITIONS + k]), 1):
+            search.feature, search.by_bin = bundle[k], 1
+
+
+@inline
+def _search_sorted(search: Record, rows: Rows, scratch: Scratch, feature: int, rank: int) -> None:
     """Search every boundary between the codes of a large node, 255 values at a time."""
-    codes, size, spare = scratch.codes, rows.size, scratch.spare
+    codes, size, spare, kind, width = (
+        scratch.codes,
+        rows.size,
+        scratch.spare,
+        search.kind,
+        search.width,
+    )
     keys, n_keys = slotting.radix_sort(codes, size, spare, ahead(spare, size), scratch.digits)
     if n_keys < size:
         for i in range(size):
             if codes[i] == MISSING_CODE:
-                _add(rows, scratch, i, MISSING_BIN, width, prefixes, channels)
-    at = 0
-    while True:
+                add_row(kind, search, rows, i, scratch, MISSING_BIN, width)
+    at, is_last = 0, False
+    while not is_last:
         slot = 0
         while at < n_keys and slot < MISSING_BIN:
-            prefetch(ahead(rows.amounts, 2 * slotting.index_of(keys[at + LOOKAHEAD])))
-            i = slotting.index_of(keys[at])
-            _add(rows, scratch, i, slot, width, prefixes, channels)
-            scratch.slot_codes[slot] = i
+            prefetch(ahead(rows.amounts, 2 * (keys[at + LOOKAHEAD] & LOW_WORD)))
+            scratch.slot_codes[slot] = i = keys[at] & LOW_WORD
+            add_row(kind, search, rows, i, scratch, slot, width)
             slot += keys[at] >> 32 != keys[at + 1] >> 32
             at += 1
-        cells, counts, is_last = scratch.cells, scratch.counts, at == n_keys
-        n_slots = select(slot < MISSING_BIN, slot + 1, slot)
-        if scan(search, cells, counts, n_slots, width, rank, is_last, prefixes, channels):
+        is_last = at == n_keys
+        if scan_slots(search, scratch, 0, slot + 1, rank, is_last):
             search.feature, search.by_bin = feature, 0
             search.cut = codes[scratch.slot_codes[search.cut]]
-        if is_last:
-            return
         rank += ROUND
 
 
 @routine
 def _search_codes(
-    search: Record,
-    rows: Rows,
-    scratch: Scratch,
-    feature: int,
-    rank: int,
-    method: int,
-    node_key: int,
-    width: int,
-    prefixes: Prefixes | None,
-    channels: Channels | None,
+    search: Record, rows: Rows, scratch: Scratch, feature: int, position: int, method: int
 ) -> None:
+    """Search one feature by its codes. Under BINNED, by its bins."""
+    compile_apart()
+    keep_loops_plain()
     codes, slots, slot_codes, size = scratch.codes, scratch.slots, scratch.slot_codes, rows.size
-    read_codes(rows, feature, codes)
-    n_slots, threshold = size, 0
-    if method == RANDOM:
-        low, high = slotting.code_range(codes, size)
-        cut, n_slots = high, 2
-        if low < high:
-            threshold, cut = slotting.draw_threshold(rows, node_key, feature, low, high)
-        slot_codes[0], slot_codes[1] = cut, high
+    column, n_slots, threshold = column_of(rows, feature), size, 0
+    is_by_bin = method == BINNED and column[LEVEL_START] < 0
+    if is_by_bin:
+        n_slots, bins = column[N_BINS], ahead(rows.bins, feature * rows.feature_step)
         for i in range(size):
-            slots[i] = select(codes[i] == MISSING_CODE, MISSING_BIN, codes[i] > cut)
-    elif method == BINNED:  # of a category column
-        n_slots = column_of(rows, feature)[N_BINS]
-        for i in range(size):
-            slots[i] = select(codes[i] == MISSING_CODE, MISSING_BIN, codes[i] >> 8)
-    elif size <= slotting.MOST_COUNTED:
-        slotting.by_counting(codes, size, slots, slot_codes)
+            slots[i] = bins[(rows.draws[i] & LOW_WORD) * rows.row_step]
     else:
-        _search_sorted(search, rows, scratch, feature, rank, width, prefixes, channels)
-        return
+        read_codes(rows, feature, codes)
+        if method == RANDOM:
+            low, high = slotting.code_range(codes, size)
+            cut, n_slots = high, 2
+            if low < high:
+                threshold, cut = slotting.draw_threshold(rows, search.key, feature, low, high)
+            slot_codes[0], slot_codes[1] = cut, high
+            for i in range(size):
+                slots[i] = select(codes[i] == MISSING_CODE, MISSING_BIN, codes[i] > cut)
+        elif method == BINNED:
+            n_slots = column[N_BINS]
+            for i in range(size):
+                slots[i] = select(codes[i] == MISSING_CODE, MISSING_BIN, codes[i] >> 8)
+        elif size <= slotting.MOST_COUNTED:
+            slotting.by_counting(codes, size, slots, slot_codes)
+        else:
+            _search_sorted(search, rows, scratch, feature, rank_of(position))
+            return
+    kind, width = search.kind, search.width
     for i in range(size):
-        _add(rows, scratch, i, slots[i], width, prefixes, channels)
-    cells, counts = scratch.cells, scratch.counts
-    if scan(search, cells, counts, n_slots, width, rank, rank >= 0, prefixes, channels):
-        search.feature, search.by_bin, search.threshold = feature, 0, threshold
-        search.cut = search.cut * 256 + 255 if method == BINNED else slot_codes[search.cut]
+        add_row(kind, search, rows, i, scratch, int(slots[i]), width)
+    if scan_slots(search, scratch, 0, n_slots, rank_of(position), 1):
+        search.feature, search.by_bin, search.threshold = feature, is_by_bin, threshold
+        if not is_by_bin:
+            search.cut = search.cut * 256 + 255 if method == BINNED else slot_codes[search.cut]
 
 
 @inline
+def _suits_lanes(search: Record, rows: Rows, method: int) -> bool:
+    has_limits = search.min_rows > 1 or search.min_weight > 0.0 or search.n_rows < rows.size
+    is_plain = search.criterion == SQUARES and search.kind != TARGETS and not has_limits
+    return method == EXACT and rows.size <= SMALL_NODE and is_plain
+
+
+@routine
 def search_node(
     search: Record,
     rows: Rows,
@@ -180,34 +180,41 @@ def search_node(
     n_features: int,
     group_size: int,
     method: int,
-    node_key: int,
-    width: int,
-    prefixes: Prefixes | None,
-    channels: Channels | None,
 ) -> None:
     """Search group after group by one method, until one of them can split the node."""
-    bundle, position = scratch.bundle, 0
+    compile_apart()
+    keep_loops_plain()
+    bundle, position, in_lanes = scratch.bundle, 0, _suits_lanes(search, rows, method)
+    # Two rows split one way only, so the first feature that splits them wins every tie.
+    group_size = select(rows.size == 2, 1, group_size)
     while position < n_features and search.best_rank < 0:
-        stop, n_bundled = (
-            select(position + group_size < n_features, position + group_size, n_features),
-            0,
-        )
+        stop = select(position + group_size < n_features, position + group_size, n_features)
+        # Even bundles: a last one of a single feature would wait on its own additions.
+        n_bundles = (stop - position + BUNDLE - 1) // BUNDLE
+        n_waiting, most = 0, 4 if in_lanes else (stop - position + n_bundles - 1) // n_bundles
         while position < stop:
-            feature = feature_at(search, orders, n_features, position)
+            feature = bundle[n_waiting] = feature_at(search, orders, n_features, position)
+            bundle[_POSITIONS + n_waiting] = position
             column = column_of(rows, feature)
-            bins_serve = method == BINNED or (method == EXACT and column[CODE_COLUMN] < 0)
-            if not bins_serve or column[LEVEL_START] >= 0:
-                # With a bin for each level, a category's bins are exact too.
-                how = select(bins_serve, BINNED, method)
-                rank = rank_of(position)
-                _search_codes(
-                    search, rows, scratch, feature, rank, how, node_key, width, prefixes, channels
-                )
-            elif column[N_BINS] + column[HAS_MISSING] > 1:
-                bundle[n_bundled] = feature * rows.feature_step
-                bundle[BUNDLE + n_bundled], bundle[2 * BUNDLE + n_bundled] = feature, position
-                n_bundled += 1
+            # With a bin for each value, bins are exact.
+            how = select((method == EXACT) & (column[CODE_COLUMN] < 0), BINNED, method)
+            if in_lanes:
+                read_codes(rows, feature, scratch.codes)
+                varies, is_alone = fill_lane(scratch.codes, rows.size, scratch.lanes, n_waiting)
+            else:
+                bundle[_OFFSETS + n_waiting] = feature * rows.feature_step
+                varies = column[N_BINS] + column[HAS_MISSING] > 1 or column[LEVEL_START] >= 0
+                is_alone = how != BINNED or column[LEVEL_START] >= 0 or search.kind == TARGETS
+            if is_alone & varies:
+                _search_codes(search, rows, scratch, feature, position, how)
+            n_waiting += varies & (not is_alone)
             position += 1
-            if n_bundled == BUNDLE or (n_bundled and position == stop):
-                _search_bundle(search, rows, scratch, n_bundled, width, prefixes, channels)
-                n_bundled = 0
+            if n_waiting == most or (position == stop and n_waiting):
+                if in_lanes:
+                    positions = ahead(bundle, _POSITIONS)
+                    search_lanes(
+                        search, rows, scratch.lanes, scratch.totals, bundle, positions, n_waiting
+                    )
+                else:
+                    _search_bundle(search, rows, scratch, n_waiting)
+                n_waiting = 0

@@ -8,15 +8,16 @@ from gputrees.engines.cpu.native import (
     Pointer,
     ahead,
     bits_of,
-    count_below,
+    compile_apart,
     inline,
+    keep_loops_plain,
     routine,
     select,
 )
 from gputrees.engines.cpu.numbers import derive, float_of, key_of
 from gputrees.engines.cpu.rows import Rows, column_of, key_of_code
+from gputrees.engines.cpu.vectors import count_below
 from gputrees.hashing import FIRST_THRESHOLD
-from gputrees.trees import LOW_WORD
 
 MOST_COUNTED = 160  # rows up to which counting the lower codes beats a radix sort
 CODE_PADDING = 16
@@ -54,6 +55,8 @@ def radix_sort(
     codes: Pointer, size: int, keys: Pointer, spare: Pointer, starts: Pointer
 ) -> tuple[Pointer, int]:
     """The present codes in order, as `(code - lowest) << 32 | index`, and how many they are."""
+    compile_apart()
+    keep_loops_plain()
     low, high = code_range(codes, size)
     n_keys = 0
     for i in range(size):
@@ -80,11 +83,6 @@ def radix_sort(
             at[0] += 1
         keys, spare = spare, keys
     return keys, n_keys
-
-
-@inline
-def index_of(sorted_key: int) -> int:
-    return sorted_key & LOW_WORD
 
 
 @inline

@@ -1,0 +1,118 @@
+"""Scores cuts where there are several channels: classes, or several targets.
+
+Sums come in rows of `search.width` floats, a multiple of four.
+"""
+
+import numpy as np
+
+from gputrees.engines.contract import ENTROPY, ERRORS, SQUARES
+from gputrees.engines.cpu.native import (
+    Pointer,
+    Record,
+    ahead,
+    compile_apart,
+    inline,
+    keep_loops_plain,
+    routine,
+    select,
+)
+from gputrees.engines.cpu.numbers import log
+from gputrees.engines.cpu.scores import Prefixes, allowed_prefixes, offer
+from gputrees.engines.cpu.vectors import lane_sum, load, quad, store
+
+# Squares added lane by lane differ from those added in order by far less than this share.
+_SLACK = 2.0**-32
+
+
+@inline
+def _x_log_x(x: float) -> float:
+    return x * log(x)
+
+
+@inline
+def _squares(search: Record, left: Pointer, totals: Pointer, weight: float) -> float:
+    right_weight, squares = search.weight - weight, 0.0
+    for channel in range(search.n_channels):
+        difference = left[channel] * right_weight - (totals[channel] - left[channel]) * weight
+        squares += difference * difference
+    return squares / (weight * right_weight)
+
+
+@inline
+def _rough_squares(search: Record, left: Pointer, totals: Pointer, weight: float) -> float:
+    right_weight, squares = search.weight - weight, quad(0.0)
+    for at in range(0, search.width, 4):
+        own = load(left, at)
+        difference = own * quad(right_weight) - (load(totals, at) - own) * quad(weight)
+        squares = squares + difference * difference
+    return lane_sum(squares) / (weight * right_weight)
+
+
+@routine
+def _class_score(search: Record, left: Pointer, totals: Pointer, weight: float) -> float:
+    """The score under ENTROPY or ERRORS."""
+    compile_apart()
+    keep_loops_plain()
+    if search.criterion == ENTROPY:
+        within = 0.0
+        for channel in range(search.n_channels):
+            within += _x_log_x(left[channel]) + _x_log_x(totals[channel] - left[channel])
+        return within - (_x_log_x(weight) + _x_log_x(search.weight - weight))
+    most_left = most_right = 0.0
+    for channel in range(search.n_channels):
+        right = totals[channel] - left[channel]
+        most_left = select(left[channel] > most_left, left[channel], most_left)
+        most_right = select(right > most_right, right, most_right)
+    return most_left + most_right
+
+
+@inline
+def offer_channel_prefixes(
+    search: Record, prefixes: Prefixes, n_prefixes: int, totals: Pointer, missing: Pointer
+) -> None:
+    """Offer the best cut of a feature. A quick pass finds the few that can be it."""
+    bins, _, weights, lefts, scores = prefixes
+    more_rows, more_weight, width = 0, 0.0, search.width
+    for with_missing in range(1 + (search.missing_rows > 0)):
+        start, stop = allowed_prefixes(search, prefixes, n_prefixes, more_rows, more_weight)
+        top = -np.inf
+        for at in range(start, stop):
+            left, weight = ahead(lefts, at * width), weights[at] + more_weight
+            if with_missing:
+                for channel in range(0, width, 4):
+                    store(left, channel, load(left, channel) + load(missing, channel))
+            if search.criterion == SQUARES:
+                scores[at] = _rough_squares(search, left, totals, weight)
+            else:
+                scores[at] = _class_score(search, left, totals, weight)
+            top = select(scores[at] > top, scores[at], top)
+        slack = select(search.criterion == SQUARES, top * _SLACK, 0.0)
+        if top + slack >= search.score:
+            for at in range(start, stop):
+                if scores[at] >= top - slack:
+                    weight = weights[at] + more_weight
+                    squares = _squares(search, ahead(lefts, at * width), totals, weight)
+                    score = select(search.criterion == SQUARES, squares, top)
+                    tie_score = select(search.criterion == ERRORS, squares, score)
+                    if (
+                        score >= search.score
+                        and offer(search, score, tie_score, weight, bins[at], with_missing)
+                        and at + 1 < n_prefixes
+                    ):
+                        search.next_cut = bins[at + 1]
+        more_rows, more_weight = search.missing_rows, search.missing_weight
+
+
+@routine
+def gain_of_best(search: Record, totals: Pointer) -> float:
+    compile_apart()
+    keep_loops_plain()
+    if search.criterion == SQUARES:
+        return search.score / search.weight
+    within = most = 0.0
+    for channel in range(search.n_channels):
+        within += _x_log_x(totals[channel])
+        most = select(totals[channel] > most, totals[channel], most)
+    if search.criterion == ENTROPY:
+        return search.score + (_x_log_x(search.weight) - within)
+    return search.score - most

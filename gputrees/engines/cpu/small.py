@@ -1,0 +1,127 @@
+"""The exact search of a small node, with a feature in each of four vector lanes.
+
+Most nodes of a deep tree are tiny, and there a sort or a histogram is all overhead and wrong
+guesses at branches. So each row's code is tried as a cut, against every other row: more
+arithmetic, but no branch depends on the data.
+"""
+
+import numpy as np
+
+from gputrees.cells import MISSING_CODE
+from gputrees.engines.contract import SMALL_NODE
+from gputrees.engines.cpu.cells import PAIRS
+from gputrees.engines.cpu.native import (
+    Pointer,
+    Record,
+    ahead,
+    compile_apart,
+    inline,
+    keep_loops_plain,
+    routine,
+    select,
+)
+from gputrees.engines.cpu.rows import Rows
+from gputrees.engines.cpu.scores import offer, rank_of
+from gputrees.engines.cpu.vectors import Quad, load, quad, store, where
+
+# `Scratch.lanes` holds each row's four codes, then the left sums of each cut and channel.
+_SUMS = 4 * SMALL_NODE
+LANE_FLOATS = _SUMS * (SMALL_NODE + 2)
+
+
+@inline
+def fill_lane(codes: Pointer, size: int, lanes: Pointer, lane: int) -> tuple[bool, bool]:
+    """Put codes in a lane. Returns whether they differ, and whether any is missing."""
+    differences, highest = np.int32(0), codes[0]
+    for i in range(size):
+        lanes[4 * i + lane] = codes[i]
+        differences = np.int32(differences | (codes[i] ^ codes[0]))
+        highest = select(codes[i] > highest, codes[i], highest)
+    return differences != 0, highest == MISSING_CODE
+
+
+@inline
+def _sum_classes(search: Record, rows: Rows, lanes: Pointer) -> None:
+    length = 4 * rows.size
+    for at in range(0, length * search.n_channels, 4):
+        store(lanes, _SUMS + at, quad(0.0))
+    for row in range(rows.size):
+        code, weight = load(lanes, 4 * row), quad(rows.amounts[2 * row])
+        sums = ahead(lanes, _SUMS + length * np.int64(rows.amounts[2 * row + 1]))
+        for at in range(0, length, 4):
+            store(sums, at, load(sums, at) + where(code > load(lanes, at), quad(0.0), weight))
+
+
+@inline
+def _score_classes(
+    search: Record, sums: Pointer, length: int, totals: Pointer
+) -> tuple[Quad, Quad]:
+    """The left weight of a cut, and its score."""
+    left_weight = squares = quad(0.0)
+    for channel in range(search.n_channels):
+        left_weight = left_weight + load(sums, channel * length)
+    right_weight = quad(search.weight) - left_weight
+    for channel in range(search.n_channels):
+        left = load(sums, channel * length)
+        difference = left * right_weight - (quad(totals[channel]) - left) * left_weight
+        squares = squares + difference * difference
+    return left_weight, squares / (left_weight * right_weight)
+
+
+@inline
+def _score_pairs(search: Record, rows: Rows, lanes: Pointer, cut: Quad) -> tuple[Quad, Quad]:
+    right_weight = right = quad(0.0)
+    for row in range(rows.size):
+        is_right = load(lanes, 4 * row) > cut
+        right_weight = right_weight + where(is_right, quad(rows.amounts[2 * row]), quad(0.0))
+        right = right + where(is_right, quad(rows.amounts[2 * row + 1]), quad(0.0))
+    left_weight, l2 = quad(search.weight) - right_weight, quad(search.l2)
+    difference = (quad(search.total) - right) * (right_weight + l2) - right * (left_weight + l2)
+    return left_weight, difference * difference / ((left_weight + l2) * (right_weight + l2))
+
+
+@routine
+def search_lanes(
+    search: Record,
+    rows: Rows,
+    lanes: Pointer,
+    totals: Pointer,
+    features: Pointer,
+    positions: Pointer,
+    n_lanes: int,
+) -> None:
+    """Offer the best cut in each lane. For SQUARES, with no missing value or limit on a leaf."""
+    compile_apart()
+    keep_loops_plain()
+    if search.kind != PAIRS:
+        _sum_classes(search, rows, lanes)
+    top, top_balance, top_cut, top_weight = quad(-1.0), quad(0.0), quad(0.0), quad(0.0)
+    for at in range(0, 4 * rows.size, 4):
+        cut = load(lanes, at)
+        if search.kind == PAIRS:
+            weight, score = _score_pairs(search, rows, lanes, cut)
+        else:
+            weight, score = _score_classes(search, ahead(lanes, _SUMS + at), 4 * rows.size, totals)
+        other = quad(search.weight) - weight
+        balance = where(weight > other, other, weight)
+        wins_tie = (balance > top_balance) | ((balance == top_balance) & (top_cut > cut))
+        wins = ((score > top) | ((score == top) & wins_tie)) & (other > quad(0.0))
+        top, top_balance = where(wins, score, top), where(wins, balance, top_balance)
+        top_cut, top_weight = where(wins, cut, top_cut), where(wins, weight, top_weight)
+    found = ahead(lanes, _SUMS)
+    store(found, 0, top)
+    store(found, 4, top_balance)
+    store(found, 8, top_cut)
+    store(found, 12, top_weight)
+    best = 0
+    for lane in range(1, n_lanes):
+        is_evener = (found[lane] == found[best]) & (found[4 + lane] > found[4 + best])
+        best = select((found[lane] > found[best]) | is_evener, lane, best)
+    search.rank, search.missing_rows = rank_of(positions[best]), 0
+    score, cut_code = found[best], found[8 + best]
+    if score >= search.score and offer(search, score, score, found[12 + best], 0, 0):
+        total = 0.0
+        for row in range(rows.size):
+            total += rows.amounts[2 * row + 1] * (lanes[4 * row + best] <= cut_code)
+        search.feature, search.by_bin = features[best], 0
+        search.cut, search.left_total = np.int64(cut_code), total
