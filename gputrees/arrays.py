@@ -7,20 +7,21 @@ from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
-from array_api_compat import array_namespace, device, is_cupy_array
+from array_api_compat import array_namespace, is_cupy_array
 
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
+_NUMPY = (np.ndarray, np.generic)
 
 
 def namespace(array: Array) -> Namespace:
     """The array API namespace of `array`. NumPy's own is standard, and quicker than a wrapper."""
-    return np if isinstance(array, np.ndarray | np.generic) else array_namespace(array)
+    return np if isinstance(array, _NUMPY) else array_namespace(array)
 
 
 def to_host(array: Array) -> np.ndarray:
     """`array` in NumPy. On a GPU this is a host read: it waits for the device."""
-    if isinstance(array, np.ndarray | np.generic):
+    if isinstance(array, _NUMPY):
         return np.asarray(array)
     if is_cupy_array(array):
         return array.get()
@@ -30,22 +31,22 @@ def to_host(array: Array) -> np.ndarray:
 
 def beside(array: Array, values: Any) -> Array:
     """Host `values` as an array on the device of `array`."""
-    return namespace(array).asarray(values, device=device(array))
+    return namespace(array).asarray(values, device=array.device)
 
 
 def arange(array: Array, stop: int) -> Array:
     """0 to `stop` as int64, on the device of `array`."""
     xp = namespace(array)
-    return xp.arange(stop, dtype=xp.int64, device=device(array))
+    return xp.arange(stop, dtype=xp.int64, device=array.device)
 
 
 def full(array: Array, shape: int | tuple[int, ...], value: float, dtype: Any) -> Array:
     """A new array filled with `value`, on the device of `array`."""
-    return namespace(array).full(shape, value, dtype=dtype, device=device(array))
+    return namespace(array).full(shape, value, dtype=dtype, device=array.device)
 
 
 def _is_native(array: Array) -> bool:
-    return isinstance(array, np.ndarray | np.generic) or is_cupy_array(array)
+    return isinstance(array, _NUMPY) or is_cupy_array(array)
 
 
 def bit_cast(array: Array, dtype: str) -> Array:
@@ -66,11 +67,13 @@ def lookup(values: Array, indices: Array) -> Array:
 
 def pick(values: Array, indices: Array) -> Array:
     """`values[..., indices]`, for one-dimensional indices."""
+    if _is_native(values):
+        return values.take(indices, axis=-1)
     return namespace(values).take(values, indices, axis=values.ndim - 1)
 
 
 def flat(array: Array) -> Array:
-    return namespace(array).reshape(array, (-1,))
+    return array.reshape(-1) if _is_native(array) else namespace(array).reshape(array, (-1,))
 
 
 def put(target: Array, indices: Array, values: Array) -> None:
@@ -104,6 +107,10 @@ def max_by(groups: Array, values: Array, n_groups: int, empty: int) -> Array:
 def starts_of(sizes: Array) -> Array:
     """Where consecutive segments of these sizes start, with their total at the end."""
     xp = namespace(sizes)
+    if xp is np:  # Its standard function makes two more copies.
+        starts = np.zeros(len(sizes) + 1, np.int64)
+        starts[1:] = sizes
+        return starts.cumsum(out=starts)
     return xp.cumulative_sum(xp.astype(sizes, xp.int64, copy=False), include_initial=True)
 
 

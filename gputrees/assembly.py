@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gputrees.arrays import Array, full, lookup, namespace, sum_by, where_true
+from gputrees.arrays import Array, arange, full, lookup, namespace, where_true
 from gputrees.engines.contract import SIZE, TEST, THRESHOLD, TREE
 from gputrees.trees import LEAF, Outline, Trees, link_nodes
 
@@ -46,8 +46,10 @@ class Skeleton:
         order = where_true(sizes > 0)  # An engine may pad a level with empty nodes.
         if n_trees > 1:
             trees = lookup(trees, order)
-            order = lookup(order, xp.argsort(trees, stable=True))
-            self.tree_sizes = sum_by(trees, xp.ones_like(order), n_trees)
+            by_tree = xp.argsort(trees, stable=True)
+            order, numbers = lookup(order, by_tree), xp.astype(arange(order, n_trees + 1), xp.int32)
+            bounds = xp.searchsorted(lookup(trees, by_tree), numbers)
+            self.tree_sizes = bounds[1:] - bounds[:-1]
         else:
             self.tree_sizes = full(order, 1, order.shape[0], xp.int64)
         tests = lookup(tests, order)
@@ -61,8 +63,7 @@ class Skeleton:
     def leaf_trees(self) -> Array:
         """The tree of each leaf."""
         xp = namespace(self.tests)
-        numbers = xp.arange(self.tree_sizes.shape[0], device=self.tests.device)
-        return xp.repeat(numbers, self.tree_sizes // 2 + 1)
+        return xp.repeat(arange(self.tests, self.tree_sizes.shape[0]), self.tree_sizes // 2 + 1)
 
     def filled(self, leaves: Leaves, level_starts: Array, places: Array, units: Array) -> Trees:
         return Trees(

@@ -4,7 +4,7 @@ A column with few distinct values gets a bin for each. In any other, bins merge 
 keep them apart: a float32's own bits, or else the value's rank.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +30,7 @@ from gputrees.cells import (
     keys_of_codes,
     midpoints,
 )
-from gputrees.cuts import choose_cuts
+from gputrees.cuts import choose_cuts, has_long_tail
 from gputrees.engines.contract import (
     CODE_COLUMN,
     HAS_MISSING,
@@ -44,6 +44,8 @@ from gputrees.engines.contract import (
     Engine,
 )
 from gputrees.threads import run_in_order
+
+_LONG_COLUMN = 2**16
 
 
 class Binning(NamedTuple):
@@ -93,11 +95,18 @@ def _encode_categories(cells: Array, features: np.ndarray, n_levels: np.ndarray)
     )
 
 
+def _along_rows(sort: Callable[..., Array], keys: Array) -> Array:
+    """Sort or argsort each row. Long ones go singly, as CuPy radix-sorts only a flat array."""
+    if keys.shape[1] < _LONG_COLUMN:
+        return sort(keys, axis=1, stable=False)
+    return namespace(keys).stack([sort(keys[at, :], stable=False) for at in range(keys.shape[0])])
+
+
 def _ranks(keys: Array) -> Array:
     """For each row of int64 keys, how many distinct keys of that row lie below each."""
     xp = namespace(keys)
     n_columns, n_rows = keys.shape
-    order = xp.argsort(keys, axis=1, stable=False) + (arange(keys, n_columns) * n_rows)[:, None]
+    order = _along_rows(xp.argsort, keys) + (arange(keys, n_columns) * n_rows)[:, None]
     ordered = lookup(flat(keys), order)
     steps = xp.astype(ordered[:, 1:] != ordered[:, :-1], xp.int32)
     ranks = full(keys, n_columns * n_rows, 0, xp.int32)
@@ -113,7 +122,7 @@ def _encode_numbers(engine: Engine, cells: Array, features: np.ndarray, binning:
     keys = float32_codes(cells) if is_narrow else keys_of(cells)
     missing = MISSING_CODE if is_narrow else MISSING_KEY
 
-    ordered = xp.sort(keys, axis=1, stable=False)
+    ordered = _along_rows(xp.sort, keys)
     is_last = ordered != missing
     n_present = xp.count_nonzero(is_last, axis=1)
     is_last[:, :-1] &= ordered[:, 1:] != ordered[:, :-1]
@@ -126,7 +135,11 @@ def _encode_numbers(engine: Engine, cells: Array, features: np.ndarray, binning:
         found = lookup(flat(ordered), xp.minimum(lookup(run_ends, runs), n_columns * n_rows - 1))
         return keys_of_codes(found) if is_narrow and as_keys else found
 
-    cuts, in_use = choose_cuts(run_ends, bounds, n_present, n_rows, binning.max_bins)
+    # Shallow boosted trees spend their few splits badly on the tails of a compact column.
+    cut_tails = (
+        has_long_tail(ordered, n_present, is_integer) if binning.bins_only else n_present > 0
+    )
+    cuts, in_use = choose_cuts(run_ends, bounds, n_present, n_rows, binning.max_bins, cut_tails)
     padded = full(keys, (n_columns, MISSING_BIN), missing - 1, keys.dtype)
     padded[:, : cuts.shape[1]] = xp.where(in_use, distinct(cuts, as_keys=False), missing - 1)
     bins = engine.assign_bins(keys, padded)

@@ -1,6 +1,7 @@
 """Where a column's bins end."""
 
-from gputrees.arrays import Array, arange, flat, namespace
+from gputrees.arrays import Array, arange, flat, lookup, namespace
+from gputrees.cells import floats_of, keys_of_codes
 
 _UNUSED = 2**62
 _MOST_TAIL_CUTS = 10
@@ -14,10 +15,9 @@ def _distinct(cuts: Array, firsts: Array, lasts: Array) -> Array:
     return xp.sort(xp.concat([cuts[:, :1], rest], axis=1), axis=1)
 
 
-def _quantile_rows(n_present: Array, n_cuts: int) -> Array:
+def _quantile_rows(n_present: Array, n_cuts: int, n_tail: int) -> Array:
     """For each column, how many of its sorted rows lie up to each cut, ascending."""
     xp = namespace(n_present)
-    n_tail = min(_MOST_TAIL_CUTS, n_cuts // 8)
     n_body = n_cuts - 2 * n_tail
     body = (arange(n_present, n_body) + 1) * n_present // (n_body + 1)
     # The outermost bins are halved again and again, so that a step far out in a tail is found.
@@ -25,8 +25,26 @@ def _quantile_rows(n_present: Array, n_cuts: int) -> Array:
     return xp.concat([xp.flip(tail, axis=1), body, n_present - tail], axis=1)
 
 
+def has_long_tail(ordered: Array, n_present: Array, is_integer: bool) -> Array:
+    """Whether an outermost bin of a column would span more than all the bins between those two."""
+    xp = namespace(ordered)
+    last, outer = xp.maximum(n_present - 1, 0), n_present // 256
+    at = (
+        xp.stack([0 * last, outer, last - outer, last])
+        + arange(last, last.shape[0]) * ordered.shape[1]
+    )
+    found = lookup(flat(ordered), at)
+    keys = keys_of_codes(found) if found.dtype == xp.int32 else found
+    # Halved, so that no difference overflows.
+    ends = (
+        xp.astype(keys, xp.float64) if is_integer else floats_of(xp.where(n_present > 0, keys, 0))
+    ) * 0.5
+    spans = ends[1:, :] - ends[:-1, :]
+    return xp.maximum(spans[0, :], spans[2, :]) > spans[1, :]
+
+
 def choose_cuts(
-    run_ends: Array, bounds: Array, n_present: Array, n_rows: int, max_bins: int
+    run_ends: Array, bounds: Array, n_present: Array, n_rows: int, max_bins: int, cut_tails: Array
 ) -> tuple[Array, Array]:
     """The highest value of every bin but the last, as an index into `run_ends`.
 
@@ -41,7 +59,11 @@ def choose_cuts(
     slots = arange(bounds, width)
     cuts = firsts + slots
     if width < n_rows and xp.any(n_distinct > max_bins):
-        positions = xp.maximum(_quantile_rows(n_present[:, None], width) - 1, 0)
+        tailed, plain = (
+            _quantile_rows(n_present[:, None], width, n_tail)
+            for n_tail in (min(_MOST_TAIL_CUTS, width // 8), 0)
+        )
+        positions = xp.maximum(xp.where(cut_tails[:, None], tailed, plain) - 1, 0)
         positions += (arange(bounds, firsts.shape[0]) * n_rows)[:, None]
         found = xp.reshape(xp.searchsorted(run_ends, flat(positions)), positions.shape)
         # A value that holds several quantiles is cut off from the one below it too.

@@ -58,11 +58,12 @@ def test_a_heavy_value_has_a_bin_to_itself_and_wastes_none():
     assert table.columns[0, N_BINS] > 230
 
 
-def test_boosting_finds_a_step_far_out_in_a_tail():
+def test_a_step_far_out_in_a_tail_is_found():
     x = np.random.default_rng(0).normal(size=(50_000, 1))
     y = x[:, 0] > np.quantile(x, 0.9997)
-    model = gt.GradientBoostingRegressor(1, learning_rate=1, l2_regularization=0).fit(x, y)
-    assert model.score(x, y) > 0.7
+    assert gt.DecisionTreeRegressor(max_bins=255, max_depth=1).fit(x, y).score(x, y) > 0.7
+    booster = gt.GradientBoostingRegressor(1, learning_rate=1, l2_regularization=0)
+    assert booster.fit(np.exp(x), y).score(np.exp(x), y) > 0.7
 
 
 def test_exp_and_log_are_as_good_as_the_librarys():

@@ -109,7 +109,7 @@ class Batch(NamedTuple):
     # (n_draws,) int64, `times << 32 | row`: each tree's rows in turn. A row's sums count `times`
     # times. There are fewer than 2**31. An engine may reorder them in place.
     draws: Array
-    roots: Array  # the first level, with START, SIZE, TREE, KEY and TEST set, and no padding
+    roots: Array  # the first level, unpadded: START, SIZE, TREE, KEY and TEST, and the rest 0
     limits: Array  # (n_trees, 3) float64
     # (n_trees, n_levels) uint16. A category's code becomes places[tree, LEVEL_START + level], and
     # its bin that >> 8. MISSING_PLACE is missing.
@@ -129,7 +129,7 @@ class Growth(Protocol):
     def best_splits(self, nodes: Array, depth: int) -> Any:
         """Choose a split for every node that takes one, in a form that `partition` reads.
 
-        Sets the roots' WEIGHT and TOTAL.
+        Sets the roots' WEIGHT and TOTAL. It may begin the work of `partition` on rows it has at hand.
         """
 
     def partition(self, nodes: Array, splits: Any, depth: int) -> Array:

@@ -55,7 +55,7 @@ class ArrayEngine:
         device: Any = "cpu",
         name: str = "cpu",
         n_threads: int = 1,
-        chunk_cells: int = 2**16,
+        chunk_cells: int = 2**18,
     ) -> None:
         self.xp, self.device, self.name = xp, device, name
         self.n_threads, self.chunk_cells = n_threads, chunk_cells

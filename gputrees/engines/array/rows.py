@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from gputrees.arrays import Array, flat, lookup, namespace, pick, spread, sum_by
 from gputrees.cells import MISSING_CODE, keys_of_codes
 from gputrees.engines.contract import (
@@ -36,6 +38,8 @@ class Rows(NamedTuple):
 
     def each(self, per_node: Array) -> Array:
         """(..., n_nodes) values repeated for each row, as (..., n_rows)."""
+        if isinstance(per_node, np.ndarray) and len(self.owners) > 8 * len(self.nodes):
+            return per_node.repeat(self.nodes[:, SIZE], axis=-1)  # quicker there, for long runs
         return pick(per_node, self.owners)
 
 

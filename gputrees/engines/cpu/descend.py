@@ -11,6 +11,7 @@ from gputrees.engines.contract import SHARES, VALUES
 from gputrees.engines.cpu.native import (
     Pointer,
     ahead,
+    compile_apart,
     float64_of,
     inline,
     kernel,
@@ -24,20 +25,22 @@ from gputrees.engines.cpu.team import Team, claim, claim_next
 from gputrees.trees import LOW_WORD, MISSING_PLACE, Trees
 
 _LANES = 128  # walks in flight
-_SHALLOW = 1024  # nodes up to which a tree stays in the L1 cache
-_BLOCK_BYTES = 2**18
+_SHALLOW = 512  # nodes up to which a tree stays in the L1 cache
+_BLOCK_BYTES = 2**21
 _NODES = -1  # a mode: report the nodes that were reached
 
 
 class Block(NamedTuple):
-    """The keys of some rows. Each row starts with LOWEST_KEY, which a leaf's test of -1 reads.
+    """The keys of some rows, in groups of one row or eight, whose keys for a feature are adjacent.
 
-    If any is missing, each key stands twice: with missing as the lowest key, then as the highest.
-    A node's test then picks the one that sends it the right way.
+    A group starts with LOWEST_KEY, which a leaf's test of -1 reads. If any key is missing, each
+    stands twice: with missing as the lowest key, then as the highest. A node's test then picks the
+    one that sends it the right way.
     """
 
     keys: Any
-    row_step: int
+    group: int
+    row_step: int  # times `group`, from one group to the next
     shift: int  # from a link to its key
 
 
@@ -51,43 +54,49 @@ def _key_for_type(cell: Any) -> Any:
 
 
 @inline
-def _load_block(cells: Pointer, n_rows: int, n_features: int, keys: Pointer) -> Block:
+def _load_block(cells: Pointer, n_rows: int, n_features: int, group: int, keys: Pointer) -> Block:
     has_missing = False
-    for row in range(n_rows):
-        source, target = ahead(cells, row * n_features), ahead(keys, row * (n_features + 1))
+    for at in range(n_rows * n_features):
+        has_missing |= _key(cells[at]) == MISSING_KEY
+    row_step = (n_features << has_missing) + 1
+    for row in range((n_rows + group - 1) & -group):  # The last row fills up its group.
+        source = ahead(cells, select(row < n_rows, row, n_rows - 1) * n_features)
+        target = ahead(keys, (row & -group) * row_step + (row & (group - 1)))
         target[0] = LOWEST_KEY
-        for feature in range(n_features):
-            target[feature + 1] = key = _key(source[feature])
-            has_missing |= key == MISSING_KEY
-    if not has_missing:
-        return Block(ahead(keys, 1), n_features + 1, 33)
-    for row in range(n_rows):
-        source, target = ahead(cells, row * n_features), ahead(keys, row * (2 * n_features + 1))
-        target[0] = LOWEST_KEY
-        for feature in range(n_features):
-            target[2 * feature + 2] = key = _key(source[feature])
-            target[2 * feature + 1] = select(key == MISSING_KEY, LOWEST_KEY, key)
-    return Block(ahead(keys, 1), 2 * n_features + 1, 32)
+        if has_missing:
+            for feature in range(n_features):
+                target[group * (2 * feature + 2)] = key = _key(source[feature])
+                target[group * (2 * feature + 1)] = select(key == MISSING_KEY, LOWEST_KEY, key)
+        else:
+            for feature in range(n_features):
+                target[group * (feature + 1)] = _key(source[feature])
+    return Block(ahead(keys, group), group, row_step, 33 - has_missing)
+
+
+@inline
+def _step(node: Pointer, keys: Pointer, lane: int, shift: int) -> Pointer:
+    link = node[1]
+    return ahead(node, 2 * ((link & LOW_WORD) + (keys[8 * (link >> shift) + lane] > node[0])))
 
 
 @routine
-def _walk_together(nodes: Pointer, block: Block, rows: Pointer, at: Pointer, n_walks: int) -> None:
-    """For a shallow tree: every walk takes each step, and those at a leaf stay there."""
-    is_moving = True
-    while is_moving:
-        links = -1
-        for walk in range(n_walks):
-            node = at[walk]
-            link = nodes[2 * node + 1]
-            links &= link
-            key = block.keys[rows[walk] + (link >> block.shift)]
-            at[walk] = node + (link & LOW_WORD) + (key > nodes[2 * node])
-        # The step that found all at leaves was wasted, so look before taking another.
-        is_moving = False
-        for walk in range(n_walks):
-            if nodes[2 * at[walk] + 1] >= 0:
-                is_moving = True
-                break
+def _walk_together(root: Pointer, block: Block, n_rows: int, words: Pointer) -> None:
+    """For a shallow tree: eight walks take each step in registers, and stay at their leaves."""
+    compile_apart()
+    depth, shift = 0, block.shift
+    for row in range(0, n_rows, 8):
+        keys, n_steps = ahead(block.keys, row * block.row_step), 0
+        a = b = c = d = e = f = g = h = root
+        # These will likely go as deep as those before them did, so look only from there on.
+        while n_steps < depth or a[1] & b[1] & c[1] & d[1] & e[1] & f[1] & g[1] & h[1] >= 0:
+            a, b = _step(a, keys, 0, shift), _step(b, keys, 1, shift)
+            c, d = _step(c, keys, 2, shift), _step(d, keys, 3, shift)
+            e, f = _step(e, keys, 4, shift), _step(f, keys, 5, shift)
+            g, h = _step(g, keys, 6, shift), _step(h, keys, 7, shift)
+            n_steps += 1
+        depth, found = n_steps, ahead(words, row)
+        found[0], found[1], found[2], found[3] = a[0], b[0], c[0], d[0]
+        found[4], found[5], found[6], found[7] = e[0], f[0], g[0], h[0]
 
 
 @routine
@@ -103,6 +112,7 @@ def _walk_apart(
     has_categories: bool,
 ) -> None:
     """For any tree: walks drop out as they end, and each next node is fetched a step ahead."""
+    compile_apart()
     for walk in range(n_walks):
         lanes[walk] = walk
     while n_walks:
@@ -157,39 +167,39 @@ def _descend_block(
     totals, leaves, skip = results
     n_trees, n_outputs = len(tree_starts) - 1, totals.shape[1]
     numbers, rows, at = walks, ahead(walks, _LANES), ahead(walks, 2 * _LANES)
-    is_shallow = len(nodes) <= _SHALLOW * n_trees and places.shape[1] == 0
+    lanes, has_categories, has_skip = ahead(walks, 3 * _LANES), places.shape[1] > 0, skip.size > 0
+    own_totals = ahead(pointer(totals), first_row * n_outputs)
     for tree in range(n_trees):
         root = ahead(pointer(nodes), 2 * pointer(tree_starts)[tree])
         columns = ahead(pointer(entry_columns), pointer(entry_starts)[tree])
         values = ahead(pointer(entry_values), pointer(entry_starts)[tree])
+        if block.group == 8:
+            _walk_together(root, block, n_rows, at)
+            for row in range(n_rows):
+                _add_leaf(at[row], columns, values, ahead(own_totals, row * n_outputs), mode)
+            continue
         skipped = ahead(pointer(skip), tree * skip.shape[1] + first_row)
-        row = 0
+        own_places = ahead(pointer(places), tree * places.shape[1])
+        row, starts = 0, pointer(level_starts)
         while row < n_rows:
             n_walks = 0
             while row < n_rows and n_walks < _LANES:
                 numbers[n_walks], rows[n_walks], at[n_walks] = (
-                    first_row + row,
+                    row,
                     row * block.row_step,
                     0,
                 )
-                n_walks += skip.size == 0 or skipped[row] == 0
+                n_walks += not has_skip or skipped[row] == 0
                 row += 1
-            if is_shallow:
-                _walk_together(root, block, rows, at, n_walks)
-            else:
-                own_places, lanes = (
-                    ahead(pointer(places), tree * places.shape[1]),
-                    ahead(at, _LANES),
-                )
-                starts, has_categories = pointer(level_starts), places.shape[1] > 0
-                _walk_apart(
-                    root, block, rows, at, n_walks, lanes, starts, own_places, has_categories
-                )
+            _walk_apart(root, block, rows, at, n_walks, lanes, starts, own_places, has_categories)
+            for walk in range(n_walks):
+                prefetch(ahead(columns, root[2 * at[walk]] & LOW_WORD))
+                prefetch(ahead(values, root[2 * at[walk]] & LOW_WORD))
             for walk in range(n_walks):
                 if mode == _NODES:
-                    pointer(leaves)[numbers[walk] * n_trees + tree] = at[walk]
+                    pointer(leaves)[(first_row + numbers[walk]) * n_trees + tree] = at[walk]
                 else:
-                    own = ahead(pointer(totals), numbers[walk] * n_outputs)
+                    own = ahead(own_totals, numbers[walk] * n_outputs)
                     _add_leaf(root[2 * at[walk]], columns, values, own, mode)
 
 
@@ -199,6 +209,7 @@ def _descend(
     work: np.ndarray,
     cells: np.ndarray,
     step: int,
+    group: int,
     trees: tuple[np.ndarray, ...],
     results: tuple[np.ndarray, ...],
     mode: int,
@@ -208,7 +219,8 @@ def _descend(
     task = claim(pointer(board))
     while task >= 0:
         size = min(step, n_rows - task * step)
-        block = _load_block(ahead(pointer(cells), task * step * n_features), size, n_features, keys)
+        own = ahead(pointer(cells), task * step * n_features)
+        block = _load_block(own, size, n_features, group, keys)
         _descend_block(block, task * step, size, trees, results, mode, walks)
         task = claim_next(pointer(board))
     return task
@@ -225,10 +237,13 @@ def _run(team: Team, trees: Trees, cells: np.ndarray, results: tuple[Any, ...], 
     n_rows, n_features = cells.shape
     # A large tree should meet many rows before it leaves the cache. For small trees it is the
     # rows that should stay there.
-    wanted = max(len(trees.nodes) // trees.n_trees // 4, _LANES)
+    tree_size = len(trees.nodes) // trees.n_trees
+    wanted = max(tree_size // 4, _LANES) if tree_size >= _SHALLOW else _LANES
     step = min(wanted, max(_BLOCK_BYTES // (8 * n_features), 8), -(-n_rows // team.size))
-    arguments = _read_only(cells), step, tuple(map(_read_only, trees[:7])), results, mode
-    work_size = 4 * _LANES + step * (2 * n_features + 1)
+    is_plain = mode != _NODES and results[2] is _NO_SKIP and not trees.places.shape[1]
+    group = 8 if is_plain and tree_size < _SHALLOW else 1
+    arguments = _read_only(cells), step, group, tuple(map(_read_only, trees[:7])), results, mode
+    work_size = 4 * _LANES + (step + 7) * (2 * n_features + 1)
     team.run(
         lambda board, _: _descend(board, np.empty(work_size, np.int64), *arguments),
         16 * n_rows * trees.n_trees,

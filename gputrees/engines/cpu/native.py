@@ -39,7 +39,9 @@ def _called_from_kernels(function: Callable[..., Any], is_inlined: bool) -> Call
     compiled: Any = njit(no_cpython_wrapper=True, forceinline=is_inlined, **_OPTIONS)(function)
     # Numba would compile the function again for each constant that is passed to it.
     resolve = compiled.get_call_template
-    compiled.get_call_template = lambda given, named: resolve(tuple(map(types.unliteral, given)), named)
+    compiled.get_call_template = lambda given, named: resolve(
+        tuple(map(types.unliteral, given)), named
+    )
     return compiled
 
 
