@@ -73,7 +73,7 @@ class ArrayEngine:
         return psutil.virtual_memory().available
 
     def batch_draws(self) -> int:
-        return 8 * self.chunk_cells
+        return 2 * self.chunk_cells
 
     def work_bytes(self, table: EncodedTable, targets: Targets, rule: Rule, n_draws: int) -> int:
         n_sums = 2 + (targets.n_classes or targets.sums.shape[2])

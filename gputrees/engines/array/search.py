@@ -15,27 +15,26 @@ from typing import NamedTuple
 from gputrees.arrays import (
     Array,
     arange,
+    bit_cast,
     flat,
     full,
     lookup,
     max_by,
     namespace,
-    pick,
     put,
     runs,
-    starts_of,
-    sum_by,
     where_true,
 )
-from gputrees.cells import MISSING_CODE, keys_of
+from gputrees.cells import MISSING_CODE
 from gputrees.engines.array import scores
-from gputrees.engines.array.cells import MISSING_CUT, Cells, by_bin, by_code, by_draw
-from gputrees.engines.array.rows import Amounts, Reader, Rows, histogram
+from gputrees.engines.array.cells import Cells, by_bin, by_code, by_draw
+from gputrees.engines.array.prefixes import Candidates, candidates, histograms
+from gputrees.engines.array.rows import Amounts, Reader, Rows
 from gputrees.engines.array.scores import Side
 from gputrees.engines.contract import (
     BINNED,
-    BINS_ONLY,
     ERRORS,
+    EXACT,
     KEY,
     L2,
     MIN_WEIGHT,
@@ -50,6 +49,7 @@ from gputrees.engines.contract import (
     Targets,
 )
 
+_FEW_FEATURES = 8
 MakeCells = Callable[[Reader, Rows, Array], Cells]
 
 
@@ -77,13 +77,19 @@ class Splits(NamedTuple):
 def _highest(owners: Array, n_owners: int, keys: Array) -> Array:
     """Which of the int64 or float64 keys are the highest of their owner's."""
     xp = namespace(keys)
-    unsigned = xp.astype(keys_of(keys), xp.uint64) ^ 2**63
+    if keys.dtype == xp.float64:
+        keys = bit_cast(keys + 0.0, "int64")
+        keys = keys ^ ((keys >> 63) & (2**63 - 1))  # Negative floats sort the other way round.
+    unsigned = bit_cast(keys ^ -(2**63), "uint64")
     return where_true(unsigned == lookup(max_by(owners, unsigned, n_owners, 0), owners))
 
 
-def _narrow(chosen: Array, owners: Array, n_owners: int, keys: Array) -> Array:
-    """Those of `chosen` whose keys, given for them alone, are the highest of their owner's."""
-    return lookup(chosen, _highest(lookup(owners, chosen), n_owners, keys))
+def _best(owners: Array, n_owners: int, keys: list[Array]) -> Array:
+    """Which items are their owner's highest by the first key, in a tie by the next, and so on."""
+    best = _highest(owners, n_owners, keys[0])
+    for key in keys[1:]:
+        best = lookup(best, _highest(lookup(owners, best), n_owners, lookup(key, best)))
+    return best
 
 
 class Search:
@@ -96,6 +102,10 @@ class Search:
         self.xp = self.reader.xp
         self.targets, self.rule, self.batch, self.chunk_cells = targets, rule, batch, chunk_cells
         self.n_features = table.bins.shape[0]
+        # Each order twice over, so that a node reads on from its own start with no wrap.
+        self.orders_twice = self.xp.astype(
+            flat(self.xp.tile(rule.feature_orders, (1, 2))), self.xp.int64
+        )
         self.mean_bins = int(table.host_columns[:, N_BINS].mean()) + 2
         self.n_channels = targets.n_classes or targets.sums.shape[2] - 1
 
@@ -107,34 +117,41 @@ class Search:
             found, unsplit = self.by_groups(nodes, open_nodes[is_large], by_bin)
             if not self.reader.table.codes.shape[1]:
                 unsplit = unsplit[:0]  # Every bin is one value: the search was exact already.
-            found += self.by_groups(nodes, xp.concat([open_nodes[~is_large], unsplit]), by_code)[0]
+            found += self.exactly(nodes, xp.concat([open_nodes[~is_large], unsplit]))
+        elif search == EXACT:
+            found = self.exactly(nodes, open_nodes)
         else:
-            make_cells = {BINS_ONLY: by_bin, RANDOM: by_draw}.get(search, by_code)
-            found = self.by_groups(nodes, open_nodes, make_cells)[0]
+            found = self.by_groups(nodes, open_nodes, by_draw if search == RANDOM else by_bin)[0]
         if not found:
             return None
         splits = Splits(*(xp.concat(fields) for fields in zip(*found, strict=True)))
-        best = arange(nodes, splits.node.shape[0])
-        for keys in (
-            -(splits.position // self.rule.group_size),
-            splits.score,
-            splits.tie_score,
-            splits.balance,
-            -splits.position,
-        ):
-            best = _narrow(best, splits.node, nodes.shape[0], lookup(keys, best))
+        group = splits.position // self.rule.group_size
+        keys = [-group, splits.score, splits.tie_score, splits.balance, -splits.position]
+        best = _best(splits.node, nodes.shape[0], keys)
         best = best[lookup(splits.worthwhile, best)]
         return splits.at(lookup(best, xp.argsort(lookup(splits.node, best))))
 
+    def exactly(self, nodes: Array, waiting: Array) -> list[Splits]:
+        found = []
+        if self.rule.group_size > _FEW_FEATURES:
+            # Two rows split one way only, so the first feature that splits them wins every tie.
+            is_pair = lookup(nodes[:, SIZE], waiting) == 2
+            found, unsplit = self.by_groups(nodes, waiting[is_pair], by_code, _FEW_FEATURES // 2)
+            waiting = self.xp.concat([waiting[~is_pair], unsplit])
+        return found + self.by_groups(nodes, waiting, by_code)[0]
+
     def by_groups(
-        self, nodes: Array, waiting: Array, make_cells: MakeCells
+        self, nodes: Array, waiting: Array, make_cells: MakeCells, last: int | None = None
     ) -> tuple[list[Splits], Array]:
-        """Candidates that include each waiting node's best, and the nodes that have none."""
+        """Candidates that include each waiting node's best, and the nodes that have none.
+
+        `last` ends the search early, at that position.
+        """
         found = []
         can_split = full(nodes, nodes.shape[0], False, self.xp.bool)
         start, width = 0, self.rule.group_size
-        while waiting.shape[0] and start < self.n_features:
-            stop = min(start + width, self.n_features)
+        while waiting.shape[0] and start < (last or self.n_features):
+            stop = min(start + width, last or self.n_features)
             sizes = lookup(nodes[:, SIZE], waiting)
             costs = sizes * (1 + self.n_channels // 8)
             if make_cells is by_bin:
@@ -158,125 +175,75 @@ class Search:
         """(stop - start, n_nodes): the features at these positions of each node's order."""
         orders, keys = self.rule.feature_orders, nodes[:, KEY]
         positions = arange(nodes, stop - start)[:, None] + start
-        offsets = ((keys >> 32) % self.n_features + positions) % self.n_features
-        shuffles = (keys & 0xFFFFFFFF) % orders.shape[0]
-        features = lookup(flat(orders), shuffles * self.n_features + offsets)
-        return self.xp.astype(features, self.xp.int64)
+        shuffles, shifts = (keys & 0xFFFFFFFF) % orders.shape[0], (keys >> 32) % self.n_features
+        return lookup(self.orders_twice, shuffles * 2 * self.n_features + shifts + positions)
 
-    def histograms(self, cells: Cells, amounts: Amounts) -> tuple[Array, Array, Array]:
-        """The cells that hold any weight: their pairs, their cuts, and their sums.
+    def _allowed(self, found: Candidates, min_weights: Array) -> Candidates:
+        """The candidates that leave both sides large enough."""
+        xp, least = self.xp, self.rule.min_rows_leaf
+        if least == 1 and not xp.any(min_weights > 0.0):
+            return found
+        lighter = xp.minimum(found.left[0, :], found.right[0, :])
+        allowed = lighter >= lookup(min_weights, found.node)
+        if least > 1:
+            allowed &= xp.minimum(found.left[-1, :], found.right[-1, :]) >= least
+        return found.at(where_true(allowed))
 
-        The sums are (n_sums, n_cells): weight, the channels, and last the rows if they matter.
-        """
-        xp = self.xp
-        weights = histogram(cells.of_rows, amounts.weights, cells.count)
-        filled = where_true(weights > 0)
-        if amounts.n_channels > 2:
-            # Number the filled cells afresh, so that the many channels skip the empty ones.
-            numbers = xp.zeros_like(weights)
-            put(numbers, filled, arange(filled, filled.shape[0]))
-            channels = amounts.channel_sums(lookup(numbers, cells.of_rows), filled.shape[0])
-        else:
-            channels = pick(amounts.channel_sums(cells.of_rows, cells.count), filled)
-        sums = [lookup(weights, filled)[None, :], channels]
-        if self.rule.min_rows_leaf > 1:
-            counts = histogram(cells.of_rows, xp.minimum(amounts.weights, 1), cells.count)
-            sums.append(lookup(counts, filled)[None, :])
-        return *cells.describe(filled), xp.concat(sums)
+    def _side(self, sums: Array) -> Side:
+        return Side(sums[0, :], sums[1 : 1 + self.n_channels, :])
 
     def scan(
         self, rows: Rows, amounts: Amounts, start: int, stop: int, make_cells: MakeCells
     ) -> Splits | None:
         """Each node's best split on the features at these positions, if it has one."""
-        xp, rule, n_nodes = self.xp, self.rule, rows.nodes.shape[0]
+        xp, rule, n_nodes, side = self.xp, self.rule, rows.nodes.shape[0], self._side
         features = self.features(rows.nodes, start, stop)
-        pairs, cuts, sums = self.histograms(make_cells(self.reader, rows, features), amounts)
-        if not pairs.shape[0]:
-            return None
-
-        # One running sum over all the cells; a pair's own part of it is a difference. Unsigned,
-        # it may wrap round without harm.
-        running = xp.cumulative_sum(xp.astype(sums, xp.uint64), axis=1, include_initial=True)
-        n_cells = sum_by(pairs, xp.ones_like(pairs), (stop - start) * n_nodes)
-        bounds = starts_of(n_cells)
-        is_last = xp.concat([pairs[1:] != pairs[:-1], full(pairs, 1, True, xp.bool)])
-
-        # A candidate's left side is the cells from `firsts` to `lasts`. Missing values come first.
-        if self.reader.has_missing:
-            is_missing = cuts == MISSING_CUT
-            has_missing = lookup(is_missing, lookup(bounds, pairs))
-            with_missing = where_true(~is_missing & ~is_last)
-            without = where_true(~is_missing & has_missing)
-            lasts = xp.concat([with_missing, without])
-            pair = lookup(pairs, lasts)
-            skips_missing = xp.astype(
-                arange(lasts, lasts.shape[0]) >= with_missing.shape[0], xp.int64
-            )
-            firsts = lookup(bounds, pair) + skips_missing
-        else:
-            lasts = where_true(~is_last)
-            pair = lookup(pairs, lasts)
-            firsts = lookup(bounds, pair)
-        node = pair % n_nodes
-        at_bounds = pick(running, bounds[: n_nodes + 1])
-        totals = xp.astype(xp.astype(at_bounds[:, 1:] - at_bounds[:, :-1], xp.int64), xp.float64)
-        left = pick(running, lasts + 1) - pick(running, firsts)
-        left = xp.astype(xp.astype(left, xp.int64), xp.float64)
-        right = pick(totals, node) - left
-
-        limits = lookup(self.batch.limits, rows.nodes[:, TREE])
-        balance = xp.minimum(left[0, :], right[0, :])
-        allowed = balance >= lookup(limits[:, MIN_WEIGHT], node)
-        if rule.min_rows_leaf > 1:
-            allowed &= xp.minimum(left[-1, :], right[-1, :]) >= rule.min_rows_leaf
-        if not xp.all(allowed):
-            kept = where_true(allowed)
-            lasts, firsts, pair, node, left, right, balance = (
-                pick(array, kept) for array in (lasts, firsts, pair, node, left, right, balance)
-            )
-        if not node.shape[0]:
-            return None
-
-        def side(sums: Array) -> Side:
-            return Side(sums[0, :], sums[1 : 1 + amounts.n_channels, :])
-
-        l2 = lookup(limits[:, L2], node) if rule.boosting else None
-        score = scores.score(rule.criterion, side(left), side(right), l2)
-        if (stop - 1) // rule.group_size > start // rule.group_size:
-            best = _highest(node, n_nodes, -((start + pair // n_nodes) // rule.group_size))
-            best = _narrow(best, node, n_nodes, lookup(score, best))
-        else:
-            best = _highest(node, n_nodes, score)
-        tie_score = score
-        if rule.criterion == ERRORS:
-            tie_score = scores.squares(side(left), side(right))
-            best = _narrow(best, node, n_nodes, lookup(tie_score, best))
-        best = _narrow(best, node, n_nodes, lookup(balance, best))
-        sends_missing_right = lookup(firsts, best) - lookup(bounds, lookup(pair, best))
-        best = _narrow(best, node, n_nodes, sends_missing_right - 2 * lookup(lasts, best))
-
-        last, first, pair, node, left, right, score = (
-            pick(array, best) for array in (lasts, firsts, pair, node, left, right, score)
+        cells = histograms(
+            rows, make_cells(self.reader, rows, features), amounts, rule.min_rows_leaf > 1
         )
-        pair_start = lookup(bounds, pair)
-        following = lookup(cuts, xp.minimum(last + 1, cuts.shape[0] - 1))
+        if not cells.pairs.shape[0]:
+            return None
+        limits = lookup(self.batch.limits, rows.nodes[:, TREE])
+        found = self._allowed(candidates(cells, self.reader.has_missing), limits[:, MIN_WEIGHT])
+        if not found.node.shape[0]:
+            return None
+
+        if (stop - 1) // rule.group_size > start // rule.group_size:
+            groups = (start + found.pair // n_nodes) // rule.group_size
+            found = found.at(_highest(found.node, n_nodes, -groups))
+        l2 = lookup(limits[:, L2], found.node) if rule.boosting else None
+        score = scores.score(rule.criterion, side(found.left), side(found.right), l2)
+        top = _highest(found.node, n_nodes, score)
+        found, score = found.at(top), lookup(score, top)
+
+        tie_score = (
+            scores.squares(side(found.left), side(found.right))
+            if rule.criterion == ERRORS
+            else score
+        )
+        balance = xp.minimum(found.left[0, :], found.right[0, :])
+        earliness = xp.astype(found.skips_missing, xp.int64) - 2 * found.last
+        ties = [tie_score, balance, earliness] if rule.criterion == ERRORS else [balance, earliness]
+        best = _best(found.node, n_nodes, ties)
+        found, score = found.at(best), lookup(score, best)
+
+        following = xp.minimum(found.last + 1, cells.cuts.shape[0] - 1)
+        has_next = (following > found.last) & (lookup(cells.pairs, following) == found.pair)
+        # A node that holds no missing value sends later ones to its heavier side.
+        is_heavier = found.left[0, :] > found.right[0, :]
+        whole = side(found.left + found.right)
         return Splits(
-            node=node,
-            position=start + pair // n_nodes,
-            feature=lookup(flat(features), pair),
-            by_bin=full(node, node.shape, make_cells is by_bin, xp.bool),
-            cut=lookup(cuts, last),
-            next_cut=xp.where(lookup(is_last, last), MISSING_CODE, following),
-            # A node that holds no missing value sends later ones to its heavier side.
-            missing_left=xp.where(
-                lookup(cuts, pair_start) == MISSING_CUT,
-                first == pair_start,
-                left[0, :] > right[0, :],
-            ),
-            left_weight=xp.astype(left[0, :], xp.int64),
-            left_total=xp.astype(left[1, :], xp.int64),
+            node=found.node,
+            position=start + found.pair // n_nodes,
+            feature=lookup(flat(features), found.pair),
+            by_bin=full(best, best.shape, make_cells is by_bin, xp.bool),
+            cut=lookup(cells.cuts, found.last),
+            next_cut=xp.where(has_next, lookup(cells.cuts, following), MISSING_CODE),
+            missing_left=xp.where(found.has_missing, ~found.skips_missing, is_heavier),
+            left_weight=xp.astype(found.left[0, :], xp.int64),
+            left_total=xp.astype(found.left[1, :], xp.int64),
             score=score,
             tie_score=lookup(tie_score, best),
             balance=lookup(balance, best),
-            worthwhile=scores.is_worthwhile(rule, score, side(left + right), lookup(limits, node)),
+            worthwhile=scores.is_worthwhile(rule, score, whole, lookup(limits, found.node)),
         )

@@ -1,0 +1,113 @@
+"""Histograms and their prefix sums: the two sides of every cut of every feature of some nodes."""
+
+from typing import NamedTuple
+
+from gputrees.arrays import (
+    Array,
+    arange,
+    bit_cast,
+    full,
+    lookup,
+    namespace,
+    pick,
+    put,
+    where_true,
+)
+from gputrees.engines.array.cells import MISSING_CUT, Cells
+from gputrees.engines.array.rows import Amounts, Rows, histogram
+
+
+class Histograms(NamedTuple):
+    """The cells that hold some of their node's weight, but not all of it, pair after pair.
+
+    Sums are stacked: weight, the channels, and last the rows if they are counted.
+    """
+
+    pairs: Array
+    cuts: Array
+    sums: Array  # (n_sums, n_cells) int64
+    totals: Array  # (n_sums, n_nodes) int64
+
+
+class Candidates(NamedTuple):
+    """Splits, each with the cells up to `last` of its pair on its left."""
+
+    node: Array
+    pair: Array
+    last: Array
+    has_missing: Array
+    skips_missing: Array  # the cell of missing values goes right instead
+    left: Array  # (n_sums, n_candidates) float64
+    right: Array
+
+    def at(self, indices: Array) -> "Candidates":
+        return Candidates(*(pick(field, indices) for field in self))
+
+
+def node_of(pairs: Array, n_nodes: int) -> Array:
+    return pairs - pairs // n_nodes * n_nodes  # NumPy's % is several times slower
+
+
+def _other_sums(cells: Array, n_cells: int, amounts: Amounts, count_rows: bool) -> list[Array]:
+    sums = [amounts.channel_sums(cells, n_cells)]
+    if count_rows:
+        has_weight = namespace(cells).minimum(amounts.weights, 1)
+        sums.append(histogram(cells, has_weight, n_cells)[None, :])
+    return sums
+
+
+def histograms(rows: Rows, cells: Cells, amounts: Amounts, count_rows: bool) -> Histograms:
+    xp, n_nodes = namespace(rows.draws), rows.nodes.shape[0]
+    node_weights = histogram(rows.owners, amounts.weights, n_nodes)
+    totals = [node_weights[None, :], *_other_sums(rows.owners, n_nodes, amounts, count_rows)]
+
+    weights = histogram(cells.of_rows, amounts.weights, cells.count)
+    kept = where_true(weights > 0)
+    pairs, cuts = cells.describe(kept)
+    own_weights = lookup(weights, kept)
+    varying = where_true(own_weights < lookup(node_weights, node_of(pairs, n_nodes)))
+    if varying.shape[0] < kept.shape[0]:
+        kept, pairs, cuts, own_weights = (
+            lookup(a, varying) for a in (kept, pairs, cuts, own_weights)
+        )
+    if amounts.n_channels > 2:
+        # Number the kept cells afresh, so that the many channels skip the others: cell 0 takes those.
+        numbers = xp.zeros_like(weights)
+        put(numbers, kept, arange(kept, kept.shape[0]) + 1)
+        renumbered = lookup(numbers, cells.of_rows)
+        sums = [s[:, 1:] for s in _other_sums(renumbered, kept.shape[0] + 1, amounts, count_rows)]
+    else:
+        sums = [pick(s, kept) for s in _other_sums(cells.of_rows, cells.count, amounts, count_rows)]
+    return Histograms(pairs, cuts, xp.concat([own_weights[None, :], *sums]), xp.concat(totals))
+
+
+def candidates(found: Histograms, may_have_missing: bool) -> Candidates:
+    """Every cut between two cells of a pair, with missing values on either side."""
+    xp, pairs = namespace(found.pairs), found.pairs
+    is_last = xp.concat([pairs[1:] != pairs[:-1], full(pairs, 1, True, xp.bool)])
+    ends = where_true(is_last) + 1
+    starts = xp.concat([full(pairs, 1, 0, xp.int64), ends[:-1]])
+    last = where_true(~is_last)
+    # All but one cell of each pair is in `last`, so what is left over counts the pairs before.
+    first = lookup(starts, last - arange(last, last.shape[0]))
+    has_missing = skips_missing = full(last, last.shape, False, xp.bool)
+    if may_have_missing:
+        # Missing values are the first cell. Skipping it moves each of those cuts one cell on.
+        has_missing = lookup(found.cuts, first) == MISSING_CUT
+        plain, moved = where_true(~has_missing | (last > first)), where_true(has_missing)
+        both = xp.concat([plain, moved])
+        skips_missing = arange(both, both.shape[0]) >= plain.shape[0]
+        has_missing = lookup(has_missing, both)
+        last, first = (lookup(a, both) + xp.astype(skips_missing, xp.int64) for a in (last, first))
+
+    # One running sum over all the cells, of which a pair's own part is a difference. Unsigned, it
+    # may wrap round without harm.
+    running = xp.cumulative_sum(bit_cast(found.sums, "uint64"), axis=1, include_initial=True)
+    left = pick(running, last + 1)
+    left -= pick(running, first)
+    left = xp.astype(bit_cast(left, "int64"), xp.float64)
+    pair = lookup(pairs, last)
+    node = node_of(pair, found.totals.shape[1])
+    right = pick(xp.astype(found.totals, xp.float64), node)
+    right -= left
+    return Candidates(node, pair, last, has_missing, skips_missing, left, right)
