@@ -8,16 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees import hashing, leaves, objective
-from gputrees.arrays import Array, flat, full, lookup, to_host, where_true
-from gputrees.assembly import Shapes, Skeleton
+from gputrees.arrays import Array, full, to_host
+from gputrees.assembly import Levels, Skeleton
 from gputrees.categories import LevelOrder
 from gputrees.engines.contract import (
     LEVEL_START,
     MIN_GAIN,
     MIN_WEIGHT,
-    PURE,
-    START,
-    WEIGHT,
     EncodedTable,
     Engine,
     Rule,
@@ -94,7 +91,7 @@ class Forester:
 
     def grow_batch(self, engine: Engine, start: int, stop: int, tick: Callable[[], None]) -> Trees:
         """Trees `start` to `stop`, grown together. `tick` is called after each level."""
-        xp, sampling = engine.xp, self.plan.sampling
+        sampling = self.plan.sampling
         counts = sampling.counts(engine, start, stop)
         targets, units = self._batch_targets(counts)
         limits = self._limits(counts, targets)
@@ -104,29 +101,27 @@ class Forester:
         batch = self.level_order.batch(self.table, targets, draws, roots, limits)
 
         growth = engine.start(self.table, targets, self.rule, batch)
-        shapes, starts, weights = [], [], []
+        levels = Levels(stop - start)
         for nodes in grow(growth, roots, self.rule.max_depth):
-            shapes.append(Shapes.of(nodes))
-            starts.append(xp.astype(nodes[:, START], xp.int32))
-            weights.append(xp.astype(nodes[:, WEIGHT], xp.float64))
+            levels.add(nodes)
             tick()
         draws, places = growth.draws(), batch.places
         del growth, batch, nodes
 
-        skeleton = Skeleton(shapes, stop - start)
+        skeleton = Skeleton(levels)
         rows = leaves.LeafRows(
             draws,
-            lookup(xp.concat(starts), skeleton.leaves),
+            skeleton.leaf_starts,
             skeleton.leaf_rows,
-            lookup(xp.concat(weights), skeleton.leaves),
+            skeleton.leaf_weights,
             skeleton.leaf_trees() if targets.sums.shape[0] > 1 else None,
-            where_true(flat((skeleton.leaf_tests != PURE) & (skeleton.leaf_rows > 1))),
+            skeleton.mixed,
         )
-        del starts, weights
         if self.classes is None:
             contents = leaves.means(rows, targets)
         else:
             contents = leaves.class_weights(rows, targets, self.classes)
+        del rows, draws
         return skeleton.filled(contents, self.level_starts, places, engine.asarray(units))
 
     def batch_bytes(self, n_trees: int) -> int:

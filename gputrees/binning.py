@@ -46,6 +46,7 @@ from gputrees.engines.contract import (
 from gputrees.threads import run_in_order
 
 _LONG_COLUMN = 2**16
+_MERGED_BYTES = 2**25
 
 
 class Binning(NamedTuple):
@@ -99,7 +100,8 @@ def _along_rows(sort: Callable[..., Array], keys: Array) -> Array:
     """Sort or argsort each row. Long ones go singly, as CuPy radix-sorts only a flat array."""
     if keys.shape[1] < _LONG_COLUMN:
         return sort(keys, axis=1, stable=False)
-    return namespace(keys).stack([sort(keys[at, :], stable=False) for at in range(keys.shape[0])])
+    rows = [sort(keys[at, :], stable=False)[None, :] for at in range(keys.shape[0])]
+    return namespace(keys).concat(rows) if len(rows) > 1 else rows[0]
 
 
 def _ranks(keys: Array) -> Array:
@@ -123,16 +125,18 @@ def _encode_numbers(engine: Engine, cells: Array, features: np.ndarray, binning:
     missing = MISSING_CODE if is_narrow else MISSING_KEY
 
     ordered = _along_rows(xp.sort, keys)
-    is_last = ordered != missing
-    n_present = xp.count_nonzero(is_last, axis=1)
-    is_last[:, :-1] &= ordered[:, 1:] != ordered[:, :-1]
-    run_ends = where_true(flat(is_last))
-    # One more run, past the block, so that a block of missing values has something to look up.
-    run_ends = xp.concat([run_ends, full(keys, 1, n_columns * n_rows, xp.int64)])
+    is_present, listed = ordered != missing, flat(ordered)
+    n_present = xp.count_nonzero(is_present, axis=1)
+    # One more run ends past the block, so that a block of missing values has one to look up.
+    is_last = full(keys, n_columns * n_rows + 1, True, xp.bool)
+    is_last[:-2] = listed[1:] != listed[:-1]
+    is_last[n_rows - 1 :: n_rows] = True
+    is_last[:-1] &= flat(is_present)
+    run_ends = where_true(is_last)
     bounds = xp.searchsorted(run_ends, arange(keys, n_columns + 1) * n_rows)
 
     def distinct(runs: Array, as_keys: bool = True) -> Array:
-        found = lookup(flat(ordered), xp.minimum(lookup(run_ends, runs), n_columns * n_rows - 1))
+        found = lookup(listed, xp.minimum(lookup(run_ends, runs), n_columns * n_rows - 1))
         return keys_of_codes(found) if is_narrow and as_keys else found
 
     # Shallow boosted trees spend their few splits badly on the tails of a compact column.
@@ -194,46 +198,71 @@ def encode_pieces(
             pieces.append(_encode_numbers(alone, cells, start + numbers, binning))
         return pieces
 
-    pieces: list[Piece] = []
+    merged: list[Piece] = []
+    waiting: list[Piece] = []
+
+    def keep(pieces: list[Piece]) -> None:
+        waiting.extend(pieces)
+        # A heap keeps small freed arrays from the system, but hands large ones back.
+        if 4 * sum(piece.codes.size for piece in waiting) > _MERGED_BYTES:
+            merged.append(_merge(waiting))
+            waiting.clear()
+
     is_large = table.n_rows * len(n_levels) > 2**18
-    run_in_order(encode, numbered_blocks(), pieces.extend, engine.n_threads if is_large else 1)
-    return pieces
+    run_in_order(encode, numbered_blocks(), keep, engine.n_threads if is_large else 1)
+    return merged + waiting
+
+
+def _shifted_columns(pieces: list[Piece]) -> np.ndarray:
+    """The `columns` of these pieces, as if their codes and values were joined."""
+    shifted, n_coded, n_values = [], 0, 0
+    for piece in pieces:
+        shifted.append(columns := piece.columns.copy())
+        for field, shift in ((CODE_COLUMN, n_coded), (VALUE_START, n_values)):
+            columns[columns[:, field] >= 0, field] += shift
+        n_coded, n_values = n_coded + piece.codes.shape[0], n_values + piece.values.shape[0]
+    return np.concatenate(shifted)
+
+
+def _merge(pieces: list[Piece]) -> Piece:
+    features, _, *arrays = zip(*pieces, strict=True)
+    joined = map(namespace(pieces[0].bins).concat, arrays)
+    return Piece(np.concatenate(features), _shifted_columns(pieces), *joined)
 
 
 def join_pieces(engine: Engine, pieces: list[Piece], n_levels: np.ndarray) -> EncodedTable:
     """One table from pieces on any device. The list is emptied on the way, to free them."""
     xp, n_rows = engine.xp, pieces[0].bins.shape[1]
-    values = xp.concat(
-        [*(engine.asarray(p.values) for p in pieces), engine.asarray(np.zeros(1, int))]
-    )
-    device = values.device
     columns = np.empty((len(n_levels), N_COLUMN_FIELDS), np.int64)
-    bins = xp.empty((len(n_levels), n_rows), dtype=xp.uint8, device=device)
-    n_coded, n_values = sum(piece.codes.shape[0] for piece in pieces), values.shape[0] - 1
-    codes = xp.empty((n_rows, n_coded), dtype=xp.int32, device=device)
-    while pieces:
-        piece = pieces.pop()
-        n_coded -= piece.codes.shape[0]
-        n_values -= piece.values.shape[0]
-        described = piece.columns.copy()
-        for field, shift in ((CODE_COLUMN, n_coded), (VALUE_START, n_values)):
-            described[described[:, field] >= 0, field] += shift
-        columns[piece.features] = described
-        put(bins, engine.asarray(piece.features), engine.asarray(piece.bins))
-        if piece.codes.shape[0]:
-            codes[:, n_coded : n_coded + piece.codes.shape[0]] = engine.asarray(piece.codes).T
+    columns[np.concatenate([piece.features for piece in pieces])] = _shifted_columns(pieces)
     columns[:, LEVEL_START] = level_starts(n_levels)
-    return EncodedTable(bins, _transposed(bins), codes, engine.asarray(columns), values, columns)
+    spare = engine.asarray(np.zeros(1, np.int64))
+    values = xp.concat([*(engine.asarray(piece.values) for piece in pieces), spare])
+    bins = xp.empty((len(n_levels), n_rows), dtype=xp.uint8, device=spare.device)
+    coded = [engine.asarray(piece.codes) for piece in pieces]
+    while pieces:
+        put(bins, engine.asarray(pieces[-1].features), engine.asarray(pieces.pop().bins))
+    codes = _by_row(engine, coded)
+    del coded
+    return EncodedTable(
+        bins, _by_row(engine, [bins]), codes, engine.asarray(columns), values, columns
+    )
 
 
-def _transposed(bins: Array) -> Array:
-    xp = namespace(bins)
-    by_row = xp.empty(bins.shape[::-1], dtype=bins.dtype, device=bins.device)
-    # In strips that fit a cache, unless that would take many calls.
-    step = max(2**18 // bins.shape[0], bins.shape[1] // 256, 64)
-    for start in range(0, bins.shape[1], step):
-        stop = min(start + step, bins.shape[1])
-        by_row[start:stop, :] = bins[:, start:stop].T
+def _by_row(engine: Engine, blocks: list[Array]) -> Array:
+    """(columns, n_rows) blocks side by side as (n_rows, all columns), a cached strip at a time."""
+    xp, n_rows = engine.xp, blocks[0].shape[1]
+    n_columns = sum(block.shape[0] for block in blocks)
+    by_row = xp.empty((n_rows, n_columns), dtype=blocks[0].dtype, device=blocks[0].device)
+    blocks = [block for block in blocks if block.shape[0]]
+    step = max(2 * engine.batch_draws() // max(n_columns, 1), 1024)
+
+    def copy(start: int) -> None:
+        stop = min(start + step, n_rows)
+        by_row[start:stop, :] = xp.concat([block[:, start:stop] for block in blocks]).T
+
+    starts = range(0, n_rows, step) if blocks else range(0)
+    run_in_order(copy, starts, lambda _: None, engine.n_threads if len(starts) > 64 else 1)
     return by_row
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gputrees import hashing
 from gputrees.arrays import Array, arange, full, lookup, put, spread, starts_of, to_host, where_true
-from gputrees.assembly import Leaves, Shapes, Skeleton
+from gputrees.assembly import Leaves, Levels, Skeleton
 from gputrees.categories import LevelOrder
 from gputrees.elementary import exact_sum
 from gputrees.engines.contract import (
@@ -189,13 +189,15 @@ class Booster:
             np.arange(len(rounds)) * n_scores, [each.nodes.shape[0] for each in rounds]
         )
         nodes[:, TREE] += self.engine.asarray(first_trees)
-        skeleton = Skeleton([Shapes.of(nodes)], len(rounds) * n_scores)
+        levels = Levels(len(rounds) * n_scores)
+        levels.add(nodes)
+        skeleton = Skeleton(levels)
         leaves = skeleton.leaves
         contents = Leaves(
             full(nodes, leaves.shape, 1, xp.uint16),
             xp.astype(skeleton.leaf_trees() % n_scores, xp.uint16),
             lookup(xp.concat([each.steps for each in rounds]), leaves),
-            xp.astype(lookup(nodes[:, WEIGHT], leaves), xp.float64),
+            skeleton.leaf_weights,
             full(nodes, 0, 0.0, xp.float64),
         )
         places = xp.concat([each.places for each in rounds])

@@ -56,8 +56,11 @@ def float32_codes(values: Array) -> Array:
     """int32 that sort as the float32 `values` do. Integer steps only: GPUs flush subnormals."""
     xp = namespace(values)
     bits = bit_cast(values, "int32")
-    magnitude = bits & 0x7FFFFFFF
-    return xp.where(magnitude > 0x7F800000, MISSING_CODE, xp.where(bits < 0, -magnitude, bits))
+    codes, signs = bits & 0x7FFFFFFF, bits >> 31
+    is_missing = codes > 0x7F800000
+    codes ^= signs
+    codes -= signs
+    return xp.where(is_missing, MISSING_CODE, codes)
 
 
 def keys_of_codes(codes: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Everything that a fit produces, in one record. An estimator is its parameters and one of these."""
+"""All that a fit produces, in one record. An estimator is its parameters and one of these."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

@@ -54,9 +54,11 @@ def draws_of(engine: Engine, counts: Array) -> tuple[Array, np.ndarray]:
     """`Batch.draws` for these counts, and how many belong to each tree."""
     xp = engine.xp
     n_trees, n_rows = counts.shape
-    records = xp.astype(counts, xp.int64)
-    records <<= 32
-    records += arange(counts, n_rows)
-    drawn = where_true(flat(counts > 0))
-    bounds = xp.searchsorted(drawn, arange(counts, n_trees + 1) * n_rows)
-    return lookup(flat(records), drawn), np.diff(to_host(bounds))
+    draws = where_true(flat(counts > 0))
+    bounds = xp.searchsorted(draws, arange(counts, n_trees + 1) * n_rows)
+    times = xp.astype(lookup(flat(counts), draws), xp.int64)
+    if n_trees > 1:
+        draws -= draws // n_rows * n_rows
+    times <<= 32
+    draws += times
+    return draws, np.diff(to_host(bounds))

@@ -30,7 +30,7 @@ def run_in_order(
     try:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > n_threads + n_threads // 2:
+            while pending and (pending[0].done() or len(pending) > n_threads + n_threads // 2):
                 take(pending.popleft().result())
         while pending:
             take(pending.popleft().result())

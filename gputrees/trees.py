@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.arrays import Array, arange, lookup, namespace, put, starts_of, where_true
+from gputrees.arrays import Array, arange, full, lookup, namespace, put, starts_of, where_true
 
 LEAF = -1
 LOW_WORD = 0xFFFFFFFF
@@ -117,22 +117,29 @@ def link_nodes(outline: Outline) -> tuple[Array, Array, Array]:
     tree_starts = starts_of(outline.tree_sizes)
     tree_numbers = arange(tree_starts, outline.tree_sizes.shape[0])
     n_splits = outline.tree_sizes // 2
-    links = xp.astype(outline.tests, xp.int64) * 2**32
-    words = xp.empty_like(links)
+    words = full(tree_starts, 2 * outline.tests.shape[0], 0, xp.int64)
 
     splits = where_true(outline.tests >= 0)
     # Before the left child of split k come one root for each tree so far, and 2k children.
-    left = 2 * arange(splits, splits.shape[0]) + xp.repeat(tree_numbers + 1, n_splits)
-    put(links, splits, lookup(links, splits) + (left - splits))
+    jumps = xp.repeat(tree_numbers + 1, n_splits)
+    jumps += 2 * arange(splits, splits.shape[0])
+    jumps -= splits
+    splits *= 2
     put(words, splits, outline.thresholds)
-    del splits, left
+    splits += 1
+    put(words, splits, jumps)
+    del splits, jumps
 
     firsts = starts_of(outline.leaf_sizes)
     entry_starts = lookup(firsts, starts_of(n_splits + 1))
     firsts = firsts[:-1] - xp.repeat(entry_starts[:-1], n_splits + 1)
     firsts += xp.astype(outline.leaf_sizes, xp.int64) << 32
-    put(words, where_true(outline.tests < 0), firsts)
-    return xp.stack([words, links], axis=1), tree_starts, entry_starts
+    put(words, 2 * where_true(outline.tests < 0), firsts)
+    del firsts
+    nodes, tests = xp.reshape(words, (-1, 2)), xp.astype(outline.tests, xp.int64)
+    tests *= 2**32
+    nodes[:, 1] += tests
+    return nodes, tree_starts, entry_starts
 
 
 def outline_of(trees: Trees) -> Outline:

@@ -32,9 +32,9 @@ MAKERS = {
     "cuda": lambda: _on_gpu("cuda_engine"),
     "cupy": lambda: _on_gpu("cupy_array_engine"),
 }
-ON_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("cuda", "cupy")]
-THREE_ENGINES = ["array", "cpu", "emulated", *ON_GPU]
-OTHERS = ["cpu", "emulated", "strict", *ON_GPU]
+CUDA, CUPY = (pytest.param(name, marks=pytest.mark.gpu) for name in ("cuda", "cupy"))
+THREE_ENGINES = ["array", "cpu", "emulated", CUDA]
+OTHERS = ["cpu", "emulated", "strict", CUDA, CUPY]
 
 
 @contextmanager

@@ -62,6 +62,13 @@ def test_an_impossible_parameter_is_named(kind, options):
         kind(**options).fit(X, Y)
 
 
+def test_a_tree_that_could_pass_the_limit_on_nodes_is_refused(monkeypatch):
+    monkeypatch.setattr("gputrees.estimators.base.MAX_TREE_NODES", 63)
+    gt.DecisionTreeClassifier(max_depth=5).fit(X, Y)
+    with pytest.raises(ValueError, match="limit of 63 nodes"):
+        gt.DecisionTreeClassifier().fit(X, Y)
+
+
 def test_boosting_refuses_targets_that_its_loss_cannot_take():
     with pytest.raises(ValueError, match="negative"):
         gt.GradientBoostingRegressor(loss="poisson").fit(X, SIGNAL)

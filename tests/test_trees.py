@@ -73,7 +73,9 @@ def test_bins_do_not_stop_a_tree_memorising_100000_values(kind):
     assert gt.DecisionTreeClassifier(max_bins=255, engine=kind).fit(X, y).score(X, y) == 1
 
 
-@given(st.integers(0, 2**32), st.sampled_from([None, 2, 255]), st.sampled_from(["best", "random"]))
+@given(
+    st.integers(0, 2**32 - 1), st.sampled_from([None, 2, 255]), st.sampled_from(["best", "random"])
+)
 def test_an_unlimited_tree_memorises_its_training_set(seed, max_bins, splitter):
     X, y = numbers(200, 2, seed)
     tree = gt.DecisionTreeRegressor(max_bins=max_bins, splitter=splitter, random_state=seed)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gputrees.display.canvas import LITERAL, new_chart
 from gputrees.display.narration import check_limit
-from gputrees.display.survey import fit_of, impurity_by_depth, validated_rounds
+from gputrees.display.survey import fit_of, impurity_by_depth
 from gputrees.display.wording import column_names, counted, loss_name, percent
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def plot_loss(model: Any, *, ax: "Axes | None" = None) -> "Axes":
         n_rounds = len(losses) - 1
         _draw_curve(ax, np.arange(len(losses)), losses, "training")
         if history is not None:
-            rounds = validated_rounds(n_rounds, history)
+            rounds = np.arange(len(history))
             _draw_curve(ax, rounds, history, "validation")
             if rounds[-1] > n_rounds:
                 ax.axvline(n_rounds, color="gray", linestyle=":", label=f"kept: round {n_rounds:,}")

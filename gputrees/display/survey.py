@@ -66,8 +66,3 @@ def impurity_by_depth(fit: Fit) -> tuple[np.ndarray, int]:
             in_leaves += impurities[nodes[left < 0]].sum()
             nodes = (left[left >= 0, None] + (0, 1)).ravel()
     return totals / n_trees, n_trees
-
-
-def validated_rounds(n_rounds: int, history: np.ndarray) -> np.ndarray:
-    """The round of each validation loss. A warm start may begin to validate part of the way in."""
-    return np.arange(len(history)) + max(n_rounds + 1 - len(history), 0)

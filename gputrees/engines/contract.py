@@ -129,7 +129,7 @@ class Growth(Protocol):
     def best_splits(self, nodes: Array, depth: int) -> Any:
         """Choose a split for every node that takes one, in a form that `partition` reads.
 
-        Sets the roots' WEIGHT and TOTAL. It may begin the work of `partition` on rows it has at hand.
+        Sets the roots' WEIGHT and TOTAL. It may already move the rows that it has at hand.
         """
 
     def partition(self, nodes: Array, splits: Any, depth: int) -> Array:

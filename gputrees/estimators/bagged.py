@@ -105,7 +105,7 @@ class BaggedEstimator(TreeEstimator):
         )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Grow the model on a table and its targets. A failed fit leaves the estimator as it was."""
+        """Grow the model on a table and its targets. A failed fit changes nothing."""
         table, engine = self._start_fit(X)
         job = self._plan(table.schema, table.n_rows, y, sample_weight)
         first, trees = job.start.model.n_trees, None

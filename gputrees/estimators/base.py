@@ -29,7 +29,7 @@ from gputrees.tables import (
     read_values,
     read_weights,
 )
-from gputrees.trees import Trees, no_trees
+from gputrees.trees import MAX_TREE_NODES, Trees, no_trees
 
 # Under this many walks, sending host rows to a GPU is not worth the trip.
 _LEAST_GPU_WALKS = 2**18
@@ -53,7 +53,7 @@ class TreeEstimator(Savable, Describable, BaseEstimator):
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store the `locals()` of `__init__` as they are, as scikit-learn asks."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fit" in vars(self)
@@ -148,7 +148,7 @@ class TreeEstimator(Savable, Describable, BaseEstimator):
         if (n_outputs, criterion) != (earlier.n_outputs, earlier.criterion):
             raise ValueError(
                 f"A warm start must keep the model's {earlier.n_outputs} outputs and "
-                f"{earlier.criterion!r}, but has {n_outputs} and {criterion!r}. Set warm_start=False."
+                f"{earlier.criterion!r}, but has {n_outputs} and {criterion!r}."
             )
         return earlier.model
 
@@ -169,13 +169,19 @@ class TreeEstimator(Savable, Describable, BaseEstimator):
     ) -> Rule:
         min_rows_split = max(parameters.count_rows(least_split, n_rows), 2)
         depth = parameters.UNLIMITED if self.max_depth is None else int(self.max_depth)
+        min_rows_leaf = min(parameters.count_rows(self.min_samples_leaf, n_rows), n_rows)
+        if 2 * min(n_rows // min_rows_leaf, 2 ** min(depth, 31)) - 1 > MAX_TREE_NODES:
+            raise ValueError(
+                f"A tree on {n_rows:,} rows could pass the limit of {MAX_TREE_NODES:,} nodes. "
+                "Set max_depth to 30 or less, or min_samples_leaf to 2 or more."
+            )
         return Rule(
             search=search,
             criterion=SQUARES,
             # A root needs its totals, so depth 0 is one level at which nothing is large enough.
             max_depth=min(max(depth, 1), parameters.UNLIMITED),
             min_rows_split=min_rows_split if depth else parameters.UNLIMITED,
-            min_rows_leaf=min(parameters.count_rows(self.min_samples_leaf, n_rows), n_rows),
+            min_rows_leaf=min_rows_leaf,
             group_size=parameters.count_features(self.max_features, n_columns),
             boosting=False,
             feature_orders=hashing.feature_orders(seed, n_columns),

@@ -17,7 +17,7 @@ from gputrees.estimators import parameters
 from gputrees.estimators.base import TreeEstimator, deliver
 from gputrees.estimators.progress import progress
 from gputrees.fitted import Boosted, Fit
-from gputrees.losses import make_loss
+from gputrees.losses import Loss, make_loss
 from gputrees.memory import refusing
 from gputrees.stopping import Validation, boost, hold_out
 from gputrees.tables import InputTable, read_table
@@ -114,6 +114,20 @@ class BoostedEstimator(TreeEstimator):
         self._fit = fit
         return self
 
+    def _plan(self, training: Sample, loss: Loss, seed: int) -> BoostingPlan:
+        search, table = BINS_ONLY if self.max_bins else EXACT, training.table
+        return BoostingPlan(
+            self._rule(search, len(training.y), table.n_columns, seed, 2)._replace(boosting=True),
+            loss,
+            seed,
+            # The baseline is the best single leaf already.
+            learning_rate=0.0 if self.max_depth == 0 else float(self.learning_rate),
+            # Weights count as rows, unless all are below 1: then the heaviest is one row.
+            l2=float(self.l2_regularization / max(training.weights.max(), 1.0)),
+            subsample=float(self.subsample),
+            n_levels=table.n_levels,
+        )
+
     def _boost(
         self,
         engine: Engine,
@@ -123,61 +137,40 @@ class BoostedEstimator(TreeEstimator):
         n_scores: int,
         seed: int,
     ) -> Fit:
-        table, n_rounds, alpha = (
-            training.table,
-            int(self.n_estimators),
-            float(getattr(self, "alpha", 0.5)),
-        )
+        table, n_rounds = training.table, int(self.n_estimators)
         model = self._earlier_model(n_rounds * n_scores, n_scores, self.loss, table.schema)
-        earlier = self._boosted if self._warm_fit() else None
-        first, loss, heaviest = (
-            model.n_trees // n_scores,
-            make_loss(self.loss, alpha, n_scores),
-            training.weights.max(),
-        )
-        baseline = (
-            earlier.baseline if earlier else loss.baseline(training.y, training.weights / heaviest)
-        )
+        earlier, first = self._boosted if self._warm_fit() else None, model.n_trees // n_scores
+        alpha = float(getattr(self, "alpha", 0.5))
+        loss = make_loss(self.loss, alpha, n_scores)
+        shares = training.weights / training.weights.max()
+        baseline = earlier.baseline if earlier else loss.baseline(training.y, shares)
 
         def scored(sample: Sample) -> Scored:
             scores = baseline
             if first:
-                scores = prediction.add_up(engine, model, sample.table, baseline, VALUES)[
-                    sample.rows
-                ]
+                totals = prediction.add_up(engine, model, sample.table, baseline, VALUES)
+                scores = totals[sample.rows]
             return Scored(engine, loss, sample.y, sample.weights / sample.weights.max(), scores)
 
-        search = BINS_ONLY if self.max_bins else EXACT
-        plan = BoostingPlan(
-            self._rule(search, len(training.y), table.n_columns, seed, 2)._replace(boosting=True),
-            loss,
-            seed,
-            # The baseline is the best single leaf already.
-            learning_rate=0.0 if self.max_depth == 0 else float(self.learning_rate),
-            # Weights count as rows, unless all are below 1: then the heaviest is one row.
-            l2=float(self.l2_regularization / max(heaviest, 1.0)),
-            subsample=float(self.subsample),
-            n_levels=table.n_levels,
-        )
-        binning = Binning(int(self.max_bins or MISSING_BIN), search == BINS_ONLY)
+        def validation() -> Validation | None:
+            if held is None:
+                return None
+            # A warm start may be the first fit to validate.
+            seen = np.full(first, np.nan)
+            if earlier and earlier.validation_history is not None:
+                seen = earlier.validation_history[:first]
+            cells = prediction.cells_of(engine, held.table, held.rows)
+            return Validation(cells, scored(held), seen.tolist(), self.n_iter_no_change, self.tol)
+
+        plan = self._plan(training, loss, seed)
+        binning = Binning(int(self.max_bins or MISSING_BIN), plan.rule.search == BINS_ONLY)
         kept = training.rows if len(training.rows) < table.n_rows else None
         with (
             refusing(engine, table, binning, n_scores),
             progress(self.verbose, n_rounds - first, "round") as report,
         ):
-            validation = None
-            if held:
-                seen = (
-                    []
-                    if not earlier or earlier.validation_history is None
-                    else earlier.validation_history[:first]
-                )
-                cells = prediction.cells_of(engine, held.table, held.rows)
-                validation = Validation(
-                    cells, scored(held), list(seen), self.n_iter_no_change, self.tol
-                )
             booster = Booster(engine, encode(engine, table, binning, kept), plan, scored(training))
-            trees, losses, validation_losses = boost(booster, first, n_rounds, validation, report)
+            trees, losses, validation_losses = boost(booster, first, n_rounds, validation(), report)
         if earlier:
             losses = np.concatenate([earlier.loss_history[:first], losses])
         boosted = Boosted(

@@ -79,9 +79,7 @@ class GradientBoostingRegressor(Regressor, BoostedEstimator):
 
 def _refuse_negative_counts(y: np.ndarray, name: str) -> None:
     if y.min() < 0:
-        raise ValueError(
-            f'{name} holds {y.min()}, but loss="poisson" takes no negative target. Use another loss.'
-        )
+        raise ValueError(f'{name} holds {y.min()}, but loss="poisson" takes no negative target.')
 
 
 class GradientBoostingClassifier(Classifier, BoostedEstimator):

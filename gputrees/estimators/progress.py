@@ -13,10 +13,14 @@ class _Bar(tqdm):
     monitor_interval = 0  # tqdm's monitor thread would outlive the fit
 
 
+def _in_notebook() -> bool:
+    return type(sys.stderr).__module__.startswith("ipykernel.")
+
+
 @contextmanager
 def progress(verbose: int | None, total: int, unit: str) -> Iterator[Callable[[int], None]]:
     """Yields a function that hears of finished units. With `verbose` None, only people see it."""
-    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    is_watched = _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
     if not (is_watched if verbose is None else verbose):
         yield lambda _: None
         return

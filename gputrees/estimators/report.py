@@ -67,9 +67,9 @@ def _scores(fit: Fit) -> Entries:
         n_rounds = len(fit.boosted.loss_history) - 1
         yield "training", f"{loss} {number(fit.boosted.loss_history[-1])}"
         if history is not None:
-            rounds = survey.validated_rounds(n_rounds, history)
-            stop = f", the best of {counted(rounds[-1], 'round')}" if rounds[-1] > n_rounds else ""
-            yield "validation", f"{loss} {number(history[n_rounds - rounds[0]])}{stop}"
+            n_run = len(history) - 1
+            stop = f", the best of {counted(n_run, 'round')}" if n_run > n_rounds else ""
+            yield "validation", f"{loss} {number(history[n_rounds])}{stop}"
 
 
 def _top_features(model: Any, fit: Fit) -> Entries:

@@ -136,14 +136,17 @@ def _take_bagged(fields: Record, arrays: Record, n_rows: int, n_outputs: int) ->
 
 def _take_boosted(fields: Record, arrays: Record, n_trees: int, n_outputs: int) -> Boosted:
     numbers = Record(fields.take("boosting"), "boosting numbers")
-    is_validated = arrays.has("validation_history")
+    validation_history = None
+    if arrays.has("validation_history"):
+        validation_history = arrays.array("validation_history", np.float64, None)
+        require(len(validation_history) > n_trees // n_outputs, "validation_history is too short.")
     boosted = Boosted(
         arrays.array("baseline", np.float64, n_outputs),
         numbers.number("alpha", 0.0, 1.0),
         numbers.number("learning_rate", _SMALLEST, 1.0),
         numbers.number("total_weight", _SMALLEST, LARGEST),
         arrays.array("loss_history", np.float64, n_trees // n_outputs + 1),
-        arrays.array("validation_history", np.float64, None) if is_validated else None,
+        validation_history,
     )
     numbers.finish()
     check_within(boosted.baseline, -LARGEST, LARGEST, "baseline")

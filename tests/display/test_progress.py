@@ -1,9 +1,9 @@
+import io
 import os
 import sys
 import threading
 from contextlib import redirect_stderr, suppress
 from itertools import count
-from types import ModuleType
 
 import pytest
 
@@ -34,11 +34,6 @@ def heard(channel, kind=RandomForestRegressor, **parameters):
     return written.decode()
 
 
-@pytest.fixture(autouse=True)
-def outside_a_notebook(monkeypatch):
-    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
-
-
 @pytest.mark.parametrize(
     ("channel", "length", "verbose", "is_shown"),
     [
@@ -62,8 +57,10 @@ def test_only_a_long_fit_in_a_terminal_shows_a_bar_unless_verbose_overrides(
 
 def test_a_notebook_shows_a_bar(monkeypatch):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", LONG)
-    monkeypatch.setitem(sys.modules, "ipykernel", ModuleType("ipykernel"))
-    assert "5/5" in heard(os.pipe)
+    stream = type("OutStream", (io.StringIO,), {"__module__": "ipykernel.iostream"})()
+    monkeypatch.setattr(sys, "stderr", stream)
+    GradientBoostingRegressor(5).fit([[0], [1]], [0, 1])
+    assert "5/5" in stream.getvalue()
 
 
 def test_the_bar_first_appears_after_two_seconds(monkeypatch):

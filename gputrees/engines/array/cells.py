@@ -18,7 +18,7 @@ MISSING_CUT = -(2**31)
 
 class Cells(NamedTuple):
     of_rows: Array  # (width, n_rows): each row's cell, for each feature
-    count: int
+    n_cells: int
     # For cells: their pairs, and the highest bin or code that each holds (or MISSING_CUT).
     describe: Callable[[Array], tuple[Array, Array]]
 

@@ -61,7 +61,7 @@ def histograms(rows: Rows, cells: Cells, amounts: Amounts, count_rows: bool) -> 
     node_weights = histogram(rows.owners, amounts.weights, n_nodes)
     totals = [node_weights[None, :], *_other_sums(rows.owners, n_nodes, amounts, count_rows)]
 
-    weights = histogram(cells.of_rows, amounts.weights, cells.count)
+    weights = histogram(cells.of_rows, amounts.weights, cells.n_cells)
     kept = where_true(weights > 0)
     pairs, cuts = cells.describe(kept)
     own_weights = lookup(weights, kept)
@@ -71,13 +71,15 @@ def histograms(rows: Rows, cells: Cells, amounts: Amounts, count_rows: bool) -> 
             lookup(a, varying) for a in (kept, pairs, cuts, own_weights)
         )
     if amounts.n_channels > 2:
-        # Number the kept cells afresh, so that the many channels skip the others: cell 0 takes those.
+        # Number the kept cells afresh, so that the many channels skip the others, now cell 0.
         numbers = xp.zeros_like(weights)
         put(numbers, kept, arange(kept, kept.shape[0]) + 1)
         renumbered = lookup(numbers, cells.of_rows)
         sums = [s[:, 1:] for s in _other_sums(renumbered, kept.shape[0] + 1, amounts, count_rows)]
     else:
-        sums = [pick(s, kept) for s in _other_sums(cells.of_rows, cells.count, amounts, count_rows)]
+        sums = [
+            pick(s, kept) for s in _other_sums(cells.of_rows, cells.n_cells, amounts, count_rows)
+        ]
     return Histograms(pairs, cuts, xp.concat([own_weights[None, :], *sums]), xp.concat(totals))
 
 

@@ -132,7 +132,7 @@ class Search:
         return splits.at(lookup(best, xp.argsort(lookup(splits.node, best))))
 
     def exactly(self, nodes: Array, waiting: Array) -> list[Splits]:
-        found = []
+        found: list[Splits] = []
         if self.rule.group_size > _FEW_FEATURES:
             # Two rows split one way only, so the first feature that splits them wins every tie.
             is_pair = lookup(nodes[:, SIZE], waiting) == 2

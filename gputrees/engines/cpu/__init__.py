@@ -63,7 +63,7 @@ class CpuEngine:
 
     def assign_bins(self, keys: Array, cuts: Array) -> Array:
         bins = np.empty(keys.shape, np.uint8)
-        counting.assign_bins(np.require(keys, requirements="CW"), cuts, bins)
+        counting.assign_bins(np.require(keys, requirements=["C", "W"]), cuts, bins)
         return bins
 
     def count_draws(self, keys: Array, n_rows: int, n_draws: int) -> Array:

@@ -162,7 +162,7 @@ def _derive(
                     hessian = rounded(pairs[i] * per_hessian)
                     own[2 * i] = select(hessian < 1.0, 1.0, hessian)
                     own[2 * i + 1] = rounded(pairs[n + i] * per_descent)
-            total = 0
+            total = np.int64(0)
             for i in range(n):
                 total += np.int64(rounded(own_losses[i] * per_loss))
             loss_totals[task - n_tasks] = total

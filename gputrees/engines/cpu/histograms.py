@@ -127,7 +127,7 @@ def _scan_bins(
             cell = first + lowest_bit(mask)
             mask &= mask - 1
             # Without counts, each filled bin stands for one row, which is all that a leaf needs.
-            n_rows += np.int64(bins[cell * width + 2]) if width > 2 else 1
+            n_rows += int(bins[cell * width + 2]) if width > 2 else 1
             weight += bins[cell * width]
             total += bins[cell * width + 1]
             prefixes.bins[n_prefixes], prefixes.rows[n_prefixes] = cell, n_rows

@@ -24,7 +24,6 @@ from gputrees.engines.cpu.native import (
     Pointer,
     Record,
     ahead,
-    as_floats,
     bits_of,
     compile_apart,
     float64_of,
@@ -32,6 +31,7 @@ from gputrees.engines.cpu.native import (
     keep_loops_plain,
     kernel,
     pointer,
+    prefetch,
     routine,
     select,
 )
@@ -48,6 +48,7 @@ from gputrees.engines.cpu.vectors import quad, store
 from gputrees.trees import LOW_WORD
 
 _CACHE_LINE = 64
+_CACHED_BYTES = 2**22
 
 
 @kernel
@@ -123,6 +124,20 @@ def _total_targets(search: Record, rows: Rows, totals: Pointer) -> None:
     totals[n_targets] = search.weight
 
 
+@inline
+def _fetch_ahead(node: Pointer, rows: Rows, first_draw: Pointer, by_row: np.ndarray) -> None:
+    """Start loading the first rows of a node that comes later: deep nodes lie all over memory."""
+    n_features = by_row.shape[1]
+    for i in range(select(node[SIZE] < SMALL_NODE, node[SIZE], SMALL_NODE) * (node[SIZE] > 1)):
+        row = first_draw[node[START] + i] & LOW_WORD
+        if node[SIZE] > SMALL_NODE or rows.n_coded < n_features:
+            prefetch(ahead(pointer(by_row), row * n_features))
+            prefetch(ahead(pointer(by_row), row * n_features + n_features - 1))
+        if node[SIZE] <= SMALL_NODE:
+            for column in (0, rows.n_coded >> 1, rows.n_coded - 1):
+                prefetch(ahead(rows.codes, row * rows.n_coded + column))
+
+
 @kernel
 def split_nodes(
     board: np.ndarray, work: tuple[np.ndarray, ...], level: tuple[Any, ...], fit: tuple[Any, ...]
@@ -149,13 +164,12 @@ def split_nodes(
         pointer(work[13]),
     )
     row_bytes = _CACHE_LINE * (n_features // _CACHE_LINE + 1)
+    is_far = bins.size + 4 * codes.size > _CACHED_BYTES
     task = claim(pointer(board))
     while task >= 0:
         for index in range(task * step, min((task + 1) * step, len(nodes))):
             node = ahead(pointer(nodes), index * N_NODE_FIELDS)
             start, size = node[START], node[SIZE]
-            if size < min_rows_split:
-                continue
             # Read the layout in which this node's bins take fewer cache lines.
             by_row = group_size * min(n_rows, size * _CACHE_LINE) > size * row_bytes
             rows = Rows(
@@ -172,6 +186,10 @@ def split_nodes(
                 ahead(pointer(places), node[TREE] * places.shape[1]),
                 pointer(sums),
             )
+            if is_far and index + 2 < len(nodes):
+                _fetch_ahead(ahead(node, 2 * N_NODE_FIELDS), rows, pointer(draws), bins_by_row)
+            if size < min_rows_split:
+                continue
             if search.kind == CLASSES:
                 search.n_channels = _total_classes(rows, scratch.totals, scratch.passed)
                 search.width, is_pure = (search.n_channels + 3) & ~3, search.n_channels == 1
@@ -198,9 +216,8 @@ def split_nodes(
                 continue
             split = ahead(pointer(splits), index * N_SPLIT_FIELDS)
             record_split(search, node, split)
-            spare_amounts = as_floats(ahead(scratch.spare, size))
             split[LEFT_SIZE], node[THRESHOLD] = partition(
-                search, rows, scratch.codes, scratch.spare, spare_amounts, method
+                search, rows, scratch.codes, scratch.slots, scratch.spare, method
             )
         task = claim_next(pointer(board))
     return task

@@ -9,13 +9,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numba
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 Pointer: TypeAlias = Any
 Record: TypeAlias = Any
+# Numba's own annotations know neither its private options nor how an intrinsic is called.
+njit: Any = numba.njit
+intrinsic: Callable[[Any], Callable[..., Any]] = numba.extending.intrinsic
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _HERE = Path(__file__).parent

@@ -8,7 +8,6 @@ from gputrees.engines.contract import (
     CODE_COLUMN,
     IS_INTEGER,
     KEY,
-    MISSING_BIN,
     N_NODE_FIELDS,
     RANDOM,
     SIZE,
@@ -22,6 +21,7 @@ from gputrees.engines.cpu.native import (
     Pointer,
     Record,
     ahead,
+    as_floats,
     compile_apart,
     inline,
     keep_loops_plain,
@@ -32,6 +32,7 @@ from gputrees.engines.cpu.native import (
 )
 from gputrees.engines.cpu.numbers import derive, midpoint
 from gputrees.engines.cpu.rows import Rows, column_of, key_of_code, read_codes
+from gputrees.engines.cpu.vectors import copy_pair
 from gputrees.trees import LEAF, LOW_WORD
 
 # What a search leaves for `make_children`: the left side of each split.
@@ -48,80 +49,82 @@ def record_split(search: Record, node: Pointer, split: Pointer) -> None:
 
 
 @inline
-def _move(
-    rows: Rows, i: int, n_left: int, goes_left: bool, spare_draws: Pointer, spare_amounts: Pointer
-) -> int:
-    """Close up a left row, or set a right one aside. Returns how many have now gone left."""
-    draw, weight, target = rows.draws[i], rows.amounts[2 * i], rows.amounts[2 * i + 1]
-    n_right = i - n_left
-    draws = select(goes_left, ahead(rows.draws, n_left), ahead(spare_draws, n_right))
-    amounts = select(goes_left, ahead(rows.amounts, 2 * n_left), ahead(spare_amounts, 2 * n_right))
-    draws[0], amounts[0], amounts[1] = draw, weight, target
-    return n_left + goes_left
+def _sides_by_bin(search: Record, rows: Rows, near: Pointer, sides: Pointer) -> tuple[int, int]:
+    """Mark the rows that go left, and return the codes on the two sides of the cut."""
+    cut, next_cut, turn = search.cut, search.next_cut, search.missing_left
+    bins = ahead(rows.bins, search.feature * rows.feature_step)
+    for i in range(rows.size):
+        sides[i] = bins[(rows.draws[i] & LOW_WORD) * rows.row_step]
+    coded, n_near = column_of(rows, search.feature)[CODE_COLUMN], 0
+    low, high = (cut, next_cut) if coded < 0 else (-MISSING_CODE, MISSING_CODE)
+    if coded >= 0:
+        # The two neighbouring values lie in the two neighbouring bins.
+        for i in range(rows.size):
+            near[n_near] = i
+            n_near += (sides[i] == cut) | (sides[i] == next_cut)
+    for at in range(n_near):
+        i = near[at]
+        code = np.int64(rows.codes[(rows.draws[i] & LOW_WORD) * rows.n_coded + coded])
+        low = select((sides[i] == cut) & (code > low), code, low)
+        high = select((sides[i] != cut) & (code < high), code, high)
+    for i in range(rows.size):
+        # Moving the missing bin round to 0 makes one comparison do for both cases.
+        sides[i] = np.uint8(sides[i] + turn) <= np.uint8(cut + turn)
+    return low, high
+
+
+@inline
+def _sides_by_code(search: Record, rows: Rows, codes: Pointer, sides: Pointer) -> tuple[int, int]:
+    read_codes(rows, search.feature, codes)
+    low, high, cut, missing_left = -MISSING_CODE, MISSING_CODE, search.cut, search.missing_left != 0
+    for i in range(rows.size):
+        code = np.int64(codes[i])
+        low = select((code <= cut) & (code > low), code, low)
+        high = select((code > cut) & (code < high), code, high)
+        sides[i] = (code <= cut) | ((code == MISSING_CODE) & missing_left)
+    return low, high
+
+
+@inline
+def _move(rows: Rows, sides: Pointer, spare_draws: Pointer) -> int:
+    """Close up the left rows, and put the right ones back after them. Returns how many are left."""
+    draws, amounts, spare_amounts = (
+        rows.draws,
+        rows.amounts,
+        as_floats(ahead(spare_draws, rows.size)),
+    )
+    n_left = 0
+    for i in range(rows.size):
+        # Each row is written to both sides, and only one of them moves on.
+        draws[n_left] = spare_draws[i - n_left] = draws[i]
+        copy_pair(ahead(amounts, 2 * i), ahead(spare_amounts, 2 * (i - n_left)))
+        copy_pair(ahead(amounts, 2 * i), ahead(amounts, 2 * n_left))
+        n_left += sides[i]
+    for i in range(rows.size - n_left):
+        draws[n_left + i] = spare_draws[i]
+        copy_pair(ahead(spare_amounts, 2 * i), ahead(amounts, 2 * (n_left + i)))
+    return n_left
 
 
 @routine
 def partition(
-    search: Record,
-    rows: Rows,
-    codes: Pointer,
-    spare_draws: Pointer,
-    spare_amounts: Pointer,
-    method: int,
+    search: Record, rows: Rows, codes: Pointer, sides: Pointer, spare: Pointer, method: int
 ) -> tuple[int, int]:
     """Move the rows stably by the best split. Returns how many went left, and the threshold."""
     compile_apart()
     keep_loops_plain()
-    feature, cut, next_cut, missing_left = (
-        search.feature,
-        search.cut,
-        search.next_cut,
-        search.missing_left != 0,
-    )
-    column = column_of(rows, feature)
-    n_left, low, high = 0, -MISSING_CODE, MISSING_CODE
     # Passengers may lie between the two bins that the search saw.
     if search.by_bin and search.n_rows == rows.size:
-        bins, is_coded = ahead(rows.bins, feature * rows.feature_step), column[CODE_COLUMN] >= 0
-        n_near = 0
-        for i in range(rows.size):
-            row = rows.draws[i] & LOW_WORD
-            found = bins[row * rows.row_step]
-            goes_left = (found <= cut) | ((found == MISSING_BIN) & missing_left)
-            # The two neighbouring values lie in the two neighbouring bins.
-            codes[n_near] = select(goes_left, row, ~row)
-            n_near += is_coded & ((found == cut) | (found == next_cut))
-            n_left = _move(rows, i, n_left, goes_left, spare_draws, spare_amounts)
-        if not is_coded:
-            low, high = cut, next_cut
-        for i in range(n_near):
-            row = np.int64(codes[i])
-            code = np.int64(
-                rows.codes[select(row < 0, ~row, row) * rows.n_coded + column[CODE_COLUMN]]
-            )
-            low = select((row >= 0) & (code > low), code, low)
-            high = select((row < 0) & (code < high), code, high)
+        low, high = _sides_by_bin(search, rows, codes, sides)
     else:
-        read_codes(rows, feature, codes)
-        for i in range(rows.size):
-            code = np.int64(codes[i])
-            low = select((code <= cut) & (code > low), code, low)
-            high = select((code > cut) & (code < high), code, high)
-            goes_left = (code <= cut) | ((code == MISSING_CODE) & missing_left)
-            n_left = _move(rows, i, n_left, goes_left, spare_draws, spare_amounts)
-    for i in range(rows.size - n_left):
-        at = n_left + i
-        rows.draws[at] = spare_draws[i]
-        rows.amounts[2 * at], rows.amounts[2 * at + 1] = (
-            spare_amounts[2 * i],
-            spare_amounts[2 * i + 1],
-        )
+        low, high = _sides_by_code(search, rows, codes, sides)
+    n_left, feature = _move(rows, sides, spare), search.feature
     if high == MISSING_CODE:
         return n_left, HIGHEST_KEY
     if method == RANDOM:
         return n_left, search.threshold
     low, high = key_of_code(rows, feature, low), key_of_code(rows, feature, high)
-    return n_left, midpoint(low, high, column[IS_INTEGER])
+    return n_left, midpoint(low, high, column_of(rows, feature)[IS_INTEGER])
 
 
 @kernel

@@ -198,11 +198,11 @@ def _sort_stretch(
     cut: int,
     table: tuple[np.ndarray, ...],
     places: Pointer,
-) -> int:
-    """Left rows fill `spare` from its front, and right ones from its back. Returns how many left."""
+) -> np.int64:
+    """Left rows fill `spare` from its front, and right ones from its back. Counts the left."""
     bins, codes, columns, _ = table
     column, missing_left = ahead(pointer(columns), (test >> 1) * N_COLUMN_FIELDS), test & 1 == 0
-    own_bins, n_left = ahead(pointer(bins), (test >> 1) * bins.shape[1]), 0
+    own_bins, n_left = ahead(pointer(bins), (test >> 1) * bins.shape[1]), np.int64(0)
     level_start, coded = column[LEVEL_START], column[CODE_COLUMN]
     # Moving the missing bin round to 0 makes one comparison do for both cases.
     turn, back = np.int64(missing_left), ahead(spare, size - 1)

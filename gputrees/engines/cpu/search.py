@@ -40,16 +40,17 @@ from gputrees.engines.cpu.vectors import add_cell
 from gputrees.trees import LOW_WORD
 
 BUNDLE = 8  # features whose histograms fill in one pass over the rows
-LOOKAHEAD = 24  # rows
+LOOKAHEAD = 32  # rows
 # `Scratch.bundle` holds the features that wait their turn, their positions, and their offsets.
 _POSITIONS, _OFFSETS = BUNDLE, 2 * BUNDLE
 
 
 @inline
-def _bins_of(rows: Rows, i: int, offsets: Pointer) -> Pointer:
+def _bins_of(rows: Rows, i: int, lowest: int, highest: int) -> Pointer:
     if rows.row_step > 1:
         coming = rows.draws[select(i + LOOKAHEAD < rows.size, i + LOOKAHEAD, i)] & LOW_WORD
-        prefetch(ahead(rows.bins, coming * rows.row_step + offsets[0]))
+        prefetch(ahead(rows.bins, coming * rows.row_step + lowest))
+        prefetch(ahead(rows.bins, coming * rows.row_step + highest))
     return ahead(rows.bins, (rows.draws[i] & LOW_WORD) * rows.row_step)
 
 
@@ -57,11 +58,17 @@ def _bins_of(rows: Rows, i: int, offsets: Pointer) -> Pointer:
 def _fill_bundle(
     rows: Rows, offsets: Pointer, n_features: int, cells: Pointer, counts: Pointer, width: int
 ) -> None:
-    """`add_row` for PAIRS or CLASSES, for several features at once: the hottest loops of a forest."""
+    """`add_row` for PAIRS or CLASSES, for several features at once: a forest's hottest loops."""
     compile_apart()
+    lowest = highest = offsets[0]
+    for k in range(n_features):
+        lowest, highest = min(lowest, offsets[k]), max(highest, offsets[k])
     if width == 2:
         for i in range(rows.size):
-            bins, added = _bins_of(rows, i, offsets), (rows.amounts[2 * i], rows.amounts[2 * i + 1])
+            bins, added = (
+                _bins_of(rows, i, lowest, highest),
+                (rows.amounts[2 * i], rows.amounts[2 * i + 1]),
+            )
             for k in range(BUNDLE):  # a fixed count, so that it is unrolled
                 if k == n_features:
                     break
@@ -70,7 +77,7 @@ def _fill_bundle(
                 add_cell(ahead(cells, 2 * cell), added)
     else:
         for i in range(rows.size):
-            bins, weight = _bins_of(rows, i, offsets), rows.amounts[2 * i]
+            bins, weight = _bins_of(rows, i, lowest, highest), rows.amounts[2 * i]
             of_class = ahead(cells, int(rows.amounts[2 * i + 1]))
             for k in range(BUNDLE):
                 if k == n_features:

@@ -1,5 +1,7 @@
 """Gives each of a node's codes a histogram cell, its *slot*, where bins will not do."""
 
+from typing import Any
+
 import numpy as np
 
 from gputrees.cells import MISSING_CODE
@@ -39,7 +41,7 @@ def by_counting(codes: Pointer, size: int, slots: Pointer, slot_codes: Pointer) 
 
 
 @inline
-def code_range(codes: Pointer, size: int) -> tuple[int, int]:
+def code_range(codes: Pointer, size: int) -> tuple[np.int64, np.int64]:
     """The lowest and highest code present."""
     low, high = np.int32(MISSING_CODE), np.int32(-MISSING_CODE)
     for i in range(size):
@@ -86,7 +88,7 @@ def radix_sort(
 
 
 @inline
-def draw_threshold(rows: Rows, node_key: int, feature: int, low: int, high: int) -> tuple[int, int]:
+def draw_threshold(rows: Rows, node_key: int, feature: int, low: int, high: int) -> tuple[Any, Any]:
     """A key drawn between two codes, and the highest code that is not above it."""
     column = column_of(rows, feature)
     low_key, high_key = key_of_code(rows, feature, low), key_of_code(rows, feature, high)

@@ -11,9 +11,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import ConcreteTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_model
 
-from gputrees.engines.cpu.native import operation
+from gputrees.engines.cpu.native import intrinsic, operation
 
 Quad: TypeAlias = Any
 _I32, _I64, _F64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
@@ -132,6 +132,14 @@ def add_cell(_: Any, address: Any, amounts: Any) -> Any:
         _store(builder, builder.fadd(_load(builder, at, _F64, len(amounts)), added), at)
 
     return operation(types.void, (address, amounts), build)
+
+
+@intrinsic
+def copy_pair(_: Any, source: Any, target: Any) -> Any:
+    """Copy two floats in one instruction."""
+    return operation(
+        types.void, (source, target), lambda b, at, to: _store(b, _load(b, at, _F64, 2), to)
+    )
 
 
 @intrinsic
