@@ -65,6 +65,8 @@ def summarise(fit: Fit, trees: Trees) -> Summary:
         else:
             share, gaps = weights[high] / weights[nodes], values[high] - values[low]
             values[nodes] = values[low] + gaps * share[:, None]
+            if fit.boosted:  # The tree was fitted before its steps were shortened.
+                gaps /= fit.boosted.learning_rate
             decreases[nodes] = share * (1 - share) * (gaps * gaps).mean(axis=1)
             within = impurities[low] * (1 - share) + impurities[high] * share
             impurities[nodes] = within + decreases[nodes]
@@ -79,12 +81,12 @@ def summarise(fit: Fit, trees: Trees) -> Summary:
         decreases[splits] = fallen * is_real / weights[splits]
         values /= weights[:, None]
 
-    weights *= trees.weight_units[owners]
-    if fit.boosted:
-        # The weights are hessians, and the tree was fitted before its steps were shortened.
-        decreases *= weights / fit.boosted.total_weight / fit.boosted.learning_rate**2
+    if fit.boosted:  # The weights are hessians.
+        decreases *= weights * trees.weight_units[owners] / fit.boosted.total_weight
     else:
         decreases *= weights / weights[trees.tree_starts[owners]]
+    with np.errstate(over="ignore"):  # Finite sample weights need not have a finite sum.
+        weights *= trees.weight_units[owners]
     return Summary(rows, weights, values, impurities, decreases)
 
 

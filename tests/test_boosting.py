@@ -156,3 +156,29 @@ def test_tiny_weights_do_not_drown_in_the_regularisation():
     assert_same_trees(
         gt.GradientBoostingRegressor(5, random_state=0).fit(X, Y, np.full(400, 1e-12)), plain
     )
+
+
+def test_a_warm_start_at_another_rate_on_other_rows_keeps_earlier_importances():
+    model = gt.GradientBoostingRegressor(5, warm_start=True).fit(X, Y)
+    before = model.impurity_decrease_
+    model.set_params(learning_rate=0.001).fit(X[:100], Y[:100])
+    np.testing.assert_allclose(model.impurity_decrease_, before)
+
+
+def test_a_warm_start_keeps_its_quantile():
+    model = gt.GradientBoostingRegressor(2, loss="quantile", warm_start=True).fit(X, Y)
+    with pytest.raises(ValueError, match=r"alpha=0\.9"):
+        model.set_params(n_estimators=4, alpha=0.1).fit(X, Y)
+
+
+def test_a_float32_tolerance_does_not_narrow_the_loss():
+    plain, narrow = (
+        gt.GradientBoostingRegressor(20, n_iter_no_change=2, tol=tol, random_state=0)
+        for tol in (0.0, np.float32(0))
+    )
+    assert gt.same_model(plain.fit(X, Y * 1e30), narrow.fit(X, Y * 1e30))
+
+
+def test_an_error_in_the_validation_data_says_so():
+    with pytest.raises(ValueError, match="In the validation data: y holds NaN in row 1"):
+        gt.GradientBoostingRegressor(2).fit(X, Y, X_val=X[:2], y_val=[0, np.nan])

@@ -5,6 +5,7 @@ import sys
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import gputrees as gt
@@ -108,3 +109,27 @@ def test_importing_the_package_loads_no_extra_and_no_compiler():
     heavy = {"cupy", "numba", "dask", "onnx", "shap", "treelite", "matplotlib"}
     code = f"import sys, gputrees; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("weight", [1e308, 5e-324])
+def test_weights_at_the_ends_of_float64_leave_importances_and_scores_right(kind, weight):
+    weights = np.full(len(X), weight)
+    model = kind(random_state=0).fit(X, Y, weights)
+    assert model.feature_importances_.sum() == pytest.approx(1)
+    assert model.score(X, Y, weights) == pytest.approx(model.score(X, Y))
+
+
+@pytest.mark.parametrize("key", [np.datetime64("2020-01-02"), pd.Timestamp("2020-01-02")])
+def test_dates_as_labels_match_in_any_unit(key):
+    days = np.datetime64("2020-01-01") + Y
+    model = gt.DecisionTreeClassifier(class_weight={key: 1e6}).fit(X, days.astype("M8[ns]"))
+    assert model.tree_.value[0, 0, 1] > 0.999
+    assert model.score(X, days) == 1
+
+
+@pytest.mark.parametrize("weight", ["heavy", None, -1, np.nan])
+def test_a_class_weight_that_is_no_weight_is_named(weight):
+    with pytest.raises(ValueError, match="class_weight must be finite"):
+        gt.DecisionTreeClassifier(class_weight={0: weight}).fit(X, Y)

@@ -121,3 +121,15 @@ def test_several_threads_predict_at_once():
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(forest.predict, 16 * [X]))
     np.testing.assert_array_equal(found, 16 * [forest.predict(X)])
+
+
+@pytest.mark.parametrize(
+    ("change", "n_rows"), [({"random_state": 1}, 600), ({"max_samples": 0.3}, 600), ({}, 500)]
+)
+def test_a_warm_start_that_changes_the_bags_gives_no_false_out_of_bag_score(change, n_rows):
+    forest = gt.RandomForestClassifier(30, warm_start=True, random_state=0).fit(X, Y)
+    forest.set_params(n_estimators=32, **change).fit(X[:n_rows], Y[:n_rows])
+    with pytest.raises(ValueError, match="bags of the earlier trees"):
+        len(forest.estimators_samples_)
+    with pytest.raises(ValueError, match="bags of the earlier trees"):
+        forest.set_params(n_estimators=34, oob_score=True).fit(X[:n_rows], Y[:n_rows])

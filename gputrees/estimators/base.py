@@ -268,11 +268,15 @@ class Classifier(ClassifierMixin, TreeEstimator):
         """The share of rows predicted rightly."""
         predicted = to_host(self.predict_proba(X)).argmax(axis=1)
         classes, labels = read_labels(y, len(predicted))
-        known = {name: index for index, name in enumerate(self.classes_.tolist())}
-        truth = np.array([known.get(name, -1) for name in classes.tolist()])[labels]
-        return float(
-            accuracy_score(truth, predicted, sample_weight=read_weights(sample_weight, len(truth)))
-        )
+        truth = parameters.find_labels(self.classes_, classes)[labels]
+        weights = _scoring_weights(sample_weight, len(truth))
+        return float(accuracy_score(truth, predicted, sample_weight=weights))
+
+
+def _scoring_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    """Scaled exactly to at most 1, so that their sums neither overflow nor vanish."""
+    weights = read_weights(sample_weight, n_rows)
+    return None if weights is None else np.ldexp(weights, -np.frexp(weights.max())[1])
 
 
 def _device_of(array: Array) -> Any:
@@ -281,12 +285,12 @@ def _device_of(array: Array) -> Any:
 
 def match_labels(known: np.ndarray, found: np.ndarray, name: str) -> np.ndarray:
     """The index in `known` of each of the `found` classes."""
-    indices = {label: index for index, label in enumerate(known.tolist())}
-    if unknown := [label for label in found.tolist() if label not in indices]:
+    indices = parameters.find_labels(known, found)
+    if unknown := found[indices < 0].tolist():
         raise ValueError(
             f"{name} holds the classes {unknown}, which the model was not started with."
         )
-    return np.array([indices[label] for label in found.tolist()])
+    return indices
 
 
 class Regressor(RegressorMixin, TreeEstimator):
@@ -303,8 +307,6 @@ class Regressor(RegressorMixin, TreeEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The R² of the predictions."""
         predicted = to_host(self.predict(X))
-        truth, weights = (
-            read_values(y, len(predicted), True),
-            read_weights(sample_weight, len(predicted)),
-        )
+        truth = read_values(y, len(predicted), True)
+        weights = _scoring_weights(sample_weight, len(truth))
         return float(r2_score(truth, predicted, sample_weight=weights))

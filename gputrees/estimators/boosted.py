@@ -19,6 +19,7 @@ from gputrees.estimators.progress import progress
 from gputrees.fitted import Boosted, Fit
 from gputrees.losses import Loss, make_loss
 from gputrees.memory import refusing
+from gputrees.prediction import Model
 from gputrees.stopping import Validation, boost, hold_out
 from gputrees.tables import InputTable, read_table
 
@@ -97,15 +98,17 @@ class BoostedEstimator(TreeEstimator):
                 f"{len(training.y):,} × {n_scores:,}. Use fewer rows, or a forest."
             )
         if X_val is not None and y_val is not None:
-            other = read_table(X_val, table.schema, estimator_name=type(self).__name__)
-            held = Sample.of(
-                other, *self._read_validation(y_val, sample_weight_val, other.n_rows, classes)
-            )
+            try:
+                other = read_table(X_val, table.schema, estimator_name=type(self).__name__)
+                targets = self._read_validation(y_val, sample_weight_val, other.n_rows, classes)
+            except ValueError as error:
+                raise ValueError(f"In the validation data: {error}") from error
+            held = Sample.of(other, *targets)
         elif not (X_val is y_val is sample_weight_val):
             raise ValueError("Validation needs both X_val and y_val.")
         elif self.n_iter_no_change is not None:
             groups = training.y * (classes is not None)
-            is_held = hold_out(seed, groups.astype(np.int64), self.validation_fraction)
+            is_held = hold_out(seed, groups.astype(np.int64), float(self.validation_fraction))
             if not is_held.any():
                 raise ValueError("There are too few rows to set any aside. Pass X_val and y_val.")
             training, held = training.where(~is_held), training.where(is_held)
@@ -141,6 +144,10 @@ class BoostedEstimator(TreeEstimator):
         model = self._earlier_model(n_rounds * n_scores, n_scores, self.loss, table.schema)
         earlier, first = self._boosted if self._warm_fit() else None, model.n_trees // n_scores
         alpha = float(getattr(self, "alpha", 0.5))
+        if earlier and self.loss == "quantile" and alpha != earlier.alpha:
+            raise ValueError(
+                f"A warm start must keep the model's alpha={earlier.alpha}, but has {alpha}."
+            )
         loss = make_loss(self.loss, alpha, n_scores)
         shares = training.weights / training.weights.max()
         baseline = earlier.baseline if earlier else loss.baseline(training.y, shares)
@@ -160,7 +167,8 @@ class BoostedEstimator(TreeEstimator):
             if earlier and earlier.validation_history is not None:
                 seen = earlier.validation_history[:first]
             cells = prediction.cells_of(engine, held.table, held.rows)
-            return Validation(cells, scored(held), seen.tolist(), self.n_iter_no_change, self.tol)
+            patience, tolerance = self.n_iter_no_change, float(self.tol)
+            return Validation(cells, scored(held), seen.tolist(), patience, tolerance)
 
         plan = self._plan(training, loss, seed)
         binning = Binning(int(self.max_bins or MISSING_BIN), plan.rule.search == BINS_ONLY)
@@ -181,6 +189,8 @@ class BoostedEstimator(TreeEstimator):
             _without_rounding_rises(losses),
             validation_losses,
         )
+        if earlier:
+            model = _keeping_importances(model, earlier, boosted)
         return Fit(
             model.extended(trees, engine.name),
             table.schema,
@@ -243,6 +253,16 @@ class BoostedEstimator(TreeEstimator):
                 engine.add_leaves(one_round, cells, scores, VALUES)
                 outputs = deliver(self._linked(scores, is_raw), table)
             yield outputs
+
+
+def _keeping_importances(model: Model, before: Boosted, after: Boosted) -> Model:
+    """Importances divide by the last fit's rate and weight, so restate earlier trees in those."""
+    factor = (after.learning_rate / before.learning_rate) ** 2
+    factor *= after.total_weight / before.total_weight
+    if factor == 1:
+        return model
+    trees = model.on_host()
+    return Model(trees._replace(weight_units=trees.weight_units * factor))
 
 
 def _without_rounding_rises(losses: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What the four forests add to a tree: many trees, bootstrap samples and out-of-bag scores."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar
@@ -18,7 +19,8 @@ from gputrees.estimators.bagged import BaggedClassifier, BaggedEstimator, Bagged
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor, SingleTree
 from gputrees.fitted import Bagged, Fit
 from gputrees.prediction import Model
-from gputrees.tables import InputTable
+from gputrees.sampling import Sampling
+from gputrees.tables import InputTable, Schema
 
 _CONSTRAINTS = {
     **parameters.TREE,
@@ -33,6 +35,20 @@ _CONSTRAINTS = {
     "warm_start": ["boolean"],
 }
 _WITH_OUT_OF_BAG = "after a fit with oob_score set"
+
+
+def _bags(model: Model, sampling: Sampling) -> Iterator[np.ndarray]:
+    """Each tree's draws, checked against the number of rows that reached its leaves."""
+    trees = model.on_host()
+    for tree in range(trees.n_trees):
+        rows = sampling.samples(tree)
+        if np.count_nonzero(np.bincount(rows)) != trees.between(tree, tree + 1).leaf_rows.sum():
+            raise ValueError(
+                "The bags of the earlier trees are unknown once a warm start changes the rows, "
+                "bootstrap, max_samples or random_state. oob_score and estimators_samples_ need "
+                "them: keep those four as they were, or fit with warm_start=False."
+            )
+        yield rows
 
 
 class Forest(BaggedEstimator):
@@ -59,6 +75,13 @@ class Forest(BaggedEstimator):
         if n_draws > MAX_ROWS:
             raise ValueError(f"max_samples asks for {n_draws:,} draws. The limit is {MAX_ROWS:,}.")
         return n_draws
+
+    def _plan(self, schema: Schema, n_rows: int, y: Any, sample_weight: Any) -> Job:
+        job = super()._plan(schema, n_rows, y, sample_weight)
+        if self.oob_score:
+            for _ in _bags(job.start.model, job.plan.sampling):
+                pass
+        return job
 
     def _with_out_of_bag(self, fit: Fit, job: Job, engine: Engine, table: InputTable) -> Fit:
         if not self.oob_score:
@@ -119,7 +142,7 @@ class Forest(BaggedEstimator):
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
         """For each tree, the rows that it drew. They are regenerated on each call."""
-        return [self._bagged.sampling.samples(tree) for tree in range(self._fitted.model.n_trees)]
+        return list(_bags(self._fitted.model, self._bagged.sampling))
 
     def apply(self, X: Any) -> Array:
         """(n_rows, n_estimators): the node at which each row ends in each tree."""

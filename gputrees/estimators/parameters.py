@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Iterable
+from itertools import compress
 from numbers import Integral, Real
 from typing import Any
 
@@ -70,6 +72,33 @@ def count_features(max_features: Any, n_columns: int) -> int:
     return max(int(max_features * n_columns), 1)
 
 
+def find_labels(classes: np.ndarray, labels: Iterable[Any]) -> np.ndarray:
+    """The index in `classes` of each label, or -1. A time matches in any unit or type."""
+    if classes.dtype.kind in "mM":
+        matches = (np.flatnonzero(classes == label) for label in labels)
+        return np.array([found[0] if len(found) else -1 for found in matches], np.int64)
+    indices = {label: index for index, label in enumerate(classes.tolist())}
+    return np.array([indices.get(label, -1) for label in labels], np.int64)
+
+
+def _class_factors(class_weight: dict[Any, Any], classes: np.ndarray) -> np.ndarray:
+    indices = find_labels(classes, class_weight)
+    is_known = indices >= 0
+    if not is_known.all() and is_known.sum() < len(classes):
+        unknown = list(compress(class_weight, ~is_known))
+        raise ValueError(
+            f"class_weight names {unknown}, which y does not hold. The classes are {classes}."
+        )
+    factors = np.ones(len(classes))
+    try:
+        factors[indices[is_known]] = list(compress(class_weight.values(), is_known))
+    except (TypeError, ValueError):
+        factors[:] = np.nan
+    if not np.all(np.isfinite(factors) & (factors >= 0)):
+        raise ValueError(f"class_weight must be finite and not negative. Got {class_weight}.")
+    return factors
+
+
 def weigh_classes(
     class_weight: Any, classes: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
 ) -> np.ndarray | None:
@@ -82,19 +111,13 @@ def weigh_classes(
         )
         factors = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
     else:
-        names = classes.tolist()
-        unknown = set(class_weight) - set(names)
-        if unknown and set(names) - set(class_weight):
-            raise ValueError(
-                f"class_weight names {sorted(map(repr, unknown))}, which y does not hold. "
-                f"The classes are {names}."
-            )
-        factors = np.array([class_weight.get(name, 1.0) for name in names], float)
-        if not np.all(np.isfinite(factors) & (factors >= 0)):
-            raise ValueError(f"class_weight must be finite and not negative. Got {class_weight}.")
-    weights = factors[labels] * (1.0 if weights is None else weights)
-    if not (weights.any() and np.isfinite(weights).all()):
-        raise ValueError("class_weight leaves no row a positive, finite weight.")
+        factors = _class_factors(class_weight, classes)
+    with np.errstate(over="ignore"):
+        weights = factors[labels] * (1.0 if weights is None else weights)
+    if not np.isfinite(weights).all():
+        raise ValueError("class_weight times sample_weight overflows. Scale either of them down.")
+    if not weights.any():
+        raise ValueError("class_weight leaves no row a positive weight.")
     return weights
 
 

@@ -24,7 +24,7 @@ def coarse_columns(ensemble: Ensemble) -> list[int]:
     """The columns whose splits show that float32 merges values which the model tells apart.
 
     Either a branch holds no float32 at all, or the thresholds are too small for float32, or they
-    huddle where it skips whole numbers, as those of Unix times do.
+    huddle where it skips whole numbers, as those of Unix times do, even beside a stand-in like 0.
     """
     schema, keys = ensemble.fit.schema, ensemble.keys
     is_float = (schema.n_levels < 0) & ~schema.is_integer
@@ -37,9 +37,18 @@ def coarse_columns(ensemble: Ensemble) -> list[int]:
     columns = set(ensemble.features[splits[is_coarse]].tolist())
     for column, nodes in splits_by_column(ensemble.fit, is_float).items():
         sizes = np.abs(floats_of(keys[nodes]))
-        if len(sizes) and 2**24 < sizes.min() < 2**63 and sizes.max() < 2 * sizes.min():
+        if len(sizes) and _huddle(sizes):
             columns.add(column)
     return sorted(columns)
+
+
+def _huddle(sizes: np.ndarray) -> bool:
+    """Whether all lie within a factor of two, or half of them within a tenth of their median."""
+    median = np.sort(sizes)[len(sizes) // 2]
+    if not 2**24 < median < 2**63:
+        return False
+    n_near = np.count_nonzero(abs(sizes - median) < median / 10)
+    return bool(sizes.max() / 2 < sizes.min() or 2 * n_near >= len(sizes))
 
 
 def _short_decimals(values: np.ndarray) -> np.ndarray:
@@ -67,6 +76,9 @@ def keeping_decimals(thresholds: np.ndarray) -> np.ndarray:
     Halfway from 0.1 to 0.3 is 0.2, so 0.2 goes left. But as a float32 it is larger, and would not.
     """
     at = _short_decimals(thresholds)
+    # Halfway between neighbouring float32s, a move would put both on one side.
+    nearest = thresholds[at].astype(np.float32)
+    at = at[abs(thresholds[at] - nearest) != abs(np.spacing(nearest)) / 2]
     distinct, inverse = np.unique(thresholds[at], return_inverse=True)
     decimals = np.array([float(f"{value:.{_DIGITS}g}") for value in distinct.tolist()])
     rounded = decimals.astype(np.float32).astype(np.float64)

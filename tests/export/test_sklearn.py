@@ -63,13 +63,14 @@ def test_short_decimals_on_a_threshold_keep_their_side(dtype):
     "column",
     [
         1_700_000_000 + 30 * np.arange(2),
+        np.array([0, 1_700_000_000, 1_700_000_030]),
         1 + 1e-9 * np.arange(1, 5),
         np.array([1e-60, 2e-60]),
         np.array([1e60, 2e60]),
         np.datetime64("2024-01-01") + np.arange(4),
         np.array(["a", "b"]),
     ],
-    ids=["seconds", "fine", "tiny", "huge", "dates", "two levels"],
+    ids=["seconds", "seconds or 0", "fine", "tiny", "huge", "dates", "two levels"],
 )
 def test_what_float32_cannot_carry_is_refused_until_ranked(column):
     X = pd.DataFrame({"odd": column})
@@ -85,6 +86,12 @@ def test_float32_extremes_are_not_refused(pair):
     exported = gputrees.to_sklearn(gputrees.DecisionTreeRegressor().fit(X, [0, 1]))
     with np.errstate(over="ignore"):
         assert exported.predict(X).tolist() == [0, 1]
+
+
+def test_neighbouring_float32s_stay_apart_where_their_midpoint_is_a_short_decimal():
+    X = np.array([0, 1, 2, 3, 40_000_028, 40_000_032], np.float32)[:, None]
+    model = gputrees.DecisionTreeRegressor().fit(X, np.arange(6))
+    assert gputrees.to_sklearn(model).predict(X).tolist() == list(range(6))
 
 
 @pytest.mark.parametrize("ranks", [False, True])
