@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
+from gputrees import DecisionTreeRegressor
 from gputrees.arrays import to_host, where_true
 from gputrees.engines.contract import BINNED, BINS_ONLY, RANDOM
+from gputrees.engines.cuda import CudaEngine, Options
+from gputrees.memory import TreeStore
 from tests.cuda.costs import level_costs, round_costs
 from tests.cuda.emulator.counting import CountingRuntime
 from tests.cuda.problems import Problem
@@ -46,6 +49,16 @@ def test_a_boosting_level_takes_five_launches_and_no_read(n_trees):
 )
 def test_a_boosting_round_reads_nothing(parameters):
     assert round_costs(max_depth=3, **parameters)["reads"] == 0
+
+
+def test_a_fit_waits_for_its_trees_so_that_any_stream_can_read_them():
+    runtime = CountingRuntime()
+    trees = DecisionTreeRegressor(engine="array").fit([[0], [1]], [0, 1]).trees_
+    store = TreeStore(CudaEngine(runtime, Options()), 1)
+    store.add(trees.moved(runtime.asarray))
+    with runtime.counting() as counts:
+        store.trees()
+    assert counts["reads"] == 1
 
 
 def test_a_boosting_round_with_early_stopping_reads_once():
