@@ -3,13 +3,24 @@
 from contextlib import contextmanager
 from unittest import mock
 
-import array_api_strict
 import numpy as np
 import pytest
 from sklearn.base import clone
 
 from gputrees.engines.array import ArrayEngine
-from gputrees.engines.cpu import CpuEngine
+
+
+# Each engine is imported on first use, so that the GPU tests need none of the others' packages.
+def _strict():
+    import array_api_strict
+
+    return ArrayEngine(array_api_strict, array_api_strict.Device("device1"), "strict")
+
+
+def _cpu():
+    from gputrees.engines.cpu import CpuEngine
+
+    return CpuEngine(2)
 
 
 def _emulated():
@@ -26,8 +37,8 @@ def _on_gpu(factory):
 
 MAKERS = {
     "array": ArrayEngine,
-    "strict": lambda: ArrayEngine(array_api_strict, array_api_strict.Device("device1"), "strict"),
-    "cpu": lambda: CpuEngine(2),
+    "strict": _strict,
+    "cpu": _cpu,
     "emulated": _emulated,
     "cuda": lambda: _on_gpu("cuda_engine"),
     "cupy": lambda: _on_gpu("cupy_array_engine"),
