@@ -133,3 +133,12 @@ def test_dates_as_labels_match_in_any_unit(key):
 def test_a_class_weight_that_is_no_weight_is_named(weight):
     with pytest.raises(ValueError, match="class_weight must be finite"):
         gt.DecisionTreeClassifier(class_weight={0: weight}).fit(X, Y)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("class_weight", ["balanced", "balanced_subsample", {0: 0.1, 1: 10}])
+@pytest.mark.parametrize("weight", [1e308, 5e-324])
+def test_class_weights_that_take_sample_weights_out_of_float64_are_refused(class_weight, weight):
+    forest = gt.RandomForestClassifier(3, class_weight=class_weight)
+    with pytest.raises(ValueError, match="range of float64"):
+        forest.fit(X, np.arange(len(X)).clip(0, 3), np.full(len(X), weight))

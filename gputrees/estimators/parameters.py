@@ -11,6 +11,8 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 
+from gputrees.cells import MAX_ROWS
+
 UNLIMITED = 2**31 - 1
 
 
@@ -99,11 +101,26 @@ def _class_factors(class_weight: dict[Any, Any], classes: np.ndarray) -> np.ndar
     return factors
 
 
+def _product(factors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        product = factors * weights
+    if (np.isinf(product) | ((product == 0) & (factors > 0) & (weights > 0))).any():
+        raise ValueError(
+            "class_weight times sample_weight leaves the range of float64. "
+            "Scale the weights nearer to 1."
+        )
+    return product
+
+
 def weigh_classes(
     class_weight: Any, classes: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
 ) -> np.ndarray | None:
     """`weights` times the weight of each row's class."""
-    if class_weight is None or class_weight == "balanced_subsample":
+    if class_weight is None:
+        return weights
+    if class_weight == "balanced_subsample":
+        if weights is not None:  # Each bag multiplies later, by a factor between these two.
+            _product(np.array([[1 / len(classes)], [MAX_ROWS]]), weights)
         return weights
     if class_weight == "balanced":
         counts = np.bincount(
@@ -112,10 +129,7 @@ def weigh_classes(
         factors = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
     else:
         factors = _class_factors(class_weight, classes)
-    with np.errstate(over="ignore"):
-        weights = factors[labels] * (1.0 if weights is None else weights)
-    if not np.isfinite(weights).all():
-        raise ValueError("class_weight times sample_weight overflows. Scale either of them down.")
+    weights = factors[labels] if weights is None else _product(factors[labels], weights)
     if not weights.any():
         raise ValueError("class_weight leaves no row a positive weight.")
     return weights
