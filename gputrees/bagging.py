@@ -12,9 +12,11 @@ from gputrees.arrays import Array, full, to_host
 from gputrees.assembly import Levels, Skeleton
 from gputrees.categories import LevelOrder
 from gputrees.engines.contract import (
+    HAS_MISSING,
     LEVEL_START,
     MIN_GAIN,
     MIN_WEIGHT,
+    N_BINS,
     EncodedTable,
     Engine,
     Rule,
@@ -53,12 +55,19 @@ class ForestPlan(NamedTuple):
         return objective.classification(self.y, weights, self.rule.criterion, self.sampling.room)
 
 
+def _without_constants(orders: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """A column of one value can split nothing, so it takes no place among a node's features."""
+    varies = (columns[:, N_BINS] + columns[:, HAS_MISSING] > 1) | (columns[:, LEVEL_START] >= 0)
+    return orders[varies[orders]].reshape(len(orders), -1) if varies.any() else orders[:, :1]
+
+
 class Forester:
     """Grows any of the trees of one forest. Each depends on its number alone."""
 
     def __init__(self, engine: Engine, table: EncodedTable, plan: ForestPlan) -> None:
         self.engine, self.table, self.plan = engine, table, plan
-        self.rule = plan.rule._replace(feature_orders=engine.asarray(plan.rule.feature_orders))
+        orders = _without_constants(plan.rule.feature_orders, table.host_columns)
+        self.rule = plan.rule._replace(feature_orders=engine.asarray(orders))
         self.level_order = LevelOrder(engine, plan.n_levels)
         self.level_starts = engine.asarray(table.host_columns[:, LEVEL_START])
         sums, labels, n_classes = (shared := plan.objective(plan.weights)).targets

@@ -75,6 +75,13 @@ def test_features_are_drawn_evenly_and_afresh_at_each_node():
     assert (features[:, 0] == features[:, 1]).mean() == pytest.approx(0.2, abs=0.07)
 
 
+def test_constant_columns_take_no_place_among_max_features(engine):
+    padded = np.c_[np.ones((600, 20)), X[:, :2]]
+    forest = gt.RandomForestRegressor(6, max_features=2, max_depth=1, bootstrap=False)
+    assert {tree.tree_.feature[0] for tree in forest.fit(padded, SIGNAL).estimators_} == {20}
+    assert len(forest.fit(padded[:, :20], SIGNAL).trees_.nodes) == 6
+
+
 def test_extra_trees_draw_thresholds_evenly_over_the_range():
     forest = gt.ExtraTreesClassifier(400, max_depth=1, random_state=0).fit(
         [[10], [11], [20]], [0, 0, 1]

@@ -100,7 +100,7 @@ class Rule(NamedTuple):
     min_rows_split: int  # at least 2
     min_rows_leaf: int
     boosting: bool  # a split needs a positive gain, and every row is drawn exactly once
-    feature_orders: Array  # (n_orders, n_features) int32
+    feature_orders: Array  # (n_orders, k) int32 shuffles of the features; in boosting, of them all
 
 
 class Batch(NamedTuple):

@@ -101,7 +101,7 @@ class Search:
         self.reader = Reader(table, batch.places)
         self.xp = self.reader.xp
         self.targets, self.rule, self.batch, self.chunk_cells = targets, rule, batch, chunk_cells
-        self.n_features = table.bins.shape[0]
+        self.n_features = rule.feature_orders.shape[1]
         # Each order twice over, so that a node reads on from its own start with no wrap.
         self.orders_twice = self.xp.astype(
             flat(self.xp.tile(rule.feature_orders, (1, 2))), self.xp.int64

@@ -163,6 +163,7 @@ def split_nodes(
         pointer(work[12]),
         pointer(work[13]),
     )
+    n_ordered = orders.shape[1]
     row_bytes = _CACHE_LINE * (n_features // _CACHE_LINE + 1)
     is_far = bins.size + 4 * codes.size > _CACHED_BYTES
     task = claim(pointer(board))
@@ -206,10 +207,10 @@ def split_nodes(
                 search.n_rows -= rows.amounts[2 * i] == 0.0
 
             how = EXACT if method == BINNED and size <= SMALL_NODE else method
-            search_node(search, rows, scratch, pointer(orders), n_features, group_size, how)
+            search_node(search, rows, scratch, pointer(orders), n_ordered, group_size, how)
             if search.best_rank < 0 and how == BINNED and rows.n_coded:
                 how = EXACT
-                search_node(search, rows, scratch, pointer(orders), n_features, group_size, how)
+                search_node(search, rows, scratch, pointer(orders), n_ordered, group_size, how)
             if search.best_rank < 0 or (boosting and not has_newton_gain(search)):
                 continue
             if search.min_gain > 0.0 and gain_of_best(search, scratch.totals) < search.min_gain:

@@ -5,7 +5,6 @@ from gputrees.engines.contract import (
     BINNED,
     CODE_COLUMN,
     EXACT,
-    HAS_MISSING,
     LEVEL_START,
     MISSING_BIN,
     N_BINS,
@@ -210,7 +209,7 @@ def search_node(
                 varies, is_alone = fill_lane(scratch.codes, rows.size, scratch.lanes, n_waiting)
             else:
                 bundle[_OFFSETS + n_waiting] = feature * rows.feature_step
-                varies = column[N_BINS] + column[HAS_MISSING] > 1 or column[LEVEL_START] >= 0
+                varies = True
                 is_alone = how != BINNED or column[LEVEL_START] >= 0 or search.kind == TARGETS
             if is_alone & varies:
                 _search_codes(search, rows, scratch, feature, position, how)

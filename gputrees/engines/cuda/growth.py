@@ -115,6 +115,7 @@ class CudaGrowth:
             spilled=runtime.empty(sizing.n_spills * sizing.spill_words, np.uint32),
             n_levels=batch.places.shape[1],
             n_orders=rule.feature_orders.shape[0],
+            order_length=rule.feature_orders.shape[1],
             search=rule.search,
             group_size=min(rule.group_size, table.bins.shape[0]),
             least_rows=min(max(rule.min_rows_split, 2 * rule.min_rows_leaf), MAX_ROWS),

@@ -80,7 +80,7 @@ def size_up(
     table, targets, rule = problem
     n_features, n_rows = table.bins.shape
     n_processors = launcher.runtime.limits.n_processors
-    group_size = min(rule.group_size, n_features)
+    group_size = min(rule.group_size, rule.feature_orders.shape[1])
     spare_bytes = min(spare_bytes, options.histogram_bytes)
     level_sizes = _level_sizes(rule, options, n_trees, n_draws)
     tile_rows = _tile_rows(options, n_processors, n_rows, n_draws)

@@ -35,6 +35,7 @@ struct Growth {
   int64 slot_words;
   int64 spill_words;
   int n_orders;
+  int order_length;
   int search;
   int group_size;
   int least_rows;  // of a node that is searched

@@ -17,7 +17,7 @@ __device__ __forceinline__ void for_each_piece(const Table& table, const Growth&
     const int width = lesser(growth.fill_width, growth.n_stored - first);
     const Share share(growth.fill_pitch, width, growth.fill_pitch / width);
     int feature = first + share.feature;
-    if (!growth.subtracts) feature = FeatureOrder(table, growth, tile.node[KEY]).at(feature);
+    if (!growth.subtracts) feature = FeatureOrder(growth, tile.node[KEY]).at(feature);
     const Column column = column_of(table, growth, (int)tile.node[TREE], feature);
     work(tile, note_at(level, tile.index).slot, first, width, share, column);
   }

@@ -73,11 +73,11 @@ struct FeatureOrder {
   const int* shuffle;
   int start, n_features;
 
-  __device__ __forceinline__ FeatureOrder(const Table& table, const Growth& growth, int64 node_key)
+  __device__ __forceinline__ FeatureOrder(const Growth& growth, int64 node_key)
       : shuffle(growth.feature_orders +
-                (int64)((unsigned)node_key % growth.n_orders) * table.n_features),
-        start((unsigned)(node_key >> 32) % table.n_features),
-        n_features(table.n_features) {}
+                (int64)((unsigned)node_key % growth.n_orders) * growth.order_length),
+        start((unsigned)(node_key >> 32) % growth.order_length),
+        n_features(growth.order_length) {}
 
   __device__ __forceinline__ int at(int position) const {
     const int offset = start + position;

@@ -152,7 +152,7 @@ __device__ __forceinline__ void search_features(Best& best_of_warp, const Histog
   const Share share(histogram.pitch, width, 1);
   const int position = start + share.feature;
   const Column column =
-      column_of(table, growth, node.tree, FeatureOrder(table, growth, node.key).at(position));
+      column_of(table, growth, node.tree, FeatureOrder(growth, node.key).at(position));
   const int n_sums = first_channel(growth) + node.channels.count;
   const bool is_stored = node.slot >= 0 && start < growth.n_stored;
   Usage usage{growth.search == RANDOM ? 3 : column.n_bins + 1, 1, column.feature, 0};
@@ -280,8 +280,8 @@ __device__ __forceinline__ bool search_node(const Table& table, const Targets& t
   widest = greater(widest - 1, 0) | 1;
 
   bool can_split = false;
-  for (int start = 0; start < table.n_features && !can_split;) {
-    const int stop = lesser(start + growth.group_size, table.n_features);
+  for (int start = 0; start < growth.order_length && !can_split;) {
+    const int stop = lesser(start + growth.group_size, growth.order_length);
     for (int n_passes = (stop - start + widest - 1) / widest; n_passes; --n_passes) {
       const int width = (stop - start + n_passes - 1) / n_passes;
       histogram.pitch = width | 1;

@@ -104,15 +104,15 @@ __device__ __forceinline__ void split_small_node(const Table& table, const Targe
   const Side all{(double)node[WEIGHT], (double)node[TOTAL], __popc(weighty)};
   const double* limits = limits_of(growth, tree);
   const int64 node_key = node[KEY];
-  const FeatureOrder order(table, growth, node_key);
+  const FeatureOrder order(growth, node_key);
   Best& best = block_bests[threadIdx.x];
   best = {};
   best.clear();
   bool is_searching = size > 0;
 
-  for (int start = 0; start < table.n_features && __any_sync(ALL_LANES, is_searching);
+  for (int start = 0; start < growth.order_length && __any_sync(ALL_LANES, is_searching);
        start += growth.group_size) {
-    const int stop = lesser(start + growth.group_size, table.n_features);
+    const int stop = lesser(start + growth.group_size, growth.order_length);
     for (int position = start; position < stop; ++position) {
       const Column column = column_of(table, growth, tree, order.at(position));
       int value = has_row && is_searching ? column.code(table, row_of(draw)) : MISSING_CODE;
