@@ -25,6 +25,7 @@ def coarse_columns(ensemble: Ensemble) -> list[int]:
 
     Either a branch holds no float32 at all, or the thresholds are too small for float32, or they
     huddle where it skips whole numbers, as those of Unix times do, even beside a stand-in like 0.
+    A lone split shows none of that, so the columns that the fit saw merge count too.
     """
     schema, keys = ensemble.fit.schema, ensemble.keys
     is_float = (schema.n_levels < 0) & ~schema.is_integer
@@ -35,6 +36,9 @@ def coarse_columns(ensemble: Ensemble) -> list[int]:
     for bottom, top in ((low, cuts), (cuts, high)):
         is_coarse |= (bottom < top) & ~_holds_float32(bottom, top)
     columns = set(ensemble.features[splits[is_coarse]].tolist())
+    columns.update(
+        np.intersect1d(ensemble.features[splits], schema.finer_than_float32).astype(int).tolist()
+    )
     for column, nodes in splits_by_column(ensemble.fit, is_float).items():
         sizes = np.abs(floats_of(keys[nodes]))
         if len(sizes) and _huddle(sizes):

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.cells import MAX_COLUMNS, MAX_ROWS
+from gputrees.arrays import namespace, to_host
+from gputrees.cells import MAX_COLUMNS, MAX_ROWS, floats_of
 from gputrees.tables.blocks import ColumnTable, InputTable
 from gputrees.tables.categories import declared_categories
 from gputrees.tables.columns import Column
@@ -18,6 +19,7 @@ from gputrees.tables.names import labelled_schema, match_columns
 from gputrees.tables.objects import array_column
 from gputrees.tables.schema import Schema
 
+_FIRST_ROWS = 256
 _ORDINARY_TYPES = "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]
 
 
@@ -32,6 +34,28 @@ def read_training_table(X: Any, categorical_features: Any = None) -> InputTable:
 
 
 def _learn(contents: Any, schema: Schema, declared: set[int]) -> InputTable:
+    table = _learn_encodings(contents, schema, declared)
+    table.schema = replace(table.schema, finer_than_float32=_finer_than_float32(table))
+    return table
+
+
+def _finer_than_float32(table: InputTable) -> tuple[int, ...]:
+    """The columns in whose first rows float32 would merge values too often for chance."""
+    cells = table.row_block(0, min(table.n_rows, _FIRST_ROWS))
+    if cells.dtype == np.float32:
+        return ()
+    xp = namespace(cells)
+    with device_of(cells), np.errstate(over="ignore", invalid="ignore"):
+        values = xp.sort(floats_of(cells) if table.schema.has_integers else cells, axis=0)
+        n_steps, n_kept = (
+            xp.count_nonzero(column[1:] > column[:-1], axis=0)
+            for column in (values, values.astype(np.float32))
+        )
+        merges = to_host(100 * (n_steps - n_kept) > n_steps)
+    return tuple(np.flatnonzero(merges & ~table.is_integer).tolist())
+
+
+def _learn_encodings(contents: Any, schema: Schema, declared: set[int]) -> InputTable:
     if is_plain(contents):
         with device_of(contents):
             return learn_matrix(contents, schema, declared)

@@ -1,7 +1,7 @@
 """What a model remembers of its training table's columns."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -17,15 +17,17 @@ class Schema:
 
     `tags` stand in for `names` where a frame's labels are not all strings: each is a label's repr.
     `encodings` lists, in order, only the columns that are not plain floats.
+    `finer_than_float32` lists those whose training values were seen to merge in float32.
     """
 
     n_columns: int
     names: tuple[str, ...] | None = None
     tags: tuple[str, ...] | None = None
     encodings: tuple[tuple[int, Encoding], ...] = ()
+    finer_than_float32: tuple[int, ...] = field(default=(), compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Schema, (self.n_columns, self.names, self.tags, self.encodings)
+        return Schema, tuple(getattr(self, part.name) for part in fields(self))
 
     @cached_property
     def _by_column(self) -> dict[int, Encoding]:
@@ -88,13 +90,15 @@ class Schema:
         """The schema of a table, from those of its consecutive groups of columns."""
         groups = list(schemas)
         encodings: list[tuple[int, Encoding]] = []
+        finer: list[int] = []
         n_columns = 0
         for group in groups:
             encodings += [(n_columns + column, encoding) for column, encoding in group.encodings]
+            finer += [n_columns + column for column in group.finer_than_float32]
             n_columns += group.n_columns
         names = _chain([group.names for group in groups])
         tags = None if names else _chain([group.all_tags() for group in groups])
-        joined = cls(n_columns, names, tags, tuple(encodings))
+        joined = cls(n_columns, names, tags, tuple(encodings), tuple(finer))
         joined._check()
         return joined
 
@@ -104,6 +108,7 @@ class Schema:
             "names": None if self.names is None else list(self.names),
             "tags": None if self.tags is None else list(self.tags),
             "encodings": [[column, encoding.to_json()] for column, encoding in self.encodings],
+            "finer_than_float32": list(self.finer_than_float32),
         }
 
     @classmethod
@@ -115,6 +120,7 @@ class Schema:
                 "names": None | list() as names,
                 "tags": None | list() as tags,
                 "encodings": list(pairs),
+                "finer_than_float32": list(finer),
                 **rest,
             } if not rest and all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
                 schema = cls(
@@ -122,6 +128,7 @@ class Schema:
                     None if names is None else tuple(names),
                     None if tags is None else tuple(tags),
                     tuple((column, Encoding.from_json(encoding)) for column, encoding in pairs),
+                    tuple(finer),
                 )
                 schema._check()
                 return schema
@@ -138,11 +145,12 @@ class Schema:
                 and len(labels) == len(set(labels)) == self.n_columns
             ):
                 raise ValueError("A schema needs one distinct string to name each column.")
-        previous = -1
-        for column, _ in self.encodings:
-            if type(column) is not int or not previous < column < self.n_columns:
-                raise ValueError(f"The schema encodes column {column!r} out of order or range.")
-            previous = column
+        for columns in ([column for column, _ in self.encodings], self.finer_than_float32):
+            previous = -1
+            for column in columns:
+                if type(column) is not int or not previous < column < self.n_columns:
+                    raise ValueError(f"The schema lists column {column!r} out of order or range.")
+                previous = column
 
 
 def _chain(groups: list[tuple[str, ...] | None]) -> tuple[str, ...] | None:

@@ -80,6 +80,14 @@ def test_what_float32_cannot_carry_is_refused_until_ranked(column):
     assert_same(in_sklearn, model, X)
 
 
+@pytest.mark.parametrize("values", [[1, 1 + 2**-52], [0, 1, 2, 3, 1.7e9, 1.7e9 + 30]])
+def test_a_lone_split_finer_than_float32_is_refused_also_after_saving(values, tmp_path):
+    X = np.array(values)[:, None]
+    gputrees.DecisionTreeRegressor().fit(X, np.arange(len(X))).save(tmp_path / "tree")
+    with pytest.raises(ValueError, match="would merge"):
+        gputrees.to_sklearn(gputrees.load(tmp_path / "tree"))
+
+
 @pytest.mark.parametrize("pair", [(3.0e38, 3.3e38), (1e-9, 5e-9), (1.0, 1 + 2**-23)])
 def test_float32_extremes_are_not_refused(pair):
     X = np.array(pair, np.float32)[:, None]
