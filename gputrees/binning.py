@@ -35,7 +35,6 @@ from gputrees.engines.contract import (
     CODE_COLUMN,
     HAS_MISSING,
     IS_INTEGER,
-    LEVEL_START,
     MISSING_BIN,
     N_BINS,
     N_COLUMN_FIELDS,
@@ -43,6 +42,7 @@ from gputrees.engines.contract import (
     EncodedTable,
     Engine,
 )
+from gputrees.pieces import Piece, join_pieces, merge, offsets
 from gputrees.threads import run_in_order
 
 _LONG_COLUMN = 2**16
@@ -54,28 +54,12 @@ class Binning(NamedTuple):
     bins_only: bool  # keep the thresholds between bins, and no codes
 
 
-class Piece(NamedTuple):
-    """Some columns, encoded. CODE_COLUMN and VALUE_START count from the start of the piece."""
-
-    features: np.ndarray
-    columns: np.ndarray  # (n_features, N_COLUMN_FIELDS)
-    bins: Array  # (n_features, n_rows)
-    codes: Array  # (n_coded, n_rows)
-    values: Array
-
-
-def _offsets(sizes: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """Where each chosen item starts if only those take room, and -1 for the others."""
-    sizes = sizes * chosen
-    return np.where(chosen, np.cumsum(sizes) - sizes, -1)
-
-
 def _describe(
     n_bins: np.ndarray, is_coded: np.ndarray, is_integer: bool, has_missing: np.ndarray
 ) -> np.ndarray:
     columns = np.full((len(n_bins), N_COLUMN_FIELDS), -1, np.int64)
     columns[:, N_BINS] = n_bins
-    columns[:, CODE_COLUMN] = _offsets(np.ones_like(n_bins), is_coded)
+    columns[:, CODE_COLUMN] = offsets(np.ones_like(n_bins), is_coded)
     columns[:, IS_INTEGER] = is_integer
     columns[:, HAS_MISSING] = has_missing
     return columns
@@ -155,11 +139,11 @@ def _encode_numbers(engine: Engine, cells: Array, features: np.ndarray, binning:
     if binning.bins_only:
         cuts = cuts[in_use]
         values = midpoints(distinct(cuts), distinct(cuts + 1), beside(keys, is_integer))
-        columns[:, VALUE_START] = _offsets(n_bins - 1, np.ones(n_columns, bool))
+        columns[:, VALUE_START] = offsets(n_bins - 1, np.ones(n_columns, bool))
     else:
         is_listed = ~(is_coded & is_narrow)
         values = distinct(where_true(xp.repeat(beside(keys, is_listed), beside(keys, n_distinct))))
-        columns[:, VALUE_START] = _offsets(n_distinct, is_listed)
+        columns[:, VALUE_START] = offsets(n_distinct, is_listed)
     coded = keys if is_coded.all() else lookup(keys, beside(keys, np.flatnonzero(is_coded)))
     if not is_narrow:
         coded = _ranks(coded) if is_coded.any() else xp.astype(coded, xp.int32)
@@ -205,70 +189,12 @@ def encode_pieces(
         waiting.extend(pieces)
         # A heap keeps small freed arrays from the system, but hands large ones back.
         if 4 * sum(piece.codes.size for piece in waiting) > _MERGED_BYTES:
-            merged.append(_merge(waiting))
+            merged.append(merge(waiting))
             waiting.clear()
 
     is_large = table.n_rows * len(n_levels) > 2**18
     run_in_order(encode, numbered_blocks(), keep, engine.n_threads if is_large else 1)
     return merged + waiting
-
-
-def _shifted_columns(pieces: list[Piece]) -> np.ndarray:
-    """The `columns` of these pieces, as if their codes and values were joined."""
-    shifted, n_coded, n_values = [], 0, 0
-    for piece in pieces:
-        shifted.append(columns := piece.columns.copy())
-        for field, shift in ((CODE_COLUMN, n_coded), (VALUE_START, n_values)):
-            columns[columns[:, field] >= 0, field] += shift
-        n_coded, n_values = n_coded + piece.codes.shape[0], n_values + piece.values.shape[0]
-    return np.concatenate(shifted)
-
-
-def _merge(pieces: list[Piece]) -> Piece:
-    features, _, *arrays = zip(*pieces, strict=True)
-    joined = map(namespace(pieces[0].bins).concat, arrays)
-    return Piece(np.concatenate(features), _shifted_columns(pieces), *joined)
-
-
-def join_pieces(engine: Engine, pieces: list[Piece], n_levels: np.ndarray) -> EncodedTable:
-    """One table from pieces on any device. The list is emptied on the way, to free them."""
-    xp, n_rows = engine.xp, pieces[0].bins.shape[1]
-    columns = np.empty((len(n_levels), N_COLUMN_FIELDS), np.int64)
-    columns[np.concatenate([piece.features for piece in pieces])] = _shifted_columns(pieces)
-    columns[:, LEVEL_START] = level_starts(n_levels)
-    spare = engine.asarray(np.zeros(1, np.int64))
-    values = xp.concat([*(engine.asarray(piece.values) for piece in pieces), spare])
-    bins = xp.empty((len(n_levels), n_rows), dtype=xp.uint8, device=spare.device)
-    coded = [engine.asarray(piece.codes) for piece in pieces]
-    while pieces:
-        put(bins, engine.asarray(pieces[-1].features), engine.asarray(pieces.pop().bins))
-    codes = _by_row(engine, coded)
-    del coded
-    return EncodedTable(
-        bins, _by_row(engine, [bins]), codes, engine.asarray(columns), values, columns
-    )
-
-
-def _by_row(engine: Engine, blocks: list[Array]) -> Array:
-    """(columns, n_rows) blocks side by side as (n_rows, all columns), a cached strip at a time."""
-    xp, n_rows = engine.xp, blocks[0].shape[1]
-    n_columns = sum(block.shape[0] for block in blocks)
-    by_row = xp.empty((n_rows, n_columns), dtype=blocks[0].dtype, device=blocks[0].device)
-    blocks = [block for block in blocks if block.shape[0]]
-    step = max(2 * engine.batch_draws() // max(n_columns, 1), 1024)
-
-    def copy(start: int) -> None:
-        stop = min(start + step, n_rows)
-        by_row[start:stop, :] = xp.concat([block[:, start:stop] for block in blocks]).T
-
-    starts = range(0, n_rows, step) if blocks else range(0)
-    run_in_order(copy, starts, lambda _: None, engine.n_threads if len(starts) > 64 else 1)
-    return by_row
-
-
-def level_starts(n_levels: np.ndarray) -> np.ndarray:
-    """Where each column's levels start among those of all columns, or -1 if it has none."""
-    return _offsets(n_levels, n_levels > 0)
 
 
 def encode(

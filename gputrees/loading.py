@@ -4,8 +4,9 @@ import os
 from typing import Any
 
 from gputrees.estimators import boosters, forests, trees
-from gputrees.estimators.base import Classifier, TreeEstimator
+from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.boosted import BoostedEstimator
+from gputrees.estimators.tasks import Classifier
 from gputrees.storage import container, state, values
 from gputrees.storage.checks import Record, require
 

@@ -62,7 +62,7 @@ def exact(runner: Runner) -> None:
 def array(runner: Runner) -> None:
     paragraph("Small forests on one thread: the array engine on NumPy beside scikit-learn.")
     cases = [
-        runner.case(library, name, trees=5, threads=1, engine=engine)
+        runner.case(library, name, trees=20, threads=1, engine=engine)
         for name in runner.sets(STANDARD)
         for library, engine in (("gputrees", "array"), ("scikit-learn", "fused"))
     ]

@@ -14,7 +14,8 @@ from sklearn.base import clone
 from gputrees.arrays import to_host
 from gputrees.dask.cluster import current_client, send
 from gputrees.dask.partitions import is_partitioned, labels_of
-from gputrees.estimators.base import Classifier, TreeEstimator
+from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.tasks import Classifier
 from gputrees.fitted import Bagged
 from gputrees.tables.names import match_columns
 

@@ -15,11 +15,12 @@ from distributed import Worker, get_worker
 from gputrees import prediction
 from gputrees.arrays import to_host
 from gputrees.bagging import Forester, ForestPlan
-from gputrees.binning import Binning, Piece, encode_pieces, join_pieces
+from gputrees.binning import Binning, encode_pieces
 from gputrees.dask.partitions import stack
 from gputrees.engines.choice import choose_gpu, make_engine
 from gputrees.engines.contract import Engine
 from gputrees.memory import refusal
+from gputrees.pieces import Piece, join_pieces
 from gputrees.sampling import Sampling
 from gputrees.tables import InputTable, Schema
 from gputrees.tables.reading import read_columns

@@ -25,8 +25,9 @@ from gputrees.engines.contract import (
     Engine,
 )
 from gputrees.estimators import parameters
-from gputrees.estimators.base import Classifier, Regressor, TreeEstimator
+from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.progress import progress
+from gputrees.estimators.tasks import Classifier, Regressor
 from gputrees.fitted import Bagged, Fit
 from gputrees.memory import refusing
 from gputrees.sampling import Sampling

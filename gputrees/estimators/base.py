@@ -1,33 +1,28 @@
 """What all eight estimators share."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 
 from gputrees import hashing, prediction, tree_view
-from gputrees.arrays import Array, beside, lookup, namespace, to_host
-from gputrees.binning import level_starts
+from gputrees.arrays import Array, to_host
 from gputrees.engines.choice import choose_gpu, make_engine
 from gputrees.engines.contract import SQUARES, Engine, Rule
 from gputrees.estimators import parameters
 from gputrees.estimators.report import Describable
 from gputrees.estimators.saving import Savable
 from gputrees.fitted import Fit
+from gputrees.pieces import level_starts
 from gputrees.prediction import Model
 from gputrees.tables import (
     InputTable,
     Schema,
-    read_labels,
     read_table,
     read_training_table,
-    read_values,
-    read_weights,
 )
 from gputrees.trees import MAX_TREE_NODES, Trees, no_trees
 
@@ -131,9 +126,8 @@ class TreeEstimator(Savable, Describable, BaseEstimator):
             table = self._read(X)
         else:
             table = read_training_table(X, self.categorical_features)
-        return table, make_engine(
-            self.engine, choose_gpu(self.device, table.gpu, True), self.n_jobs
-        )
+        gpu = choose_gpu(self.device, table.gpu, True)
+        return table, make_engine(self.engine, gpu, self.n_jobs)
 
     def _earlier_model(self, n_trees: int, n_outputs: int, criterion: str, schema: Schema) -> Model:
         """The trees to build on, checked against those to come: none but in a warm start."""
@@ -217,96 +211,3 @@ def deliver(result: Array, table: InputTable) -> Array:
 
     with cupy.cuda.Device(table.gpu):
         return cupy.asarray(result)
-
-
-class Classifier(ClassifierMixin, TreeEstimator):
-    class_weight: Any
-
-    @property
-    def classes_(self) -> np.ndarray:
-        return self._present(self._fitted.classes, "classes_", "as a classifier")
-
-    @property
-    def n_classes_(self) -> int:
-        return len(self.classes_)
-
-    def _read_targets(
-        self, y: Any, sample_weight: Any, n_rows: int
-    ) -> tuple[np.ndarray | None, np.ndarray, np.ndarray | None]:
-        classes, labels = read_labels(y, n_rows)
-        if self._warm_fit():
-            classes, labels = self.classes_, match_labels(self.classes_, classes, "y")[labels]
-        weights = read_weights(sample_weight, n_rows)
-        return (
-            classes,
-            labels,
-            parameters.weigh_classes(self.class_weight, classes, labels, weights),
-        )
-
-    def predict_proba(self, X: Any) -> Array:
-        """(n_rows, n_classes): the probability of each of `classes_`."""
-        raise NotImplementedError
-
-    def _likeliest(self, probabilities: Array) -> Array:
-        with _device_of(probabilities):
-            classes, indices = self.classes_, probabilities.argmax(axis=1)
-            if classes.dtype.kind not in "biuf":  # A GPU holds only numbers.
-                return classes[to_host(indices)]
-            return lookup(beside(indices, classes), indices)
-
-    def predict(self, X: Any) -> Array:
-        """The class of highest probability, and the first of them in a tie."""
-        return self._likeliest(self.predict_proba(X))
-
-    def predict_log_proba(self, X: Any) -> Array:
-        """The logarithm of `predict_proba`."""
-        probabilities = self.predict_proba(X)
-        with _device_of(probabilities), np.errstate(divide="ignore"):
-            return namespace(probabilities).log(probabilities)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows predicted rightly."""
-        predicted = to_host(self.predict_proba(X)).argmax(axis=1)
-        classes, labels = read_labels(y, len(predicted))
-        truth = parameters.find_labels(self.classes_, classes)[labels]
-        weights = _scoring_weights(sample_weight, len(truth))
-        return float(accuracy_score(truth, predicted, sample_weight=weights))
-
-
-def _scoring_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
-    """Scaled exactly to at most 1, so that their sums neither overflow nor vanish."""
-    weights = read_weights(sample_weight, n_rows)
-    return None if weights is None else np.ldexp(weights, -np.frexp(weights.max())[1])
-
-
-def _device_of(array: Array) -> Any:
-    return nullcontext() if isinstance(array, np.ndarray) else array.device
-
-
-def match_labels(known: np.ndarray, found: np.ndarray, name: str) -> np.ndarray:
-    """The index in `known` of each of the `found` classes."""
-    indices = parameters.find_labels(known, found)
-    if unknown := found[indices < 0].tolist():
-        raise ValueError(
-            f"{name} holds the classes {unknown}, which the model was not started with."
-        )
-    return indices
-
-
-class Regressor(RegressorMixin, TreeEstimator):
-    def _read_targets(
-        self, y: Any, sample_weight: Any, n_rows: int
-    ) -> tuple[np.ndarray | None, np.ndarray, np.ndarray | None]:
-        several = self.__sklearn_tags__().target_tags.multi_output
-        return None, read_values(y, n_rows, several), read_weights(sample_weight, n_rows)
-
-    def predict(self, X: Any) -> Array:
-        """(n_rows,), or (n_rows, n_outputs) for several targets."""
-        raise NotImplementedError
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The R² of the predictions."""
-        predicted = to_host(self.predict(X))
-        truth = read_values(y, len(predicted), True)
-        weights = _scoring_weights(sample_weight, len(truth))
-        return float(r2_score(truth, predicted, sample_weight=weights))

@@ -9,8 +9,8 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from gputrees.arrays import Array
 from gputrees.estimators import parameters
-from gputrees.estimators.base import Classifier, Regressor, match_labels
 from gputrees.estimators.boosted import CONSTRAINTS, BoostedEstimator
+from gputrees.estimators.tasks import Classifier, Regressor, match_labels
 from gputrees.tables import read_labels, read_values, read_weights
 
 

@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from gputrees.arrays import runs, starts_of
-from gputrees.binning import level_starts
 from gputrees.cells import HIGHEST_KEY, LOWEST_KEY, MAX_LEVELS, MAX_ROWS, keys_of
+from gputrees.pieces import level_starts
 from gputrees.storage.checks import Record, check_within, require
 from gputrees.tables import Schema
 from gputrees.trees import (

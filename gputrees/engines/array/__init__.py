@@ -32,6 +32,7 @@ from gputrees.engines.array.growth import ArrayGrowth
 from gputrees.engines.array.rows import Amounts, Reader, Rows, histogram
 from gputrees.engines.contract import (
     LEVEL_START,
+    MISSING_BIN,
     SIZE,
     TEST,
     TREE,
@@ -89,9 +90,12 @@ class ArrayEngine:
         xp = self.xp
         firsts = (arange(keys, keys.shape[0]) * cuts.shape[1])[:, None]
         at = firsts + full(keys, keys.shape, 0, xp.int64)
-        for step in (128, 64, 32, 16, 8, 4, 2, 1):
-            at += xp.astype(lookup(flat(cuts), at + (step - 1)) < keys, xp.int64) * step
-        return xp.astype(at - firsts, xp.uint8)
+        padding = xp.iinfo(keys.dtype).max - 1
+        most_cuts = int(xp.max(xp.count_nonzero(cuts < padding, axis=1)))
+        for bit in reversed(range(most_cuts.bit_length())):
+            probes = flat(cuts)[(1 << bit) - 1 :]
+            at += xp.astype(lookup(probes, at) < keys, xp.uint8) << bit
+        return xp.where(keys > padding, MISSING_BIN, xp.astype(at - firsts, xp.uint8))
 
     def count_draws(self, keys: Array, n_rows: int, n_draws: int) -> Array:
         xp, n_keys = self.xp, keys.shape[0]

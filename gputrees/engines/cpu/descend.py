@@ -25,6 +25,7 @@ from gputrees.engines.cpu.team import Team, claim, claim_next
 from gputrees.trees import LOW_WORD, MISSING_PLACE, Trees
 
 _LANES = 128  # walks in flight
+_STEPS = 4  # that they take before those at a leaf are replaced
 _SHALLOW = 512  # nodes up to which a tree stays in the L1 cache
 _BLOCK_BYTES = 2**21
 _NODES = -1  # a mode: report the nodes that were reached
@@ -101,38 +102,36 @@ def _walk_together(root: Pointer, block: Block, n_rows: int, words: Pointer) -> 
 
 @routine
 def _walk_apart(
-    nodes: Pointer,
+    root: Pointer,
     block: Block,
     rows: Pointer,
     at: Pointer,
     n_walks: int,
-    lanes: Pointer,
     level_starts: Pointer,
     places: Pointer,
     has_categories: bool,
 ) -> None:
-    """For any tree: walks drop out as they end, and each next node is fetched a step ahead."""
+    """For any tree: a few steps of many walks, each next node fetched while the others move."""
     compile_apart()
-    for walk in range(n_walks):
-        lanes[walk] = walk
-    while n_walks:
-        n_moving = 0
-        for lane in range(n_walks):
-            walk = lanes[lane]
-            node = at[walk]
-            link = nodes[2 * node + 1]
-            key = block.keys[rows[walk] + (link >> block.shift)]
-            if has_categories:
+    keys, shift = block.keys, block.shift
+    for _ in range(_STEPS):
+        if has_categories:
+            for walk in range(n_walks):
+                node, link = at[walk], root[at[walk] + 1]
+                key = keys[rows[walk] + (link >> shift)]
                 start = level_starts[select(link < 0, 0, link >> 33)]
                 is_level = (start >= 0) & (key != LOWEST_KEY) & (key != MISSING_KEY)
                 place = np.int64(places[select(is_level, start + np.int64(float64_of(key)), 0)])
                 unseen = select(link >> 32 & 1 == 1, MISSING_KEY, LOWEST_KEY)
                 key = select(is_level, select(place == MISSING_PLACE, unseen, place), key)
-            at[walk] = node = node + (link & LOW_WORD) + (key > nodes[2 * node])
-            prefetch(ahead(nodes, 2 * node))
-            lanes[n_moving] = walk
-            n_moving += link >= 0
-        n_walks = n_moving
+                at[walk] = node = node + 2 * ((link & LOW_WORD) + (key > root[node]))
+                prefetch(ahead(root, node))
+        else:
+            for walk in range(n_walks):
+                node, link = at[walk], root[at[walk] + 1]
+                key = keys[rows[walk] + (link >> shift)]
+                at[walk] = node = node + 2 * ((link & LOW_WORD) + (key > root[node]))
+                prefetch(ahead(root, node))
 
 
 @inline
@@ -167,7 +166,8 @@ def _descend_block(
     totals, leaves, skip = results
     n_trees, n_outputs = len(tree_starts) - 1, totals.shape[1]
     numbers, rows, at = walks, ahead(walks, _LANES), ahead(walks, 2 * _LANES)
-    lanes, has_categories, has_skip = ahead(walks, 3 * _LANES), places.shape[1] > 0, skip.size > 0
+    ends, end_numbers = ahead(walks, 3 * _LANES), ahead(walks, 4 * _LANES)
+    has_categories, has_skip = places.shape[1] > 0, skip.size > 0
     own_totals = ahead(pointer(totals), first_row * n_outputs)
     for tree in range(n_trees):
         root = ahead(pointer(nodes), 2 * pointer(tree_starts)[tree])
@@ -180,27 +180,32 @@ def _descend_block(
             continue
         skipped = ahead(pointer(skip), tree * skip.shape[1] + first_row)
         own_places = ahead(pointer(places), tree * places.shape[1])
-        row, starts = 0, pointer(level_starts)
-        while row < n_rows:
-            n_walks = 0
+        row, n_walks, starts = 0, 0, pointer(level_starts)
+        while row < n_rows or n_walks:
+            # New rows take the places of the walks that ended.
             while row < n_rows and n_walks < _LANES:
-                numbers[n_walks], rows[n_walks], at[n_walks] = (
-                    row,
-                    row * block.row_step,
-                    0,
-                )
+                numbers[n_walks], rows[n_walks], at[n_walks] = row, row * block.row_step, 0
                 n_walks += not has_skip or skipped[row] == 0
                 row += 1
-            _walk_apart(root, block, rows, at, n_walks, lanes, starts, own_places, has_categories)
+            _walk_apart(root, block, rows, at, n_walks, starts, own_places, has_categories)
+            n_moving = 0
             for walk in range(n_walks):
-                prefetch(ahead(columns, root[2 * at[walk]] & LOW_WORD))
-                prefetch(ahead(values, root[2 * at[walk]] & LOW_WORD))
-            for walk in range(n_walks):
+                node, number = at[walk], numbers[walk]
+                ends[walk - n_moving], end_numbers[walk - n_moving] = node, number
+                numbers[n_moving], rows[n_moving], at[n_moving] = number, rows[walk], node
+                n_moving += root[node + 1] >= 0
+            n_ended, n_walks = n_walks - n_moving, n_moving
+            for end in range(n_ended):
+                prefetch(ahead(columns, root[ends[end]] & LOW_WORD))
+                prefetch(ahead(values, root[ends[end]] & LOW_WORD))
+            for end in range(n_ended):
                 if mode == _NODES:
-                    pointer(leaves)[(first_row + numbers[walk]) * n_trees + tree] = at[walk]
+                    pointer(leaves)[(first_row + end_numbers[end]) * n_trees + tree] = (
+                        ends[end] >> 1
+                    )
                 else:
-                    own = ahead(own_totals, numbers[walk] * n_outputs)
-                    _add_leaf(root[2 * at[walk]], columns, values, own, mode)
+                    own = ahead(own_totals, end_numbers[end] * n_outputs)
+                    _add_leaf(root[ends[end]], columns, values, own, mode)
 
 
 @kernel
@@ -215,7 +220,7 @@ def _descend(
     mode: int,
 ) -> int:
     n_rows, n_features = cells.shape
-    walks, keys = pointer(work), ahead(pointer(work), 4 * _LANES)
+    walks, keys = pointer(work), ahead(pointer(work), 5 * _LANES)
     task = claim(pointer(board))
     while task >= 0:
         size = min(step, n_rows - task * step)
@@ -243,7 +248,7 @@ def _run(team: Team, trees: Trees, cells: np.ndarray, results: tuple[Any, ...], 
     is_plain = mode != _NODES and results[2] is _NO_SKIP and not trees.places.shape[1]
     group = 8 if is_plain and tree_size < _SHALLOW else 1
     arguments = _read_only(cells), step, group, tuple(map(_read_only, trees[:7])), results, mode
-    work_size = 4 * _LANES + (step + 7) * (2 * n_features + 1)
+    work_size = 5 * _LANES + (step + 7) * (2 * n_features + 1)
     team.run(
         lambda board, _: _descend(board, np.empty(work_size, np.int64), *arguments),
         16 * n_rows * trees.n_trees,
@@ -268,10 +273,5 @@ def add_leaves(
     mode: int,
     skip: np.ndarray | None,
 ) -> None:
-    _run(
-        team,
-        trees,
-        cells,
-        (totals, _NO_LEAVES, _NO_SKIP if skip is None else skip.view(np.uint8)),
-        mode,
-    )
+    skipped = _NO_SKIP if skip is None else skip.view(np.uint8)
+    _run(team, trees, cells, (totals, _NO_LEAVES, skipped), mode)

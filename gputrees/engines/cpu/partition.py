@@ -1,4 +1,4 @@
-"""Moves a forest node's rows to its two sides, and makes the next level."""
+"""Moves a forest node's rows to its two sides, and makes the next level from any splits."""
 
 import numpy as np
 

@@ -14,10 +14,8 @@ import numpy as np
 
 from gputrees.cells import HIGHEST_KEY, MISSING_CODE
 from gputrees.engines.contract import (
-    CODE_COLUMN,
     LEVEL_START,
     MISSING_BIN,
-    N_COLUMN_FIELDS,
     N_NODE_FIELDS,
     SIZE,
     START,
@@ -35,8 +33,23 @@ from gputrees.engines.contract import (
 from gputrees.engines.cpu.growth import children_of
 from gputrees.engines.cpu.histograms import FOLDED_CELLS, Cell, fill, search_histogram
 from gputrees.engines.cpu.layout import TOTAL_CELL, Layout
-from gputrees.engines.cpu.native import Pointer, ahead, inline, kernel, pointer, routine, select
-from gputrees.engines.cpu.partition import LEFT_SIZE, N_SPLIT_FIELDS, record_split
+from gputrees.engines.cpu.native import Pointer, ahead, inline, kernel, pointer, routine
+from gputrees.engines.cpu.partition import N_SPLIT_FIELDS, record_split
+from gputrees.engines.cpu.round_moves import return_stretch, sort_stretch
+from gputrees.engines.cpu.round_plan import (
+    CUT,
+    FIRST_FILL,
+    FIRST_ROW,
+    MOVE_ROWS,
+    N_FILLS,
+    N_PLAN_FIELDS,
+    N_ROWS,
+    N_STRETCH_FIELDS,
+    NODE,
+    RESULT,
+    SLOT,
+    plan_level,
+)
 from gputrees.engines.cpu.scores import (
     NODE_SEARCH,
     PREFIX_LENGTH,
@@ -45,80 +58,8 @@ from gputrees.engines.cpu.scores import (
     prefixes_in,
 )
 from gputrees.engines.cpu.team import Team, claim, claim_next
-from gputrees.trees import LOW_WORD
 
 POOL_BYTES = 2**28
-_MOVE_ROWS = 2**13
-
-# What is planned for a node: its histogram in the pool or -1, its fills, and the bin it is cut at.
-_SLOT, _FIRST_FILL, _N_FILLS, _CUT, _N_PLAN_FIELDS = 0, 1, 2, 3, 4
-# A stretch of a node's rows. A fill has a histogram; a move counts the rows that it sends left.
-_NODE, _START, _SIZE, _RESULT, _N_STRETCH_FIELDS = 0, 1, 2, 3, 4
-
-
-@routine
-def _cut_up(node: Pointer, index: int, n_parts: int, stretches: Pointer) -> None:
-    for part in range(n_parts):
-        stretch = ahead(stretches, part * _N_STRETCH_FIELDS)
-        start, stop = node[SIZE] * part // n_parts, node[SIZE] * (part + 1) // n_parts
-        stretch[_NODE], stretch[_START], stretch[_SIZE] = index, node[START] + start, stop - start
-
-
-@kernel
-def _plan_level(
-    above: tuple[np.ndarray, np.ndarray],
-    level: tuple[np.ndarray, ...],
-    is_free: np.ndarray,
-    least_kept: int,
-    n_parts: int,
-) -> tuple[int, int]:
-    """Hand out histograms and cut up the rows. Returns the numbers of fills and of moves."""
-    (parents, parent_plans), (nodes, _, plans, fills, moves) = above, level
-    for slot in range(len(is_free)):
-        is_free[slot] = True
-    n_free, n_rows, index = len(is_free), 0, 0
-    for index in range(len(nodes)):
-        plans[index, _SLOT], plans[index, _N_FILLS] = -1, 0
-        n_rows += nodes[index, SIZE]
-    # The larger child takes over its parent's histogram, if the smaller can have one too.
-    index = 0
-    for parent in range(len(parents)):
-        if parents[parent, TEST] >= 0:
-            larger = index + (nodes[index + 1, SIZE] > nodes[index, SIZE])
-            if (
-                parent_plans[parent, _SLOT] >= 0
-                and nodes[larger, SIZE] >= least_kept
-                and n_free > 1
-            ):
-                plans[larger, _SLOT] = parent_plans[parent, _SLOT]
-                plans[larger ^ 1, _N_FILLS] = 1
-                is_free[plans[larger, _SLOT]] = False
-                n_free -= 2
-                n_rows -= nodes[larger, SIZE]
-            index += 2
-
-    n_fills = n_moves = slot = 0
-    fill_rows = max(n_rows // n_parts + 1, 4 * least_kept)
-    for index in range(len(nodes)):
-        node, plan = ahead(pointer(nodes), index * N_NODE_FIELDS), plans[index]
-        if plan[_SLOT] < 0 and plan[_N_FILLS] == 0 and node[SIZE] >= least_kept and n_free:
-            plan[_N_FILLS] = 1
-            n_free -= 1
-        if plan[_N_FILLS]:
-            more = min((node[SIZE] - 1) // fill_rows, n_free)
-            n_free -= more
-            plan[_FIRST_FILL], plan[_N_FILLS] = n_fills, 1 + more
-            _cut_up(node, index, 1 + more, ahead(pointer(fills), n_fills * _N_STRETCH_FIELDS))
-            for _ in range(1 + more):
-                while not is_free[slot]:
-                    slot += 1
-                fills[n_fills, _RESULT], is_free[slot] = slot, False
-                n_fills += 1
-            plan[_SLOT] = fills[plan[_FIRST_FILL], _RESULT]
-        n_own = (node[SIZE] - 1) // _MOVE_ROWS + 1
-        _cut_up(node, index, n_own, ahead(pointer(moves), n_moves * _N_STRETCH_FIELDS))
-        n_moves += n_own
-    return n_fills, n_moves
 
 
 @routine
@@ -142,19 +83,19 @@ def _search_family(
     search, prefixes = work[0][0], prefixes_in(work[1], work[2])
     search.min_rows = rule[2]
     for index in range(first, first + n_nodes):
-        for part in range(1, plans[index, _N_FILLS]):
-            other = ahead(pointer(pool), fills[plans[index, _FIRST_FILL] + part, _RESULT] * length)
-            _add_histogram(ahead(pointer(pool), plans[index, _SLOT] * length), other, length, 1.0)
+        for part in range(1, plans[index, N_FILLS]):
+            other = ahead(pointer(pool), fills[plans[index, FIRST_FILL] + part, RESULT] * length)
+            _add_histogram(ahead(pointer(pool), plans[index, SLOT] * length), other, length, 1.0)
     for index in range(first, first + n_nodes):
-        if plans[index, _SLOT] >= 0 and plans[index, _N_FILLS] == 0:
-            other = ahead(pointer(pool), plans[index ^ 1, _SLOT] * length)
-            _add_histogram(ahead(pointer(pool), plans[index, _SLOT] * length), other, length, -1.0)
+        if plans[index, SLOT] >= 0 and plans[index, N_FILLS] == 0:
+            other = ahead(pointer(pool), plans[index ^ 1, SLOT] * length)
+            _add_histogram(ahead(pointer(pool), plans[index, SLOT] * length), other, length, -1.0)
     for index in range(first, first + n_nodes):
         node = ahead(pointer(nodes), index * N_NODE_FIELDS)
         if node[SIZE] < least and n_nodes > 1:
             continue
-        cells = ahead(pointer(pool), plans[index, _SLOT] * length)
-        if plans[index, _SLOT] < 0:
+        cells = ahead(pointer(pool), plans[index, SLOT] * length)
+        if plans[index, SLOT] < 0:
             cells = pointer(work[3])
             own_sums = ahead(pointer(sums), 2 * (node[TREE] % len(sums)) * sums.shape[1])
             own_draws = ahead(pointer(draws), node[START])
@@ -180,71 +121,13 @@ def _search_family(
         )
         if search.best_rank >= 0 and has_newton_gain(search):
             record_split(search, node, ahead(pointer(splits), index * N_SPLIT_FIELDS))
-            cut = plans[index, _CUT] = (search.cut + search.next_cut - 1) >> 1
+            cut = plans[index, CUT] = (search.cut + search.next_cut - 1) >> 1
             if search.next_cut == MISSING_CODE:
-                plans[index, _CUT], node[THRESHOLD] = MISSING_BIN - 1, HIGHEST_KEY
+                plans[index, CUT], node[THRESHOLD] = MISSING_BIN - 1, HIGHEST_KEY
             elif columns[search.feature, LEVEL_START] >= 0:
                 node[THRESHOLD] = cut * 256 + 255
             else:
                 node[THRESHOLD] = values[columns[search.feature, VALUE_START] + cut]
-
-
-@routine
-def _sort_stretch(
-    draws: Pointer,
-    spare: Pointer,
-    size: int,
-    test: int,
-    cut: int,
-    table: tuple[np.ndarray, ...],
-    places: Pointer,
-) -> np.int64:
-    """Left rows fill `spare` from its front, and right ones from its back. Counts the left."""
-    bins, codes, columns, _ = table
-    column, missing_left = ahead(pointer(columns), (test >> 1) * N_COLUMN_FIELDS), test & 1 == 0
-    own_bins, n_left = ahead(pointer(bins), (test >> 1) * bins.shape[1]), np.int64(0)
-    level_start, coded = column[LEVEL_START], column[CODE_COLUMN]
-    # Moving the missing bin round to 0 makes one comparison do for both cases.
-    turn, back = np.int64(missing_left), ahead(spare, size - 1)
-    for i in range(size):
-        draw = draws[i]
-        found = np.int64(own_bins[draw & LOW_WORD])
-        if level_start >= 0:
-            is_missing = found == MISSING_BIN
-            if coded >= 0:
-                found = np.int64(pointer(codes)[(draw & LOW_WORD) * codes.shape[1] + coded])
-                is_missing = found == MISSING_CODE
-            found = np.int64(places[level_start + select(is_missing, 0, found)] >> 8)
-            found = select(is_missing, MISSING_BIN, found)
-        spare[n_left] = back[n_left - i] = draw
-        n_left += (found + turn) & 255 <= cut + turn
-    return n_left
-
-
-@inline
-def _return_stretch(
-    move: int, level: tuple[np.ndarray, ...], draws: Pointer, spare: Pointer
-) -> None:
-    nodes, splits, _, _, moves = level
-    index, start = moves[move, _NODE], moves[move, _START]
-    size, n_left, node_start = moves[move, _SIZE], moves[move, _RESULT], nodes[index, START]
-    first = move
-    while moves[first, _START] > node_start:
-        first -= 1
-    left_before = all_left = 0
-    for other in range(first, first + (nodes[index, SIZE] - 1) // _MOVE_ROWS + 1):
-        left_before += moves[other, _RESULT] * (other < move)
-        all_left += moves[other, _RESULT]
-    if move == first:
-        splits[index, LEFT_SIZE] = all_left
-    left, right = (
-        ahead(draws, node_start + left_before),
-        ahead(draws, start + all_left - left_before),
-    )
-    for i in range(n_left):
-        left[i] = spare[start + i]
-    for i in range(size - n_left):
-        right[i] = spare[start + size - 1 - i]
 
 
 @kernel
@@ -263,28 +146,28 @@ def _split_level(
     while task >= 0:
         move = task - n_fills - n_families
         if task < n_fills:
-            tree = nodes[fills[task, _NODE], TREE]
-            cells = ahead(pointer(pool), fills[task, _RESULT] * pool.shape[1])
+            tree = nodes[fills[task, NODE], TREE]
+            cells = ahead(pointer(pool), fills[task, RESULT] * pool.shape[1])
             own_sums = ahead(pointer(sums), 2 * (tree % len(sums)) * sums.shape[1])
-            own_draws, size = ahead(pointer(draws), fills[task, _START]), fills[task, _SIZE]
+            own_draws, size = ahead(pointer(draws), fills[task, FIRST_ROW]), fills[task, N_ROWS]
             fill(cells, pool.shape[1] // len(empty), own_draws, size, own_sums, layout, empty)
         elif move < 0:
             _search_family((task - n_fills) * family, family, work, level, fit, empty)
-        elif nodes[moves[move % n_moves, _NODE], TEST] < 0:
+        elif nodes[moves[move % n_moves, NODE], TEST] < 0:
             pass
         elif move < n_moves:
-            index, start = moves[move, _NODE], moves[move, _START]
-            moves[move, _RESULT] = _sort_stretch(
+            index, start = moves[move, NODE], moves[move, FIRST_ROW]
+            moves[move, RESULT] = sort_stretch(
                 ahead(pointer(draws), start),
                 ahead(pointer(spare), start),
-                moves[move, _SIZE],
+                moves[move, N_ROWS],
                 nodes[index, TEST],
-                plans[index, _CUT],
+                plans[index, CUT],
                 table,
                 ahead(pointer(places), nodes[index, TREE] * places.shape[1]),
             )
         else:
-            _return_stretch(move - n_moves, level, pointer(draws), pointer(spare))
+            return_stretch(move - n_moves, level, pointer(draws), pointer(spare))
         task = claim_next(pointer(board))
     return task
 
@@ -335,18 +218,18 @@ class RoundGrowth:
             space.pool,
             (rule.group_size, least, rule.min_rows_leaf),
         )
-        self.above = batch.roots[:0], np.empty((0, _N_PLAN_FIELDS), np.int64)
+        self.above = batch.roots[:0], np.empty((0, N_PLAN_FIELDS), np.int64)
 
     def best_splits(self, nodes: np.ndarray, depth: int) -> np.ndarray:
         """Also moves the rows of each node that it splits."""
         space, n_nodes, n_draws = self.space, len(nodes), len(self.batch.draws)
         n_parts = 2 * self.team.size - 1
         splits = np.empty((n_nodes, N_SPLIT_FIELDS), np.int64)
-        plans = np.empty((n_nodes, _N_PLAN_FIELDS), np.int64)
-        fills = np.empty((n_nodes + n_parts, _N_STRETCH_FIELDS), np.int64)
-        moves = np.empty((n_nodes + n_draws // _MOVE_ROWS, _N_STRETCH_FIELDS), np.int64)
+        plans = np.empty((n_nodes, N_PLAN_FIELDS), np.int64)
+        fills = np.empty((n_nodes + n_parts, N_STRETCH_FIELDS), np.int64)
+        moves = np.empty((n_nodes + n_draws // MOVE_ROWS, N_STRETCH_FIELDS), np.int64)
         level = nodes, splits, plans, fills, moves
-        n_fills, n_moves = _plan_level(self.above, level, space.is_free, space.least_kept, n_parts)
+        n_fills, n_moves = plan_level(self.above, level, space.is_free, space.least_kept, n_parts)
         phases = n_fills, n_nodes // 2 if depth else n_nodes, n_moves, n_moves
         self.team.run(
             lambda board, worker: _split_level(

@@ -204,12 +204,12 @@ def search_node(
             column = column_of(rows, feature)
             # With a bin for each value, bins are exact.
             how = select((method == EXACT) & (column[CODE_COLUMN] < 0), BINNED, method)
+            varies = True
             if in_lanes:
                 read_codes(rows, feature, scratch.codes)
                 varies, is_alone = fill_lane(scratch.codes, rows.size, scratch.lanes, n_waiting)
             else:
                 bundle[_OFFSETS + n_waiting] = feature * rows.feature_step
-                varies = True
                 is_alone = how != BINNED or column[LEVEL_START] >= 0 or search.kind == TARGETS
             if is_alone & varies:
                 _search_codes(search, rows, scratch, feature, position, how)

@@ -1,0 +1,83 @@
+"""Divides a boosting level into tasks, and hands out the histograms of the pool."""
+
+import numpy as np
+
+from gputrees.engines.contract import (
+    N_NODE_FIELDS,
+    SIZE,
+    START,
+    TEST,
+)
+from gputrees.engines.cpu.native import Pointer, ahead, kernel, pointer, routine
+
+MOVE_ROWS = 2**13
+
+# What is planned for a node: its histogram in the pool or -1, its fills, and the bin it is cut at.
+SLOT, FIRST_FILL, N_FILLS, CUT, N_PLAN_FIELDS = 0, 1, 2, 3, 4
+# A stretch of a node's rows. A fill has a histogram; a move counts the rows that it sends left.
+NODE, FIRST_ROW, N_ROWS, RESULT, N_STRETCH_FIELDS = 0, 1, 2, 3, 4
+
+
+@routine
+def _cut_up(node: Pointer, index: int, n_parts: int, stretches: Pointer) -> None:
+    for part in range(n_parts):
+        stretch = ahead(stretches, part * N_STRETCH_FIELDS)
+        start, stop = node[SIZE] * part // n_parts, node[SIZE] * (part + 1) // n_parts
+        stretch[NODE], stretch[FIRST_ROW], stretch[N_ROWS] = (
+            index,
+            node[START] + start,
+            stop - start,
+        )
+
+
+@kernel
+def plan_level(
+    above: tuple[np.ndarray, np.ndarray],
+    level: tuple[np.ndarray, ...],
+    is_free: np.ndarray,
+    least_kept: int,
+    n_parts: int,
+) -> tuple[int, int]:
+    """Hand out histograms and cut up the rows. Returns the numbers of fills and of moves."""
+    (parents, parent_plans), (nodes, _, plans, fills, moves) = above, level
+    for slot in range(len(is_free)):
+        is_free[slot] = True
+    n_free, n_rows, index = len(is_free), 0, 0
+    for index in range(len(nodes)):
+        plans[index, SLOT], plans[index, N_FILLS] = -1, 0
+        n_rows += nodes[index, SIZE]
+    # The larger child takes over its parent's histogram, if the smaller can have one too.
+    index = 0
+    for parent in range(len(parents)):
+        if parents[parent, TEST] >= 0:
+            larger = index + (nodes[index + 1, SIZE] > nodes[index, SIZE])
+            if parent_plans[parent, SLOT] >= 0 and nodes[larger, SIZE] >= least_kept and n_free > 1:
+                plans[larger, SLOT] = parent_plans[parent, SLOT]
+                plans[larger ^ 1, N_FILLS] = 1
+                is_free[plans[larger, SLOT]] = False
+                n_free -= 2
+                n_rows -= nodes[larger, SIZE]
+            index += 2
+
+    n_fills = n_moves = slot = 0
+    fill_rows = max(n_rows // n_parts + 1, 4 * least_kept)
+    for index in range(len(nodes)):
+        node, plan = ahead(pointer(nodes), index * N_NODE_FIELDS), plans[index]
+        if plan[SLOT] < 0 and plan[N_FILLS] == 0 and node[SIZE] >= least_kept and n_free:
+            plan[N_FILLS] = 1
+            n_free -= 1
+        if plan[N_FILLS]:
+            more = min((node[SIZE] - 1) // fill_rows, n_free)
+            n_free -= more
+            plan[FIRST_FILL], plan[N_FILLS] = n_fills, 1 + more
+            _cut_up(node, index, 1 + more, ahead(pointer(fills), n_fills * N_STRETCH_FIELDS))
+            for _ in range(1 + more):
+                while not is_free[slot]:
+                    slot += 1
+                fills[n_fills, RESULT], is_free[slot] = slot, False
+                n_fills += 1
+            plan[SLOT] = fills[plan[FIRST_FILL], RESULT]
+        n_own = (node[SIZE] - 1) // MOVE_ROWS + 1
+        _cut_up(node, index, n_own, ahead(pointer(moves), n_moves * N_STRETCH_FIELDS))
+        n_moves += n_own
+    return n_fills, n_moves

@@ -1,0 +1,110 @@
+"""What classifiers and regressors each add: their targets, predictions and scores."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
+
+from gputrees.arrays import Array, beside, lookup, namespace, to_host
+from gputrees.estimators import parameters
+from gputrees.estimators.base import TreeEstimator
+from gputrees.tables import (
+    read_labels,
+    read_values,
+    read_weights,
+)
+
+
+class Classifier(ClassifierMixin, TreeEstimator):
+    class_weight: Any
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self._present(self._fitted.classes, "classes_", "as a classifier")
+
+    @property
+    def n_classes_(self) -> int:
+        return len(self.classes_)
+
+    def _read_targets(
+        self, y: Any, sample_weight: Any, n_rows: int
+    ) -> tuple[np.ndarray | None, np.ndarray, np.ndarray | None]:
+        classes, labels = read_labels(y, n_rows)
+        if self._warm_fit():
+            classes, labels = self.classes_, match_labels(self.classes_, classes, "y")[labels]
+        weights = read_weights(sample_weight, n_rows)
+        return (
+            classes,
+            labels,
+            parameters.weigh_classes(self.class_weight, classes, labels, weights),
+        )
+
+    def predict_proba(self, X: Any) -> Array:
+        """(n_rows, n_classes): the probability of each of `classes_`."""
+        raise NotImplementedError
+
+    def _likeliest(self, probabilities: Array) -> Array:
+        with _device_of(probabilities):
+            classes, indices = self.classes_, probabilities.argmax(axis=1)
+            if classes.dtype.kind not in "biuf":  # A GPU holds only numbers.
+                return classes[to_host(indices)]
+            return lookup(beside(indices, classes), indices)
+
+    def predict(self, X: Any) -> Array:
+        """The class of highest probability, and the first of them in a tie."""
+        return self._likeliest(self.predict_proba(X))
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`."""
+        probabilities = self.predict_proba(X)
+        with _device_of(probabilities), np.errstate(divide="ignore"):
+            return namespace(probabilities).log(probabilities)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows predicted rightly."""
+        predicted = to_host(self.predict_proba(X)).argmax(axis=1)
+        classes, labels = read_labels(y, len(predicted))
+        truth = parameters.find_labels(self.classes_, classes)[labels]
+        weights = _scoring_weights(sample_weight, len(truth))
+        return float(accuracy_score(truth, predicted, sample_weight=weights))
+
+
+def _scoring_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    """Scaled exactly to at most 1, so that their sums neither overflow nor vanish."""
+    weights = read_weights(sample_weight, n_rows)
+    return None if weights is None else np.ldexp(weights, -np.frexp(weights.max())[1])
+
+
+def _device_of(array: Array) -> Any:
+    return nullcontext() if isinstance(array, np.ndarray) else array.device
+
+
+def match_labels(known: np.ndarray, found: np.ndarray, name: str) -> np.ndarray:
+    """The index in `known` of each of the `found` classes."""
+    indices = parameters.find_labels(known, found)
+    if unknown := found[indices < 0].tolist():
+        raise ValueError(
+            f"{name} holds the classes {unknown}, which the model was not started with."
+        )
+    return indices
+
+
+class Regressor(RegressorMixin, TreeEstimator):
+    def _read_targets(
+        self, y: Any, sample_weight: Any, n_rows: int
+    ) -> tuple[np.ndarray | None, np.ndarray, np.ndarray | None]:
+        several = self.__sklearn_tags__().target_tags.multi_output
+        return None, read_values(y, n_rows, several), read_weights(sample_weight, n_rows)
+
+    def predict(self, X: Any) -> Array:
+        """(n_rows,), or (n_rows, n_outputs) for several targets."""
+        raise NotImplementedError
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R² of the predictions."""
+        predicted = to_host(self.predict(X))
+        truth = read_values(y, len(predicted), True)
+        weights = _scoring_weights(sample_weight, len(truth))
+        return float(r2_score(truth, predicted, sample_weight=weights))
