@@ -62,6 +62,9 @@ class ArrayEngine:
         self.n_threads, self.chunk_cells = n_threads, chunk_cells
 
     def scope(self) -> AbstractContextManager[Any]:
+        # glibc gives freed memory back, to be faulted in again by the next chunk, unless it has
+        # seen a larger block freed (of up to 32 MiB). This one is never touched, so it is free.
+        np.empty(2**25 - 2**16, np.uint8)
         return nullcontext()
 
     def asarray(self, array: Array) -> Array:
