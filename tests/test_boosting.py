@@ -182,3 +182,15 @@ def test_a_float32_tolerance_does_not_narrow_the_loss():
 def test_an_error_in_the_validation_data_says_so():
     with pytest.raises(ValueError, match="In the validation data: y holds NaN in row 1"):
         gt.GradientBoostingRegressor(2).fit(X, Y, X_val=X[:2], y_val=[0, np.nan])
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_the_last_stage_is_the_model_and_probabilities_follow_from_the_scores(n_classes):
+    model = gt.GradientBoostingClassifier(5).fit(X, classes_of(Y, n_classes))
+    for method in ("decision_function", "predict_proba", "predict"):
+        stages = list(getattr(model, f"staged_{method}")(X_NEW))
+        assert len(stages) == 5
+        np.testing.assert_array_equal(stages[-1], getattr(model, method)(X_NEW))
+    scores, logs = model.decision_function(X_NEW), model.predict_log_proba(X_NEW)
+    expected = scores[:, None] if n_classes == 2 else scores[:, 1:] - scores[:, :1]
+    np.testing.assert_allclose(logs[:, 1:] - logs[:, :1], expected, atol=1e-12)
