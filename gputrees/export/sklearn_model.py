@@ -19,6 +19,8 @@ from gputrees.export.level_sets import as_thresholds
 from gputrees.fitted import Fit
 from gputrees.tree_view import TreeView
 
+# From 1.10 on, a tree and its nodes say that they split on numbers, not on categories.
+_KNOWS_CATEGORIES = "split_kind" in NODE_DTYPE.names
 _RANKS = "Use to_sklearn(model, ranks=True), and predict on export_input(model, X, ranks=True)."
 
 
@@ -45,7 +47,7 @@ def _check_plain_input(ensemble: Ensemble) -> None:
 
 
 def _tree(view: TreeView, thresholds: np.ndarray, swapped: np.ndarray, values: np.ndarray) -> Tree:
-    fields = {
+    fields: dict[str, Any] = {
         "left_child": np.where(swapped, view.children_right, view.children_left),
         "right_child": np.where(swapped, view.children_left, view.children_right),
         "feature": view.feature,
@@ -55,15 +57,19 @@ def _tree(view: TreeView, thresholds: np.ndarray, swapped: np.ndarray, values: n
         "weighted_n_node_samples": view.weighted_n_node_samples,
         "missing_go_to_left": view.missing_go_to_left ^ swapped,
     }
+    shape: list[Any] = [view.n_features, view.n_classes.astype(np.intp), view.n_outputs]
+    if _KNOWS_CATEGORIES:
+        fields |= {"split_kind": np.where(view.feature >= 0, 0, -1), "left_cat_bitset": 0}
+        shape.append(np.full(view.n_features, -1, np.intp))
     if set(fields) != set(NODE_DTYPE.names):
         raise NotImplementedError(
             f"scikit-learn {sklearn.__version__} lays out its trees in a way that gputrees does "
-            "not know. Use scikit-learn 1.9, or export with to_onnx or to_treelite."
+            "not know. Use scikit-learn 1.9 or 1.10, or export with to_onnx or to_treelite."
         )
     nodes = np.zeros(view.node_count, NODE_DTYPE)
     for name, field in fields.items():
         nodes[name] = field
-    tree = Tree(view.n_features, view.n_classes.astype(np.intp), view.n_outputs)
+    tree = Tree(*shape)
     tree.__setstate__(
         {"max_depth": view.max_depth, "node_count": len(nodes), "nodes": nodes, "values": values}
     )
@@ -75,7 +81,11 @@ def _counterpart(model: TreeEstimator) -> Any:
     library = sklearn.ensemble if isinstance(model, Forest) else sklearn.tree
     name = next(kind.__name__ for kind in type(model).__mro__ if hasattr(library, kind.__name__))
     estimator, ours = getattr(library, name)(), model.get_params()
-    shared = ours.keys() & estimator.get_params().keys() - {"verbose", "warm_start"}
+    shared = ours.keys() & estimator.get_params().keys() - {
+        "verbose",
+        "warm_start",
+        "categorical_features",
+    }
     if ours["criterion"] == "classification_error":
         shared.remove("criterion")
     if not isinstance(ours["random_state"], int | np.integer):
@@ -85,6 +95,9 @@ def _counterpart(model: TreeEstimator) -> Any:
 
 def _describe_data(estimator: Any, fit: Fit, classes: np.ndarray | None) -> None:
     estimator.n_features_in_ = fit.schema.n_columns
+    if _KNOWS_CATEGORIES:
+        estimator.is_categorical_ = estimator._categorical_counts = None
+        estimator._categorical_encoder = estimator._preprocessor = None
     estimator.n_outputs_ = fit.n_outputs if classes is None else 1
     if classes is not None:
         estimator.classes_, estimator.n_classes_ = classes.copy(), len(classes)
