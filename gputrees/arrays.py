@@ -104,6 +104,14 @@ def max_by(groups: Array, values: Array, n_groups: int, empty: int) -> Array:
     return largest
 
 
+def sum_in_order(terms: Array) -> Array:
+    """The rows of a float matrix, added first to last. A library sum would choose its own order."""
+    total = terms[0, :]
+    for row in range(1, terms.shape[0]):
+        total = total + terms[row, :]
+    return total
+
+
 def starts_of(sizes: Array) -> Array:
     """Where consecutive segments of these sizes start, with their total at the end."""
     xp = namespace(sizes)

@@ -5,7 +5,7 @@ Scores are (n_scores, n_rows). `y` is float64, and holds class indices for a cla
 
 import numpy as np
 
-from gputrees.arrays import Array, arange, namespace
+from gputrees.arrays import Array, arange, namespace, sum_in_order
 from gputrees.elementary import exact_sum, exp, log, quantum
 from gputrees.engines.contract import (
     BINARY_LOSS,
@@ -159,9 +159,7 @@ class SoftmaxLogLoss(_LogLoss):
         """The scores less each row's highest, the sum of their exponentials, and the shares."""
         shifted = scores - namespace(scores).max(scores, axis=0)
         odds = exp(shifted)
-        total = odds[0, :]
-        for score in range(1, self.n_scores):  # in order: a library sum would choose its own
-            total = total + odds[score, :]
+        total = sum_in_order(odds)
         return shifted, total, odds / total
 
     def pointwise(self, scores: Array, y: Array) -> tuple[Array, Array, Array]:

@@ -27,7 +27,7 @@ from gputrees.engines.contract import (
 from gputrees.estimators import parameters
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.progress import progress
-from gputrees.estimators.tasks import Classifier, Regressor
+from gputrees.estimators.tasks import Classifier, Regressor, squeezed
 from gputrees.fitted import Bagged, Fit
 from gputrees.memory import refusing
 from gputrees.sampling import Sampling
@@ -163,5 +163,4 @@ class BaggedRegressor(Regressor, BaggedEstimator):
 
     def predict(self, X: Any) -> Array:
         """The mean target in each row's leaf, averaged over the trees."""
-        means = self._average(X)
-        return means[:, 0] if means.shape[1] == 1 else means
+        return squeezed(self._average(X))

@@ -10,12 +10,8 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from gputrees.arrays import Array
 from gputrees.estimators import parameters
 from gputrees.estimators.boosted import CONSTRAINTS, BoostedEstimator
-from gputrees.estimators.tasks import Classifier, Regressor, match_labels
+from gputrees.estimators.tasks import Classifier, Regressor, match_labels, squeezed
 from gputrees.tables import read_labels, read_values, read_weights
-
-
-def _squeezed(outputs: Array) -> Array:
-    return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
 
 class GradientBoostingRegressor(Regressor, BoostedEstimator):
@@ -74,7 +70,7 @@ class GradientBoostingRegressor(Regressor, BoostedEstimator):
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """What `predict` gives after each round."""
-        return map(_squeezed, self._staged(X, is_raw=False))
+        return map(squeezed, self._staged(X, is_raw=False))
 
 
 def _refuse_negative_counts(y: np.ndarray, name: str) -> None:
@@ -133,7 +129,7 @@ class GradientBoostingClassifier(Classifier, BoostedEstimator):
 
     def decision_function(self, X: Any) -> Array:
         """The log-odds of the second of two classes, or (n_rows, n_classes) softmax scores."""
-        return _squeezed(self._outputs(X, is_raw=True))
+        return squeezed(self._outputs(X, is_raw=True))
 
     def predict_proba(self, X: Any) -> Array:
         """(n_rows, n_classes): the probability of each of `classes_`."""
@@ -141,7 +137,7 @@ class GradientBoostingClassifier(Classifier, BoostedEstimator):
 
     def staged_decision_function(self, X: Any) -> Iterator[Array]:
         """What `decision_function` gives after each round."""
-        return map(_squeezed, self._staged(X, is_raw=True))
+        return map(squeezed, self._staged(X, is_raw=True))
 
     def staged_predict_proba(self, X: Any) -> Iterator[Array]:
         """What `predict_proba` gives after each round."""

@@ -16,6 +16,7 @@ from gputrees.cells import MAX_ROWS
 from gputrees.engines.contract import Engine
 from gputrees.estimators import parameters
 from gputrees.estimators.bagged import BaggedClassifier, BaggedEstimator, BaggedRegressor, Job
+from gputrees.estimators.tasks import squeezed
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor, SingleTree
 from gputrees.fitted import Bagged, Fit
 from gputrees.prediction import Model
@@ -175,4 +176,4 @@ class ForestRegressor(BaggedRegressor, Forest):
     def oob_prediction_(self) -> np.ndarray:
         """Out-of-bag predictions, NaN for a row that every tree drew."""
         means = self._present(self._bagged.out_of_bag, "oob_prediction_", _WITH_OUT_OF_BAG)
-        return means[:, 0] if means.shape[1] == 1 else means
+        return squeezed(means)

@@ -1,6 +1,5 @@
 """What classifiers and regressors each add: their targets, predictions and scores."""
 
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from gputrees.tables import (
     read_values,
     read_weights,
 )
+from gputrees.tables.containers import device_of
 
 
 class Classifier(ClassifierMixin, TreeEstimator):
@@ -46,7 +46,7 @@ class Classifier(ClassifierMixin, TreeEstimator):
         raise NotImplementedError
 
     def _likeliest(self, probabilities: Array) -> Array:
-        with _device_of(probabilities):
+        with device_of(probabilities):
             classes, indices = self.classes_, probabilities.argmax(axis=1)
             if classes.dtype.kind not in "biuf":  # A GPU holds only numbers.
                 return classes[to_host(indices)]
@@ -59,7 +59,7 @@ class Classifier(ClassifierMixin, TreeEstimator):
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`."""
         probabilities = self.predict_proba(X)
-        with _device_of(probabilities), np.errstate(divide="ignore"):
+        with device_of(probabilities), np.errstate(divide="ignore"):
             return namespace(probabilities).log(probabilities)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -77,10 +77,6 @@ def _scoring_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     return None if weights is None else np.ldexp(weights, -np.frexp(weights.max())[1])
 
 
-def _device_of(array: Array) -> Any:
-    return nullcontext() if isinstance(array, np.ndarray) else array.device
-
-
 def match_labels(known: np.ndarray, found: np.ndarray, name: str) -> np.ndarray:
     """The index in `known` of each of the `found` classes."""
     indices = parameters.find_labels(known, found)
@@ -89,6 +85,11 @@ def match_labels(known: np.ndarray, found: np.ndarray, name: str) -> np.ndarray:
             f"{name} holds the classes {unknown}, which the model was not started with."
         )
     return indices
+
+
+def squeezed(outputs: Array) -> Array:
+    """(n_rows, k) outputs as users get them: (n_rows,) if k is 1."""
+    return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
 
 class Regressor(RegressorMixin, TreeEstimator):

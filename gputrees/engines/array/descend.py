@@ -9,6 +9,7 @@ from gputrees.arrays import (
     namespace,
     put,
     spread,
+    sum_in_order,
     where_true,
 )
 from gputrees.cells import MISSING_KEY, floats_of, keys_of
@@ -74,10 +75,7 @@ def _leaf_outputs(trees: Trees, tree: int, ends: Array, n_outputs: int, mode: in
     if mode == VALUES:
         return outputs
     if mode == SHARES:
-        total = outputs[:, 0]
-        for column in range(1, n_outputs):  # in order: a library sum would choose its own
-            total = total + outputs[:, column]
-        return outputs / total[:, None]
+        return outputs / sum_in_order(outputs.T)[:, None]
     return xp.astype(xp.argmax(outputs, axis=1)[:, None] == arange(ends, n_outputs), xp.float64)
 
 

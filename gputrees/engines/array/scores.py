@@ -5,7 +5,7 @@ A class that a node lacks adds an exact zero, so an engine may leave it out.
 
 from typing import NamedTuple
 
-from gputrees.arrays import Array, namespace
+from gputrees.arrays import Array, namespace, sum_in_order
 from gputrees.elementary import log
 from gputrees.engines.contract import ENTROPY, ERRORS, GAIN_FLOOR, L2, MIN_GAIN, Rule
 
@@ -15,14 +15,6 @@ class Side(NamedTuple):
 
     weight: Array  # (n,)
     channels: Array  # (n_channels, n)
-
-
-def _add_channels(terms: Array) -> Array:
-    # A library sum would choose its own order.
-    total = terms[0, :]
-    for channel in range(1, terms.shape[0]):
-        total = total + terms[channel, :]
-    return total
 
 
 def _x_log_x(x: Array) -> Array:
@@ -41,14 +33,14 @@ def squares(left: Side, right: Side, l2: Array | None = None) -> Array:
     difference = left.channels * right_weight
     difference -= right.channels * left_weight
     difference *= difference
-    return _add_channels(difference) / (left_weight * right_weight)
+    return sum_in_order(difference) / (left_weight * right_weight)
 
 
 def score(criterion: int, left: Side, right: Side, l2: Array | None) -> Array:
     """A number that is highest for the best of a node's splits."""
     xp = namespace(left.weight)
     if criterion == ENTROPY:
-        within = _add_channels(_x_log_x(left.channels) + _x_log_x(right.channels))
+        within = sum_in_order(_x_log_x(left.channels) + _x_log_x(right.channels))
         return within - (_x_log_x(left.weight) + _x_log_x(right.weight))
     if criterion == ERRORS:
         return xp.max(left.channels, axis=0) + xp.max(right.channels, axis=0)
@@ -62,7 +54,7 @@ def is_worthwhile(rule: Rule, scores: Array, node: Side, limits: Array) -> Array
         total, l2 = node.channels[0, :], limits[:, L2]
         return scores > (total * total) * (l2 / (node.weight + l2) + GAIN_FLOOR)
     if rule.criterion == ENTROPY:
-        gains = scores + (_x_log_x(node.weight) - _add_channels(_x_log_x(node.channels)))
+        gains = scores + (_x_log_x(node.weight) - sum_in_order(_x_log_x(node.channels)))
     elif rule.criterion == ERRORS:
         gains = scores - xp.max(node.channels, axis=0)
     else:
