@@ -14,17 +14,20 @@ NAMES = [
     for family in ("DecisionTree", "RandomForest", "ExtraTrees", "GradientBoosting")
     for task in ("Classifier", "Regressor")
 ]
+MANY_LEVELS = ["RandomForestClassifier", "GradientBoostingRegressor"]
 
 
-def table(n_rows=90):
+def table(n_rows=90, n_shops=0):
     """Missing values, categories and times. Arithmetic alone, so no generator can change it."""
     rows = np.arange(n_rows)
     colours = np.array(["red", "green", None, "blue", "grey"], object)
+    shops = {"shop": [f"shop {row * 7 % n_shops}" for row in rows]} if n_shops else {}
     return pd.DataFrame(
         {
             "size": np.where(rows % 7 == 0, np.nan, rows * 37 % 101 / 8),
             "colour": pd.Categorical(colours[rows * rows // 3 % 5]),
             "time": np.datetime64("2024-01-01", "ns") + rows * 53 % 97 * np.timedelta64(30, "s"),
+            **shops,
         }
     )
 
