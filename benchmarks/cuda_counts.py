@@ -6,9 +6,9 @@ Runs from a checkout, with the test dependencies and g++: it uses the tests' emu
 from benchmarks import markdown
 from gputrees.engines.contract import BINS_ONLY, RANDOM
 from gputrees.engines.cuda.programs import all_programs
-from tests.cuda.costs import level_costs, round_costs
-from tests.cuda.nvrtc import compile_program
-from tests.cuda.problems import Problem
+from tests.engines.cuda.costs import level_costs, round_costs
+from tests.engines.cuda.nvrtc import compile_program
+from tests.engines.problems import Problem
 
 COSTS = {"launches": "launches", "reads": "host reads", "allocations": "allocations"}
 FOREST = Problem(n_rows=2000, n_features=28, group_size=5)

@@ -3,21 +3,21 @@
 from importlib import import_module
 from types import ModuleType
 
-from gputrees.comparison import same_model
+from gputrees.core.impurity import entropy, gini
 from gputrees.display.charts import plot_importances, plot_loss
 from gputrees.display.diagram import plot_tree
 from gputrees.display.text import export_text
 from gputrees.estimators.boosters import GradientBoostingClassifier, GradientBoostingRegressor
+from gputrees.estimators.comparison import same_model
 from gputrees.estimators.forests import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from gputrees.estimators.loading import load
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gputrees.export import export_input, shap_explainer, to_onnx, to_sklearn, to_treelite
-from gputrees.impurity import entropy, gini
-from gputrees.loading import load
 
 __all__ = [
     "DecisionTreeClassifier",

@@ -5,7 +5,7 @@ from contextlib import suppress
 import pytest
 
 from gputrees.engines.choice import choose_gpu
-from tests.engines import THREE_ENGINES, using
+from tests.engines.choice import THREE_ENGINES, using
 
 # The GPU tests also run on machines that have pytest and no other test tool.
 with suppress(ModuleNotFoundError):

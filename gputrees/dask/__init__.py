@@ -1,6 +1,6 @@
 """Fitting forests, and predicting with any estimator, on a Dask cluster. See docs/dask.md."""
 
-from gputrees.extras import require
+from gputrees.core.extras import require
 
 for _module in ("dask", "distributed", "dask.array", "dask.dataframe"):
     require(_module, "dask")

@@ -15,11 +15,11 @@ from gputrees.dask.partitions import is_partitioned
 from gputrees.dask.sources import LocalTable, SpreadTable, spans
 from gputrees.dask.workers import Hardware, Nursery
 from gputrees.engines.array import ArrayEngine
-from gputrees.estimators.bagged import BaggedEstimator, Job
-from gputrees.estimators.forest_base import Forest
+from gputrees.estimators.base_forest import Forest
+from gputrees.estimators.base_tree_or_forest import BaggedEstimator, Job
 from gputrees.estimators.progress import progress
-from gputrees.fitted import Fit
-from gputrees.memory import TreeStore
+from gputrees.model.fitted import Fit
+from gputrees.training.memory import TreeStore
 
 Estimator = TypeVar("Estimator", bound=BaggedEstimator)
 

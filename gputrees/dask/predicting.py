@@ -11,12 +11,12 @@ import pandas
 from dask.delayed import Delayed
 from sklearn.base import clone
 
-from gputrees.arrays import to_host
+from gputrees.core.arrays import to_host
 from gputrees.dask.cluster import current_client, send
 from gputrees.dask.partitions import is_partitioned, labels_of
 from gputrees.estimators.base import TreeEstimator
 from gputrees.estimators.tasks import Classifier
-from gputrees.fitted import Bagged
+from gputrees.model.fitted import Bagged
 from gputrees.tables.names import match_columns
 
 

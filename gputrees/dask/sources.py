@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from distributed import Future
 
-from gputrees.arrays import Array, to_host
+from gputrees.core.arrays import Array, to_host
 from gputrees.dask import partitions, workers
 from gputrees.dask.cluster import Cluster
 from gputrees.dask.workers import Hardware
-from gputrees.estimators.bagged import BaggedEstimator, Job
+from gputrees.estimators.base_tree_or_forest import BaggedEstimator, Job
 from gputrees.tables import InputTable, Schema, read_training_table
 from gputrees.tables.categories import declared_categories
 from gputrees.tables.names import labelled_schema, match_columns

@@ -12,19 +12,19 @@ import numpy as np
 from dask.sizeof import sizeof
 from distributed import Worker, get_worker
 
-from gputrees import prediction
-from gputrees.arrays import to_host
-from gputrees.bagging import Forester, ForestPlan
-from gputrees.binning import Binning, encode_pieces
+from gputrees.binning.bins import Binning, encode_pieces
+from gputrees.binning.pieces import Piece, join_pieces
+from gputrees.core.arrays import to_host
+from gputrees.core.trees import Trees, join
 from gputrees.dask.partitions import stack
 from gputrees.engines.choice import choose_gpu, make_engine
 from gputrees.engines.contract import Engine
-from gputrees.memory import refusal
-from gputrees.pieces import Piece, join_pieces
-from gputrees.sampling import Sampling
+from gputrees.model import prediction
 from gputrees.tables import InputTable, Schema
 from gputrees.tables.reading import read_columns
-from gputrees.trees import Trees, join
+from gputrees.training.bagging import Forester, ForestPlan
+from gputrees.training.memory import refusal
+from gputrees.training.sampling import Sampling
 
 _turns: WeakKeyDictionary[Worker, threading.Lock] = WeakKeyDictionary()
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from gputrees.extras import require
+from gputrees.core.extras import require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gputrees.display.canvas import LITERAL, new_chart
-from gputrees.display.narration import check_limit
-from gputrees.display.survey import fit_of, impurity_by_depth
+from gputrees.display.node_labels import check_limit
+from gputrees.display.statistics import fit_of, impurity_by_depth
 from gputrees.display.wording import column_names, counted, loss_name, percent
 
 if TYPE_CHECKING:

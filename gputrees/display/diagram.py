@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gputrees.display.canvas import LITERAL, pyplot
-from gputrees.display.narration import Brevity, Line, Narrator
+from gputrees.display.node_labels import Brevity, Line, Narrator
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

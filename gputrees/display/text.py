@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gputrees.display.narration import Brevity, Narrator, check_limit
+from gputrees.display.node_labels import Brevity, Narrator, check_limit
 
 _DEEPEST_INDENT = 12  # below it, a line states its depth
 

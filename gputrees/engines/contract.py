@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
-from gputrees.arrays import Array, Namespace
-from gputrees.trees import Trees
+from gputrees.core.arrays import Array, Namespace
+from gputrees.core.trees import Trees
 
 MISSING_BIN = 255
 SMALL_NODE = 32  # rows up to which a forest searches a node exactly; it shapes the model

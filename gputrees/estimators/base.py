@@ -8,23 +8,24 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from gputrees import hashing, prediction, tree_view
-from gputrees.arrays import Array, to_host
+from gputrees.binning.pieces import level_starts
+from gputrees.core import hashing
+from gputrees.core.arrays import Array, to_host
+from gputrees.core.trees import MAX_TREE_NODES, Trees, no_trees
 from gputrees.engines.choice import choose_gpu, make_engine
 from gputrees.engines.contract import SQUARES, Engine, Rule
 from gputrees.estimators import parameters
 from gputrees.estimators.report import Describable
 from gputrees.estimators.saving import Savable
-from gputrees.fitted import Fit
-from gputrees.pieces import level_starts
-from gputrees.prediction import Model
+from gputrees.model import prediction, tree_view
+from gputrees.model.fitted import Fit
+from gputrees.model.prediction import Model
 from gputrees.tables import (
     InputTable,
     Schema,
     read_table,
     read_training_table,
 )
-from gputrees.trees import MAX_TREE_NODES, Trees, no_trees
 
 # Under this many walks, sending host rows to a GPU is not worth the trip.
 _LEAST_GPU_WALKS = 2**18

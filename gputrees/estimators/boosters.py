@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from gputrees.arrays import Array
+from gputrees.core.arrays import Array
 from gputrees.estimators import parameters
-from gputrees.estimators.boosted import CONSTRAINTS, BoostedEstimator
+from gputrees.estimators.base_booster import CONSTRAINTS, BoostedEstimator
 from gputrees.estimators.tasks import Classifier, Regressor, match_labels, squeezed
 from gputrees.tables import read_labels, read_values, read_weights
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gputrees.estimators.forest_base import ForestClassifier, ForestRegressor
+from gputrees.estimators.base_forest import ForestClassifier, ForestRegressor
 
 
 class RandomForestClassifier(ForestClassifier):

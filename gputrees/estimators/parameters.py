@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 
-from gputrees.cells import MAX_ROWS
+from gputrees.core.table import MAX_ROWS
 
 UNLIMITED = 2**31 - 1
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from gputrees.display import survey
+from gputrees.display import statistics
 from gputrees.display.text import Text
 from gputrees.display.wording import (
     column_names,
@@ -17,7 +17,7 @@ from gputrees.display.wording import (
     number,
     percent,
 )
-from gputrees.fitted import Fit
+from gputrees.model.fitted import Fit
 
 _MOST_LISTED = 5
 Entries = Iterator[tuple[str, str]]
@@ -29,7 +29,7 @@ class Describable:
 
         The importances of a large forest are estimated from its first trees, as the report says.
         """
-        fit = survey.fit_of(self)
+        fit = statistics.fit_of(self)
         entries = [*_data(fit), *_size(fit), *_scores(fit), *_top_features(self, fit)]
         lines = [f"  {heading:<14}{words}" for heading, words in entries]
         return Text("\n".join([type(self).__name__, *lines]))
@@ -54,7 +54,7 @@ def _size(fit: Fit) -> Entries:
         count += f" in {counted(trees.n_trees // fit.n_outputs, 'round')}"
     leaves = counted((len(trees.nodes) + trees.n_trees) // 2, "leaf", "leaves")
     yield "size", f"{count}, {leaves}, {tqdm.format_sizeof(trees.nbytes, 'B')}"
-    if len(depths := survey.depths(trees)):
+    if len(depths := statistics.depths(trees)):
         spread = f"{depths.min():,} to {depths.max():,}, mean {depths.mean():.1f}"
         yield "depth", spread if depths.min() < depths.max() else f"{depths[0]:,}"
 
@@ -73,7 +73,7 @@ def _scores(fit: Fit) -> Entries:
 
 
 def _top_features(model: Any, fit: Fit) -> Entries:
-    shares, n_trees = survey.quick_importances(model)
+    shares, n_trees = statistics.quick_importances(model)
     names = column_names(fit.schema, 60)
     top = [at for at in np.argsort(-shares, kind="stable")[:_MOST_LISTED] if shares[at] > 0]
     rows = [f"{percent(shares[at]):>4} {names[at]}" for at in top] or ["none"]

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 
-from gputrees.arrays import Array, beside, lookup, namespace, to_host
+from gputrees.core.arrays import Array, beside, lookup, namespace, to_host
 from gputrees.estimators import parameters
 from gputrees.estimators.base import TreeEstimator
 from gputrees.tables import (

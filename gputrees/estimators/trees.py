@@ -4,10 +4,14 @@ from typing import Any, ClassVar
 
 from sklearn.utils._param_validation import StrOptions
 
-from gputrees.arrays import Array
+from gputrees.core.arrays import Array
 from gputrees.estimators import parameters
-from gputrees.estimators.bagged import BaggedClassifier, BaggedEstimator, BaggedRegressor
-from gputrees.tree_view import TreeView
+from gputrees.estimators.base_tree_or_forest import (
+    BaggedClassifier,
+    BaggedEstimator,
+    BaggedRegressor,
+)
+from gputrees.model.tree_view import TreeView
 
 _CONSTRAINTS = {**parameters.TREE, "splitter": [StrOptions({"best", "random"})]}
 

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.arrays import spread, starts_of
-from gputrees.cells import HIGHEST_KEY, LOWEST_KEY
+from gputrees.core.arrays import spread, starts_of
+from gputrees.core.keys import HIGHEST_KEY, LOWEST_KEY
+from gputrees.core.trees import LOW_WORD, Outline, link_nodes
 from gputrees.engines.contract import SHARES, VALUES
-from gputrees.estimators.bagged import BaggedEstimator
 from gputrees.estimators.base import TreeEstimator
-from gputrees.fitted import Fit
-from gputrees.prediction import Model
-from gputrees.tree_view import TreeView
-from gputrees.trees import LOW_WORD, Outline, link_nodes
+from gputrees.estimators.base_tree_or_forest import BaggedEstimator
+from gputrees.model.fitted import Fit
+from gputrees.model.prediction import Model
+from gputrees.model.tree_view import TreeView
 
 
 class Entries(NamedTuple):

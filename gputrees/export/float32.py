@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputrees.cells import HIGHEST_KEY, LOWEST_KEY, floats_of
+from gputrees.core.keys import HIGHEST_KEY, LOWEST_KEY, floats_of
 from gputrees.export.ensemble import Ensemble
 from gputrees.export.inputs import splits_by_column
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.arrays import to_host
-from gputrees.cells import HIGHEST_KEY, MISSING_KEY, floats_of, keys_of
+from gputrees.core.arrays import to_host
+from gputrees.core.keys import HIGHEST_KEY, MISSING_KEY, floats_of, keys_of
 from gputrees.estimators.base import TreeEstimator
 from gputrees.export.ensemble import Ensemble, fit_of
-from gputrees.fitted import Fit
+from gputrees.model.fitted import Fit
 from gputrees.tables import read_table
 
 _BLOCK_CELLS = 2**22

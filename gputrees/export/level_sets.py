@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.arrays import runs, spread, starts_of
+from gputrees.core.arrays import runs, spread, starts_of
+from gputrees.core.trees import MISSING_PLACE
 from gputrees.export.ensemble import Ensemble
-from gputrees.trees import MISSING_PLACE
 
 _PLACE_BITS = 16
 _CHUNK_LEVELS = 2**20

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from gputrees.core.extras import require
 from gputrees.estimators.base import TreeEstimator
 from gputrees.export.ensemble import Ensemble
 from gputrees.export.inputs import manifest
 from gputrees.export.onnx_trees import tree_attributes
-from gputrees.extras import require
 
 # The oldest that have TreeEnsemble. The onnx package's defaults are often too new for a runtime.
 _OPSETS = {"": 21, "ai.onnx.ml": 5}

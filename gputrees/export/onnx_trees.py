@@ -6,8 +6,8 @@ Layer k holds each leaf's k-th entry, and only the splits that lead to such a le
 
 import numpy as np
 
-from gputrees.arrays import spread, starts_of
-from gputrees.cells import MAX_LEVELS
+from gputrees.core.arrays import spread, starts_of
+from gputrees.core.table import MAX_LEVELS
 from gputrees.export.ensemble import Ensemble
 from gputrees.export.inputs import Coding
 from gputrees.export.level_sets import LevelSets

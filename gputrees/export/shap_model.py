@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from gputrees.core.extras import require
 from gputrees.estimators.base import TreeEstimator
 from gputrees.export.ensemble import Ensemble
 from gputrees.export.inputs import Coding
 from gputrees.export.level_sets import as_thresholds
-from gputrees.extras import require
 
 _MAX_BACKGROUND_NODES = 2**15 - 1  # shap's interventional method numbers nodes with int16
 

@@ -11,13 +11,13 @@ from sklearn.tree._tree import NODE_DTYPE, Tree
 
 from gputrees.engines.contract import VOTES
 from gputrees.estimators.base import TreeEstimator
-from gputrees.estimators.forest_base import Forest
+from gputrees.estimators.base_forest import Forest
 from gputrees.export.ensemble import Ensemble
 from gputrees.export.float32 import coarse_columns, keeping_decimals, long_columns
 from gputrees.export.inputs import Coding
 from gputrees.export.level_sets import as_thresholds
-from gputrees.fitted import Fit
-from gputrees.tree_view import TreeView
+from gputrees.model.fitted import Fit
+from gputrees.model.tree_view import TreeView
 
 # From 1.10 on, a tree and its nodes say that they split on numbers, not on categories.
 _KNOWS_CATEGORIES = "split_kind" in NODE_DTYPE.names

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gputrees.arrays import starts_of
+from gputrees.core.arrays import starts_of
+from gputrees.core.extras import require
 from gputrees.estimators.base import TreeEstimator
 from gputrees.export.ensemble import Ensemble
 from gputrees.export.inputs import Coding, manifest
 from gputrees.export.level_sets import LevelSets
-from gputrees.extras import require
-from gputrees.tree_view import TreeView
+from gputrees.model.tree_view import TreeView
 
 _VERSION = (4, 0, 0)
 _FLOAT64 = 3

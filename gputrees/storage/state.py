@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.cells import MAX_CLASSES, MAX_ROWS
-from gputrees.fitted import Bagged, Boosted, Fit
-from gputrees.impurity import CLASS_IMPURITIES
-from gputrees.losses import make_loss
-from gputrees.prediction import Model
-from gputrees.sampling import Sampling
+from gputrees.core.impurity import CLASS_IMPURITIES
+from gputrees.core.table import MAX_CLASSES, MAX_ROWS
+from gputrees.model.fitted import Bagged, Boosted, Fit
+from gputrees.model.prediction import Model
 from gputrees.storage.checks import Record, check_within, require
 from gputrees.storage.tree_arrays import LARGEST, LeafKind, pack_trees, unpack_trees
 from gputrees.tables import Schema
+from gputrees.training.losses import make_loss
+from gputrees.training.sampling import Sampling
 
 _LARGEST_SEED = 2**63 - 1
 _SMALLEST = math.ulp(0.0)

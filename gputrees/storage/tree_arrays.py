@@ -5,12 +5,11 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from gputrees.arrays import runs, starts_of
-from gputrees.cells import HIGHEST_KEY, LOWEST_KEY, MAX_LEVELS, MAX_ROWS, keys_of
-from gputrees.pieces import level_starts
-from gputrees.storage.checks import Record, check_within, require
-from gputrees.tables import Schema
-from gputrees.trees import (
+from gputrees.binning.pieces import level_starts
+from gputrees.core.arrays import runs, starts_of
+from gputrees.core.keys import HIGHEST_KEY, LOWEST_KEY, keys_of
+from gputrees.core.table import MAX_LEVELS, MAX_ROWS
+from gputrees.core.trees import (
     LEAF,
     MAX_TREE_NODES,
     MISSING_PLACE,
@@ -19,6 +18,8 @@ from gputrees.trees import (
     link_nodes,
     outline_of,
 )
+from gputrees.storage.checks import Record, check_within, require
+from gputrees.tables import Schema
 
 LeafKind: TypeAlias = Literal["classes", "means", "steps"]
 

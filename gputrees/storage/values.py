@@ -15,7 +15,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from gputrees.cells import MAX_COLUMNS
+from gputrees.core.table import MAX_COLUMNS
 from gputrees.storage.checks import check_within, require
 
 _PLAIN_DTYPE = re.compile(r"[<>|][biufSUMm][0-9]+(\[\w+\])?")

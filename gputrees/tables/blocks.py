@@ -6,8 +6,8 @@ from itertools import groupby
 
 import numpy as np
 
-from gputrees.arrays import Array, namespace
-from gputrees.cells import keys_of
+from gputrees.core.arrays import Array, namespace
+from gputrees.core.keys import keys_of
 from gputrees.tables.columns import number_column
 from gputrees.tables.containers import device_of, gpu_of
 from gputrees.tables.conversion import to_cells

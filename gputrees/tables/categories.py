@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.arrays import Array, beside, namespace, to_host
-from gputrees.cells import MAX_LEVELS
+from gputrees.core.arrays import Array, beside, namespace, to_host
+from gputrees.core.table import MAX_LEVELS
 from gputrees.tables.columns import Column, factorize
 from gputrees.tables.encoding import Encoding, Level
 from gputrees.tables.schema import Schema

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from gputrees.arrays import Array, namespace
+from gputrees.core.arrays import Array, namespace
 
 Kind: TypeAlias = Literal["number", "text", "datetime", "instant", "time", "duration", "empty"]
 

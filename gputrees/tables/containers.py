@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 from array_api_compat import is_cupy_array, is_torch_array
 
-from gputrees.arrays import Array
+from gputrees.core.arrays import Array
 from gputrees.tables.columns import FLOAT64_WHOLE
 
 # DLPack's device types: plain and pinned host memory, then CUDA and CUDA managed memory.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gputrees.arrays import Array, full
-from gputrees.cells import MISSING_KEY
+from gputrees.core.arrays import Array, full
+from gputrees.core.keys import MISSING_KEY
 from gputrees.tables.categories import find_levels, to_codes
 from gputrees.tables.columns import KIND_NAMES, Column
 from gputrees.tables.encoding import EMPTY, Encoding

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gputrees.cells import HIGHEST_KEY, MAX_LEVELS, MISSING_KEY, floats_of
+from gputrees.core.keys import HIGHEST_KEY, MISSING_KEY, floats_of
+from gputrees.core.table import MAX_LEVELS
 from gputrees.tables.columns import DAY, KIND_NAMES, NANOSECONDS, SECOND, Kind
 
 Level: TypeAlias = bool | int | float | str

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.arrays import Array, beside, namespace, to_host
+from gputrees.core.arrays import Array, beside, namespace, to_host
 from gputrees.tables.blocks import MatrixTable
 from gputrees.tables.columns import FLOAT32_WHOLE, FLOAT64_WHOLE, number_column
 from gputrees.tables.conversion import check_kind, infinity_error, learn_encoding

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.arrays import Array, beside, namespace, to_host
-from gputrees.cells import HIGHEST_KEY, LOWEST_KEY, MISSING_KEY
+from gputrees.core.arrays import Array, beside, namespace, to_host
+from gputrees.core.keys import HIGHEST_KEY, LOWEST_KEY, MISSING_KEY
 from gputrees.tables.columns import (
     FLOAT32_WHOLE,
     FLOAT64_WHOLE,

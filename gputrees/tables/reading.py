@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.arrays import namespace, to_host
-from gputrees.cells import MAX_COLUMNS, MAX_ROWS, floats_of
+from gputrees.core.arrays import namespace, to_host
+from gputrees.core.keys import floats_of
+from gputrees.core.table import MAX_COLUMNS, MAX_ROWS
 from gputrees.tables.blocks import ColumnTable, InputTable
 from gputrees.tables.categories import declared_categories
 from gputrees.tables.columns import Column

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.cells import MAX_COLUMNS
+from gputrees.core.table import MAX_COLUMNS
 from gputrees.tables.encoding import EMPTY, FLOAT, Encoding
 
 

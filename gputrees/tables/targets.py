@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
-from gputrees.arrays import to_host
-from gputrees.cells import MAX_CLASSES
+from gputrees.core.arrays import to_host
+from gputrees.core.table import MAX_CLASSES
 from gputrees.tables.columns import KIND_NAMES, factorize
 from gputrees.tables.containers import as_array
 from gputrees.tables.frames import frame_contents, is_frame, is_series, series_column, series_values

@@ -18,7 +18,7 @@ from gputrees import (
 from tests.dask import data
 from tests.dask.conftest import local_cluster
 from tests.dask.spies import WorkersOnly, held_keys, meet, spying
-from tests.engines import assert_same_trees
+from tests.engines.choice import assert_same_trees
 
 SETTINGS = {"n_estimators": 24, "oob_score": True, "random_state": 3, "device": "cpu"}
 X, y = data.numbers()

@@ -60,7 +60,7 @@ def test_a_later_fit_does_not_change_a_lazy_prediction():
 @pytest.mark.parametrize("spread", [data.as_array, lambda X: data.as_frame(pd.DataFrame(X))])
 def test_each_worker_gets_the_model_once(client, spread):
     forest = RandomForestRegressor(3).fit(X, y)
-    with spying(client, "gputrees.prediction.Model.__init__") as calls:
+    with spying(client, "gputrees.model.prediction.Model.__init__") as calls:
         client.compute(gputrees.dask.predict(forest, spread(X))).result()
         assert max(map(len, calls())) == 1
 

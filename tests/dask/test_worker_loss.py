@@ -10,8 +10,12 @@ from tests.dask.test_fitting import SETTINGS, X, check
 @pytest.mark.parametrize(
     ("spread", "target", "is_due"),
     [
-        (data.as_array, "gputrees.bagging.Forester.grow", lambda _, start, stop: stop > 12),
-        (np.asarray, "gputrees.prediction.out_of_bag", lambda *_: True),
+        (
+            data.as_array,
+            "gputrees.training.bagging.Forester.grow",
+            lambda _, start, stop: stop > 12,
+        ),
+        (np.asarray, "gputrees.model.prediction.out_of_bag", lambda *_: True),
     ],
     ids=["growing", "scoring a table from memory"],
 )

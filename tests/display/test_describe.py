@@ -3,7 +3,7 @@ import pytest
 from sklearn.exceptions import NotFittedError
 
 from gputrees import GradientBoostingRegressor, RandomForestClassifier, RandomForestRegressor
-from gputrees.display import survey
+from gputrees.display import statistics
 from tests.display.models import fit_trips
 
 
@@ -19,7 +19,9 @@ def test_every_estimator_reports_its_data_device_size_and_top_feature(model):
 
 def test_depths_are_those_of_the_single_trees(chain):
     forest = fit_trips(RandomForestRegressor)
-    assert list(survey.depths(forest.trees_)) == [tree.get_depth() for tree in forest.estimators_]
+    assert list(statistics.depths(forest.trees_)) == [
+        tree.get_depth() for tree in forest.estimators_
+    ]
     assert "depth         1,199" in chain.describe()
 
 
@@ -44,7 +46,7 @@ def test_validation_may_begin_in_a_warm_start():
 
 def test_a_large_forest_is_sampled_and_says_so(monkeypatch):
     forest = fit_trips(RandomForestRegressor)
-    monkeypatch.setattr(survey, "_GLANCE_CELLS", forest.trees_.tree_starts[2] + 1)
+    monkeypatch.setattr(statistics, "_GLANCE_CELLS", forest.trees_.tree_starts[2] + 1)
     assert "estimated from 2 of the trees" in forest.describe()
     exact = fit_trips(RandomForestRegressor).feature_importances_
     np.testing.assert_array_equal(forest.feature_importances_, exact)

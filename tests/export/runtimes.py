@@ -78,7 +78,7 @@ def mixed_frame(seed, n_rows=200, n_levels=(2, 5, 60)):
 def beside_thresholds(model, X):
     """Rows of a float matrix, with one cell on each threshold or a step to either side of it."""
     keys, links = model.trees_.nodes.T
-    values = gputrees.cells.floats_of(keys)
+    values = gputrees.core.keys.floats_of(keys)
     splits = np.flatnonzero((links >= 0) & np.isfinite(values))
     values, columns = values[splits], np.tile(links[splits] >> 33, 3)
     rows = X[np.arange(len(columns)) % len(X)].astype(float)

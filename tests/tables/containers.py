@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 
-from gputrees.cells import keys_of
+from gputrees.core.keys import keys_of
 from gputrees.tables import read_table, read_training_table
 
 FRAMES = {

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from gputrees.cells import MAX_LEVELS
+from gputrees.core.table import MAX_LEVELS
 from gputrees.tables import read_table, read_training_table
 
 from .containers import FRAMES, cells, cells_after, column_keys, learn

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from gputrees.cells import MISSING_KEY
+from gputrees.core.keys import MISSING_KEY
 from gputrees.tables import read_table, read_training_table
 
 from .containers import FRAMES, cells, column_keys

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from gputrees.cells import HIGHEST_KEY, LOWEST_KEY, MISSING_KEY
+from gputrees.core.keys import HIGHEST_KEY, LOWEST_KEY, MISSING_KEY
 from gputrees.tables import read_table, read_training_table
 
 from .containers import cells, cells_after, column_keys, learn

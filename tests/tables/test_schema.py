@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gputrees.cells import HIGHEST_KEY
+from gputrees.core.keys import HIGHEST_KEY
 from gputrees.tables import Schema, read_training_table
 
 from .containers import column_keys, learn

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.exceptions import DataConversionWarning
 
-from gputrees.cells import MAX_CLASSES
+from gputrees.core.table import MAX_CLASSES
 from gputrees.tables import read_labels, read_values, read_weights
 
 from .containers import Tensor

@@ -11,8 +11,8 @@ import numpy as np
 import psutil
 from array_api_compat import is_cupy_array
 
-from gputrees import hashing
-from gputrees.arrays import (
+from gputrees.core import hashing
+from gputrees.core.arrays import (
     Array,
     Namespace,
     arange,
@@ -26,8 +26,9 @@ from gputrees.arrays import (
     to_host,
     where_true,
 )
-from gputrees.cells import MISSING_CODE
-from gputrees.engines.array import descend
+from gputrees.core.keys import MISSING_CODE
+from gputrees.core.trees import Trees
+from gputrees.engines.array import traversal
 from gputrees.engines.array.growth import ArrayGrowth
 from gputrees.engines.array.rows import Amounts, Reader, Rows, histogram
 from gputrees.engines.contract import (
@@ -44,7 +45,6 @@ from gputrees.engines.contract import (
     Rule,
     Targets,
 )
-from gputrees.trees import Trees
 
 
 class ArrayEngine:
@@ -142,9 +142,9 @@ class ArrayEngine:
         scores += xp.reshape(added, scores.shape)
 
     def find_leaves(self, trees: Trees, cells: Array) -> Array:
-        return descend.find_leaves(trees, cells, self.chunk_cells)
+        return traversal.find_leaves(trees, cells, self.chunk_cells)
 
     def add_leaves(
         self, trees: Trees, cells: Array, totals: Array, mode: int, skip: Array | None = None
     ) -> None:
-        descend.add_leaves(trees, cells, totals, mode, skip, self.chunk_cells)
+        traversal.add_leaves(trees, cells, totals, mode, skip, self.chunk_cells)

@@ -1,6 +1,6 @@
 """One batch of trees on its way down, in array code."""
 
-from gputrees.arrays import Array, full, lookup, runs, starts_of, sum_by, where_true
+from gputrees.core.arrays import Array, full, lookup, runs, starts_of, sum_by, where_true
 from gputrees.engines.array.partition import partition
 from gputrees.engines.array.rows import Amounts, Rows
 from gputrees.engines.array.search import Search, Splits

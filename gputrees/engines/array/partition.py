@@ -1,9 +1,10 @@
 """Moves each node's rows to its children, and turns a cut into a threshold."""
 
-from gputrees import hashing
-from gputrees.arrays import Array, arange, flat, full, lookup, max_by, put, starts_of
-from gputrees.cells import HIGHEST_KEY, MISSING_CODE, midpoints
-from gputrees.engines.array.cells import draw_thresholds
+from gputrees.core import hashing
+from gputrees.core.arrays import Array, arange, flat, full, lookup, max_by, put, starts_of
+from gputrees.core.keys import HIGHEST_KEY, MISSING_CODE, midpoints
+from gputrees.core.trees import LEAF
+from gputrees.engines.array.buckets import draw_thresholds
 from gputrees.engines.array.rows import Reader, Rows
 from gputrees.engines.array.search import Splits
 from gputrees.engines.contract import (
@@ -25,7 +26,6 @@ from gputrees.engines.contract import (
     VALUE_START,
     WEIGHT,
 )
-from gputrees.trees import LEAF
 
 
 def _sides_on_edges(reader: Reader, rows: Rows, splits: Splits) -> tuple[Array, Array]:

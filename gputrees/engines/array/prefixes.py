@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gputrees.arrays import (
+from gputrees.core.arrays import (
     Array,
     arange,
     bit_cast,
@@ -13,7 +13,7 @@ from gputrees.arrays import (
     put,
     where_true,
 )
-from gputrees.engines.array.cells import MISSING_CUT, Cells
+from gputrees.engines.array.buckets import MISSING_CUT, Cells
 from gputrees.engines.array.rows import Amounts, Rows, histogram
 
 

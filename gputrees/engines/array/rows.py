@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.arrays import Array, flat, lookup, namespace, pick, spread, sum_by
-from gputrees.cells import MISSING_CODE, keys_of_codes
+from gputrees.core.arrays import Array, flat, lookup, namespace, pick, spread, sum_by
+from gputrees.core.keys import MISSING_CODE, keys_of_codes
+from gputrees.core.trees import LOW_WORD, MISSING_PLACE
 from gputrees.engines.contract import (
     CODE_COLUMN,
     HAS_MISSING,
@@ -18,7 +19,6 @@ from gputrees.engines.contract import (
     EncodedTable,
     Targets,
 )
-from gputrees.trees import LOW_WORD, MISSING_PLACE
 
 
 class Rows(NamedTuple):

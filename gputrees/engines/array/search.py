@@ -12,7 +12,7 @@ of every possible split, and the node's totals then give the right. Of a node's 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gputrees.arrays import (
+from gputrees.core.arrays import (
     Array,
     arange,
     bit_cast,
@@ -25,12 +25,12 @@ from gputrees.arrays import (
     runs,
     where_true,
 )
-from gputrees.cells import MISSING_CODE
-from gputrees.engines.array import scores
-from gputrees.engines.array.cells import Cells, by_bin, by_code, by_draw
+from gputrees.core.keys import MISSING_CODE
+from gputrees.engines.array import gains
+from gputrees.engines.array.buckets import Cells, by_bin, by_code, by_draw
+from gputrees.engines.array.gains import Side
 from gputrees.engines.array.prefixes import Candidates, candidates, histograms
 from gputrees.engines.array.rows import Amounts, Reader, Rows
-from gputrees.engines.array.scores import Side
 from gputrees.engines.contract import (
     BINNED,
     ERRORS,
@@ -212,12 +212,12 @@ class Search:
             groups = (start + found.pair // n_nodes) // rule.group_size
             found = found.at(_highest(found.node, n_nodes, -groups))
         l2 = lookup(limits[:, L2], found.node) if rule.boosting else None
-        score = scores.score(rule.criterion, side(found.left), side(found.right), l2)
+        score = gains.score(rule.criterion, side(found.left), side(found.right), l2)
         top = _highest(found.node, n_nodes, score)
         found, score = found.at(top), lookup(score, top)
 
         tie_score = (
-            scores.squares(side(found.left), side(found.right))
+            gains.squares(side(found.left), side(found.right))
             if rule.criterion == ERRORS
             else score
         )
@@ -245,5 +245,5 @@ class Search:
             score=score,
             tie_score=lookup(tie_score, best),
             balance=lookup(balance, best),
-            worthwhile=scores.is_worthwhile(rule, score, whole, lookup(limits, found.node)),
+            worthwhile=gains.is_worthwhile(rule, score, whole, lookup(limits, found.node)),
         )

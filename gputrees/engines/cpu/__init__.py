@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import psutil
 
-from gputrees.arrays import Array, Namespace, to_host
+from gputrees.core.arrays import Array, Namespace, to_host
+from gputrees.core.trees import Trees
 from gputrees.engines.contract import (
     BINS_ONLY,
     LEVEL_START,
@@ -19,14 +20,13 @@ from gputrees.engines.contract import (
     Rule,
     Targets,
 )
-from gputrees.engines.cpu import counting, descend, gradients
-from gputrees.engines.cpu.cells import STRIDE
+from gputrees.engines.cpu import counting, gradients, traversal
+from gputrees.engines.cpu.buckets import STRIDE
 from gputrees.engines.cpu.growth import NodeGrowth
 from gputrees.engines.cpu.layout import lay_out
 from gputrees.engines.cpu.rounds import POOL_BYTES, RoundGrowth, RoundSpace
 from gputrees.engines.cpu.search import BUNDLE
 from gputrees.engines.cpu.team import Team
-from gputrees.trees import Trees
 
 
 class CpuEngine:
@@ -106,9 +106,9 @@ class CpuEngine:
         gradients.add_steps(self.team, scores, draws, nodes, steps)
 
     def find_leaves(self, trees: Trees, cells: Array) -> Array:
-        return descend.find_leaves(self.team, trees, cells)
+        return traversal.find_leaves(self.team, trees, cells)
 
     def add_leaves(
         self, trees: Trees, cells: Array, totals: Array, mode: int, skip: Array | None = None
     ) -> None:
-        descend.add_leaves(self.team, trees, cells, totals, mode, skip)
+        traversal.add_leaves(self.team, trees, cells, totals, mode, skip)

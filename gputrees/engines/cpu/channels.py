@@ -6,6 +6,7 @@ Sums come in rows of `search.width` floats, a multiple of four.
 import numpy as np
 
 from gputrees.engines.contract import ENTROPY, ERRORS, SQUARES
+from gputrees.engines.cpu.gains import Prefixes, allowed_prefixes, offer
 from gputrees.engines.cpu.native import (
     Pointer,
     Record,
@@ -17,7 +18,6 @@ from gputrees.engines.cpu.native import (
     select,
 )
 from gputrees.engines.cpu.numbers import log
-from gputrees.engines.cpu.scores import Prefixes, allowed_prefixes, offer
 from gputrees.engines.cpu.vectors import lane_sum, load, quad, store
 
 # Squares added lane by lane differ from those added in order by far less than this share.

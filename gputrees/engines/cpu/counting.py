@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gputrees.cells import MISSING_CODE
+from gputrees.core.keys import MISSING_CODE
+from gputrees.core.trees import LOW_WORD
 from gputrees.engines.contract import (
     CODE_COLUMN,
     LEVEL_START,
@@ -14,7 +15,6 @@ from gputrees.engines.cpu.native import ahead, kernel, pointer
 from gputrees.engines.cpu.numbers import derive
 from gputrees.engines.cpu.team import claim, claim_next
 from gputrees.engines.cpu.vectors import add_cell
-from gputrees.trees import LOW_WORD
 
 
 @kernel

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gputrees.elementary import SUM_BITS
+from gputrees.core.arithmetic import SUM_BITS
+from gputrees.core.trees import LOW_WORD
 from gputrees.engines.contract import (
     BINARY_LOSS,
     N_NODE_FIELDS,
@@ -28,7 +29,6 @@ from gputrees.engines.cpu.native import (
 )
 from gputrees.engines.cpu.numbers import exp, log
 from gputrees.engines.cpu.team import Team, claim, claim_next
-from gputrees.trees import LOW_WORD
 
 _STEP = 2048  # rows to a task
 _MAGNITUDE = 2**63 - 1

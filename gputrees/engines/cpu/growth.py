@@ -3,10 +3,10 @@
 import numpy as np
 
 from gputrees.engines.contract import N_NODE_FIELDS, SIZE, Batch, EncodedTable, Rule, Targets
-from gputrees.engines.cpu import level
-from gputrees.engines.cpu.cells import CLASSES, PAIRS, STRIDE, TARGETS
+from gputrees.engines.cpu import frontier
+from gputrees.engines.cpu.buckets import CLASSES, PAIRS, STRIDE, TARGETS
+from gputrees.engines.cpu.gains import NODE_SEARCH, PREFIX_LENGTH
 from gputrees.engines.cpu.partition import N_SPLIT_FIELDS, make_children
-from gputrees.engines.cpu.scores import NODE_SEARCH, PREFIX_LENGTH
 from gputrees.engines.cpu.search import BUNDLE, LOOKAHEAD
 from gputrees.engines.cpu.slots import CODE_PADDING, N_DIGITS
 from gputrees.engines.cpu.small import LANE_FLOATS
@@ -26,7 +26,7 @@ class NodeGrowth:
     ) -> None:
         self.team, self.batch = team, batch
         amounts = np.empty((len(batch.draws), 2))
-        level.weigh_draws(batch.roots, batch.draws, *targets, amounts)
+        frontier.weigh_draws(batch.roots, batch.draws, *targets, amounts)
         n_sums = targets.n_classes or targets.sums.shape[2]
         self.search = np.zeros(1, NODE_SEARCH)
         self.search["kind"] = kind = (
@@ -72,7 +72,7 @@ class NodeGrowth:
         step = len(nodes) // (_TASKS_PER_THREAD * self.team.size) + 1
         arguments = (nodes, splits, step), self.fit
         self.team.run(
-            lambda board, worker: level.split_nodes(board, self._work(worker), *arguments),
+            lambda board, worker: frontier.split_nodes(board, self._work(worker), *arguments),
             self.cost,
             -(-len(nodes) // step),
         )

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from numba.extending import overload
 
+from gputrees.core.trees import LOW_WORD
 from gputrees.engines.contract import LEVEL_START, MISSING_BIN, N_COLUMN_FIELDS
+from gputrees.engines.cpu.gains import Prefixes, feature_at, offer_prefixes, rank_of
 from gputrees.engines.cpu.layout import TOTAL_CELL
 from gputrees.engines.cpu.native import (
     Pointer,
@@ -22,9 +24,7 @@ from gputrees.engines.cpu.native import (
     routine,
     select,
 )
-from gputrees.engines.cpu.scores import Prefixes, feature_at, offer_prefixes, rank_of
 from gputrees.engines.cpu.vectors import add_cell, weighted_mask
-from gputrees.trees import LOW_WORD
 
 Cell = tuple[float, ...]
 FOLDED_CELLS = 256 + 64

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.cells import MISSING_CODE
+from gputrees.core.keys import MISSING_CODE
 from gputrees.engines.contract import (
     CODE_COLUMN,
     HAS_MISSING,

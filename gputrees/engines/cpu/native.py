@@ -22,7 +22,13 @@ intrinsic: Callable[[Any], Callable[..., Any]] = numba.extending.intrinsic
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _HERE = Path(__file__).parent
-_CONSTANTS = ("cells.py", "elementary.py", "hashing.py", "trees.py", "engines/contract.py")
+_CONSTANTS = (
+    "core/keys.py",
+    "core/arithmetic.py",
+    "core/hashing.py",
+    "core/trees.py",
+    "engines/contract.py",
+)
 _SOURCES = [*sorted(_HERE.glob("*.py")), *(_HERE.parents[1] / name for name in _CONSTANTS)]
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 

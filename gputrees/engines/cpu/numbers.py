@@ -1,9 +1,8 @@
-"""`hashing`, `cells` and `elementary` for one number at a time, with the same bits."""
+"""`hashing`, `cells` and `arithmetic` for one number at a time, with the same bits."""
 
 import numpy as np
 
-from gputrees.cells import LOWEST_KEY, MISSING_KEY
-from gputrees.elementary import (
+from gputrees.core.arithmetic import (
     EXP_LIMIT,
     EXP_TERMS,
     LN2,
@@ -13,8 +12,9 @@ from gputrees.elementary import (
     LOG_TERMS,
     SQRT_HALF_BITS,
 )
+from gputrees.core.hashing import GOLDEN, MIX_1, MIX_2
+from gputrees.core.keys import LOWEST_KEY, MISSING_KEY
 from gputrees.engines.cpu.native import bits_of, float64_of, inline, rounded, select
-from gputrees.hashing import GOLDEN, MIX_1, MIX_2
 
 _GOLDEN, _MIX_1, _MIX_2 = (np.uint64(number) for number in (GOLDEN, MIX_1, MIX_2))
 # Added to a small whole float, this leaves the number in the low bits. Unlike a conversion

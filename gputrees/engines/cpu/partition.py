@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gputrees.cells import HIGHEST_KEY, MISSING_CODE
+from gputrees.core.keys import HIGHEST_KEY, MISSING_CODE
+from gputrees.core.trees import LEAF, LOW_WORD
 from gputrees.engines.contract import (
     CHILD,
     CODE_COLUMN,
@@ -33,7 +34,6 @@ from gputrees.engines.cpu.native import (
 from gputrees.engines.cpu.numbers import derive, midpoint
 from gputrees.engines.cpu.rows import Rows, column_of, key_of_code, read_codes
 from gputrees.engines.cpu.vectors import copy_pair
-from gputrees.trees import LEAF, LOW_WORD
 
 # What a search leaves for `make_children`: the left side of each split.
 LEFT_SIZE, LEFT_WEIGHT, LEFT_TOTAL, N_SPLIT_FIELDS = 0, 1, 2, 3

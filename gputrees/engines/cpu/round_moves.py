@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gputrees.cells import MISSING_CODE
+from gputrees.core.keys import MISSING_CODE
+from gputrees.core.trees import LOW_WORD
 from gputrees.engines.contract import (
     CODE_COLUMN,
     LEVEL_START,
@@ -14,7 +15,6 @@ from gputrees.engines.contract import (
 from gputrees.engines.cpu.native import Pointer, ahead, inline, pointer, routine, select
 from gputrees.engines.cpu.partition import LEFT_SIZE
 from gputrees.engines.cpu.round_plan import FIRST_ROW, MOVE_ROWS, N_ROWS, NODE, RESULT
-from gputrees.trees import LOW_WORD
 
 
 @routine

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.cells import HIGHEST_KEY, MISSING_CODE
+from gputrees.core.keys import HIGHEST_KEY, MISSING_CODE
 from gputrees.engines.contract import (
     LEVEL_START,
     MISSING_BIN,
@@ -29,6 +29,13 @@ from gputrees.engines.contract import (
     EncodedTable,
     Rule,
     Targets,
+)
+from gputrees.engines.cpu.gains import (
+    NODE_SEARCH,
+    PREFIX_LENGTH,
+    has_newton_gain,
+    open_node,
+    prefixes_in,
 )
 from gputrees.engines.cpu.growth import children_of
 from gputrees.engines.cpu.histograms import FOLDED_CELLS, Cell, fill, search_histogram
@@ -49,13 +56,6 @@ from gputrees.engines.cpu.round_plan import (
     RESULT,
     SLOT,
     plan_level,
-)
-from gputrees.engines.cpu.scores import (
-    NODE_SEARCH,
-    PREFIX_LENGTH,
-    has_newton_gain,
-    open_node,
-    prefixes_in,
 )
 from gputrees.engines.cpu.team import Team, claim, claim_next
 

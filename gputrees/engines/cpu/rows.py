@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputrees.cells import MISSING_CODE
+from gputrees.core.keys import MISSING_CODE
+from gputrees.core.trees import LOW_WORD, MISSING_PLACE
 from gputrees.engines.contract import (
     CODE_COLUMN,
     LEVEL_START,
@@ -14,7 +15,6 @@ from gputrees.engines.contract import (
 )
 from gputrees.engines.cpu.native import Pointer, ahead, float32_of, inline, select
 from gputrees.engines.cpu.numbers import key_of
-from gputrees.trees import LOW_WORD, MISSING_PLACE
 
 
 class Rows(NamedTuple):

@@ -1,6 +1,7 @@
 """The split search of a forest: one thread takes one node through all its features."""
 
-from gputrees.cells import MISSING_CODE
+from gputrees.core.keys import MISSING_CODE
+from gputrees.core.trees import LOW_WORD
 from gputrees.engines.contract import (
     BINNED,
     CODE_COLUMN,
@@ -13,7 +14,7 @@ from gputrees.engines.contract import (
     SQUARES,
 )
 from gputrees.engines.cpu import slots as slotting
-from gputrees.engines.cpu.cells import (
+from gputrees.engines.cpu.buckets import (
     ROUND,
     STRIDE,
     TARGETS,
@@ -21,6 +22,7 @@ from gputrees.engines.cpu.cells import (
     add_row,
     scan_slots,
 )
+from gputrees.engines.cpu.gains import feature_at, rank_of
 from gputrees.engines.cpu.native import (
     Pointer,
     Record,
@@ -33,10 +35,8 @@ from gputrees.engines.cpu.native import (
     select,
 )
 from gputrees.engines.cpu.rows import Rows, column_of, read_codes
-from gputrees.engines.cpu.scores import feature_at, rank_of
 from gputrees.engines.cpu.small import fill_lane, search_lanes
 from gputrees.engines.cpu.vectors import add_cell
-from gputrees.trees import LOW_WORD
 
 BUNDLE = 8  # features whose histograms fill in one pass over the rows
 LOOKAHEAD = 32  # rows

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.cells import MISSING_CODE
+from gputrees.core.hashing import FIRST_THRESHOLD
+from gputrees.core.keys import MISSING_CODE
 from gputrees.engines.contract import IS_INTEGER, LEVEL_START, MISSING_BIN, VALUE_START
 from gputrees.engines.cpu.native import (
     Pointer,
@@ -19,7 +20,6 @@ from gputrees.engines.cpu.native import (
 from gputrees.engines.cpu.numbers import derive, float_of, key_of
 from gputrees.engines.cpu.rows import Rows, column_of, key_of_code
 from gputrees.engines.cpu.vectors import count_below
-from gputrees.hashing import FIRST_THRESHOLD
 
 MOST_COUNTED = 160  # rows up to which counting the lower codes beats a radix sort
 CODE_PADDING = 16

@@ -7,9 +7,10 @@ arithmetic, but no branch depends on the data.
 
 import numpy as np
 
-from gputrees.cells import MISSING_CODE
+from gputrees.core.keys import MISSING_CODE
 from gputrees.engines.contract import SMALL_NODE
-from gputrees.engines.cpu.cells import PAIRS
+from gputrees.engines.cpu.buckets import PAIRS
+from gputrees.engines.cpu.gains import offer, rank_of
 from gputrees.engines.cpu.native import (
     Pointer,
     Record,
@@ -21,7 +22,6 @@ from gputrees.engines.cpu.native import (
     select,
 )
 from gputrees.engines.cpu.rows import Rows
-from gputrees.engines.cpu.scores import offer, rank_of
 from gputrees.engines.cpu.vectors import Quad, load, quad, store, where
 
 # `Scratch.lanes` holds each row's four codes, then the left sums of each cut and channel.

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.arrays import Array
+from gputrees.core.arrays import Array
+from gputrees.core.trees import Trees
 from gputrees.engines.array import ArrayEngine
 from gputrees.engines.contract import (
     BINNED,
@@ -21,14 +22,13 @@ from gputrees.engines.contract import (
     Rule,
     Targets,
 )
-from gputrees.engines.cuda import descend, layout, programs
+from gputrees.engines.cuda import layout, programs, traversal
 from gputrees.engines.cuda.growth import CudaGrowth, chunk_cells_for
 from gputrees.engines.cuda.launcher import Launcher, blocks_for
 from gputrees.engines.cuda.options import Options
 from gputrees.engines.cuda.rows import table_struct, targets_struct
 from gputrees.engines.cuda.runtime import Runtime
 from gputrees.engines.cuda.sizing import size_up
-from gputrees.trees import Trees
 
 _NODE_BYTES = 8 * (N_NODE_FIELDS + layout.NOTE_WORDS) + 4 * layout.N_LISTS
 _HISTOGRAM_SHARE = 8  # histograms take at most one part in this many of the free memory
@@ -183,9 +183,9 @@ class CudaEngine:
             )
 
     def find_leaves(self, trees: Trees, cells: Array) -> Array:
-        return descend.find_leaves(self.launcher, self.options, trees, cells)
+        return traversal.find_leaves(self.launcher, self.options, trees, cells)
 
     def add_leaves(
         self, trees: Trees, cells: Array, totals: Array, mode: int, skip: Array | None = None
     ) -> None:
-        descend.add_leaves(self.launcher, self.options, trees, cells, totals, mode, skip)
+        traversal.add_leaves(self.launcher, self.options, trees, cells, totals, mode, skip)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.arrays import Array
-from gputrees.cells import MAX_ROWS
+from gputrees.core.arrays import Array
+from gputrees.core.table import MAX_ROWS
 from gputrees.engines.array.search import Search
 from gputrees.engines.contract import (
     EXACT,

@@ -7,7 +7,7 @@ from gputrees.engines.contract import ENTROPY, ERRORS, SQUARES
 from gputrees.engines.cuda.sources import Program
 
 BOOSTING = Program("boosting.cu")
-DESCEND = Program("descend.cu")
+DESCEND = Program("traversal.cu")
 GROWTH = Program("growth.cu")
 PARTITION = Program("partition.cu")
 PREPARATION = Program("preparation.cu")
@@ -23,7 +23,7 @@ class Searches(NamedTuple):
 
 @cache
 def searches(one_channel: bool, criterion: int, spills: bool) -> Searches:
-    """For the switches, see `scores.cuh` and `search_large.cu`."""
+    """For the switches, see `gains.cuh` and `search_large.cu`."""
     channels = (("ONE_CHANNEL", int(one_channel)),)
     scores = (*channels, ("CRITERION", criterion))
     return Searches(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gputrees.arrays import Array, Namespace, to_host
+from gputrees.core.arrays import Array, Namespace, to_host
 from gputrees.engines.cuda.signatures import Struct
 from gputrees.engines.cuda.sources import COMPILER_OPTIONS, Program
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputrees.arrays import Array
+from gputrees.core.arrays import Array
 
 _DTYPES = {
     "bool": np.dtype(np.bool_),

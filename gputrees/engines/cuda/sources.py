@@ -5,7 +5,7 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-from gputrees import cells, elementary, hashing, trees
+from gputrees.core import arithmetic, hashing, keys, trees
 from gputrees.engines import contract
 from gputrees.engines.cuda import layout
 
@@ -62,7 +62,7 @@ def _constants() -> str:
     """Every public number of the modules that the kernels must agree with."""
     numbers = {
         name: value
-        for module in (cells, contract, elementary, hashing, layout, trees)
+        for module in (arithmetic, contract, hashing, keys, layout, trees)
         for name, value in vars(module).items()
         if name.isupper() and name[0] != "_" and _is_numeric(value)
     }

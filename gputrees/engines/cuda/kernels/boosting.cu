@@ -1,5 +1,5 @@
 // The two ends of a boosting round: its gradients, as in losses.py, and its steps.
-#include "elementary.cuh"
+#include "arithmetic.cuh"
 
 // Calls `take(score, descent, hessian)` for each score of one row, and returns the row's loss.
 template <class Take>

@@ -1,5 +1,5 @@
 // Makes the records of each level, and sorts its nodes by the kernel that suits their size.
-#include "levels.cuh"
+#include "frontier.cuh"
 #include "rows.cuh"
 
 // Lists a node for the kernels that will search it. All lanes call this together; one with no node

@@ -1,7 +1,7 @@
 // Stored histograms, which many blocks fill: those of huge nodes, and those that boosting keeps
 // for subtraction. The first hold a node's first group of features, and the second every feature.
-#include "cells.cuh"
-#include "levels.cuh"
+#include "buckets.cuh"
+#include "frontier.cuh"
 
 // Calls `work(tile, slot, first, width, share, column)` for each of this block's pieces of work:
 // one tile, and `width` of the stored features from `first` on.

@@ -1,5 +1,5 @@
-// As in cells.py. Float32 is handled by integer steps alone, as CuPy flushes its subnormals.
-#include "elementary.cuh"
+// As in keys.py. Float32 is handled by integer steps alone, as CuPy flushes its subnormals.
+#include "arithmetic.cuh"
 
 __device__ __forceinline__ int64 key_of_bits(int64 bits) {
   const int64 magnitude = bits & MISSING_KEY;

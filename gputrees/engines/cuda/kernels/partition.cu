@@ -3,7 +3,7 @@
 // Take the tiles `abc` and `def` of one node, with b, d and f going left. `split_tiles` writes each
 // to the spare draws, left rows from its front and right rows from its back: `bca` and `dfe`.
 // `move_tiles` then knows every tile's count, and copies them back as `bdf` and `ace`.
-#include "levels.cuh"
+#include "frontier.cuh"
 #include "rows.cuh"
 
 constexpr int AT_ONCE = 4;  // rows for each thread, to overlap the waits for memory

@@ -1,8 +1,8 @@
 // The histogram search: fill, prefix sums and argmax, fused in one block for each node.
 // SPILLS is set if the histogram of even one feature may be too large for shared memory.
-#include "cells.cuh"
-#include "levels.cuh"
-#include "scores.cuh"
+#include "buckets.cuh"
+#include "frontier.cuh"
+#include "gains.cuh"
 
 // Numbers the classes that a node holds, so that its histograms can leave out the others.
 struct Channels {

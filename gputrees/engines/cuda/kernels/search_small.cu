@@ -1,7 +1,7 @@
 // The exact search and the partition of nodes of up to a warp's worth of rows.
-#include "levels.cuh"
+#include "frontier.cuh"
 #include "rows.cuh"
-#include "scores.cuh"
+#include "gains.cuh"
 
 // The 2, 4, 8, 16 or 32 lanes that own one node. All the teams of a warp move in step.
 struct Team {

@@ -1,0 +1,94 @@
+"""Encoded groups of columns, and how they are joined into one table."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.core.arrays import (
+    Array,
+    namespace,
+    put,
+)
+from gputrees.core.threads import run_in_order
+from gputrees.engines.contract import (
+    CODE_COLUMN,
+    LEVEL_START,
+    N_COLUMN_FIELDS,
+    VALUE_START,
+    EncodedTable,
+    Engine,
+)
+
+
+class Piece(NamedTuple):
+    """Some columns, encoded. CODE_COLUMN and VALUE_START count from the start of the piece."""
+
+    features: np.ndarray
+    columns: np.ndarray  # (n_features, N_COLUMN_FIELDS)
+    bins: Array  # (n_features, n_rows)
+    codes: Array  # (n_coded, n_rows)
+    values: Array
+
+
+def offsets(sizes: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Where each chosen item starts if only those take room, and -1 for the others."""
+    sizes = sizes * chosen
+    return np.where(chosen, np.cumsum(sizes) - sizes, -1)
+
+
+def _shifted_columns(pieces: list[Piece]) -> np.ndarray:
+    """The `columns` of these pieces, as if their codes and values were joined."""
+    shifted, n_coded, n_values = [], 0, 0
+    for piece in pieces:
+        shifted.append(columns := piece.columns.copy())
+        for field, shift in ((CODE_COLUMN, n_coded), (VALUE_START, n_values)):
+            columns[columns[:, field] >= 0, field] += shift
+        n_coded, n_values = n_coded + piece.codes.shape[0], n_values + piece.values.shape[0]
+    return np.concatenate(shifted)
+
+
+def merge(pieces: list[Piece]) -> Piece:
+    features, _, *arrays = zip(*pieces, strict=True)
+    joined = map(namespace(pieces[0].bins).concat, arrays)
+    return Piece(np.concatenate(features), _shifted_columns(pieces), *joined)
+
+
+def join_pieces(engine: Engine, pieces: list[Piece], n_levels: np.ndarray) -> EncodedTable:
+    """One table from pieces on any device. The list is emptied on the way, to free them."""
+    xp, n_rows = engine.xp, pieces[0].bins.shape[1]
+    columns = np.empty((len(n_levels), N_COLUMN_FIELDS), np.int64)
+    columns[np.concatenate([piece.features for piece in pieces])] = _shifted_columns(pieces)
+    columns[:, LEVEL_START] = level_starts(n_levels)
+    spare = engine.asarray(np.zeros(1, np.int64))
+    values = xp.concat([*(engine.asarray(piece.values) for piece in pieces), spare])
+    bins = xp.empty((len(n_levels), n_rows), dtype=xp.uint8, device=spare.device)
+    coded = [engine.asarray(piece.codes) for piece in pieces]
+    while pieces:
+        put(bins, engine.asarray(pieces[-1].features), engine.asarray(pieces.pop().bins))
+    codes = _by_row(engine, coded)
+    del coded
+    return EncodedTable(
+        bins, _by_row(engine, [bins]), codes, engine.asarray(columns), values, columns
+    )
+
+
+def _by_row(engine: Engine, blocks: list[Array]) -> Array:
+    """(columns, n_rows) blocks side by side as (n_rows, all columns), a cached strip at a time."""
+    xp, n_rows = engine.xp, blocks[0].shape[1]
+    n_columns = sum(block.shape[0] for block in blocks)
+    by_row = xp.empty((n_rows, n_columns), dtype=blocks[0].dtype, device=blocks[0].device)
+    blocks = [block for block in blocks if block.shape[0]]
+    step = max(2 * engine.batch_draws() // max(n_columns, 1), 1024)
+
+    def copy(start: int) -> None:
+        stop = min(start + step, n_rows)
+        by_row[start:stop, :] = xp.concat([block[:, start:stop] for block in blocks]).T
+
+    starts = range(0, n_rows, step) if blocks else range(0)
+    run_in_order(copy, starts, lambda _: None, engine.n_threads if len(starts) > 64 else 1)
+    return by_row
+
+
+def level_starts(n_levels: np.ndarray) -> np.ndarray:
+    """Where each column's levels start among those of all columns, or -1 if it has none."""
+    return offsets(n_levels, n_levels > 0)

@@ -1,0 +1,74 @@
+"""Logarithms, exponentials and fixed point from + − × ÷ alone.
+
+Library `log` and `exp` differ in the last bit between devices. These do not, and the fused
+kernels repeat them operation for operation.
+"""
+
+import math
+
+import numpy as np
+
+from gputrees.core.arrays import Array, bit_cast, namespace
+
+# Fixed-point sums stay within 2**52, where float64 and int64 both add without rounding.
+SUM_BITS = 52
+
+LN2 = math.log(2)
+LN2_HIGH = 0.693145751953125  # so few bits that its multiples are exact
+LN2_LOW = 1.42860682030941723212e-6
+LOG2_E = 1 / LN2
+EXP_LIMIT = 700.0
+SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+
+# Highest power first, for Horner's rule.
+EXP_TERMS = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
+LOG_TERMS = tuple(2 / power for power in range(19, 0, -2))
+
+
+def _polynomial(terms: tuple[float, ...], x: Array) -> Array:
+    total = terms[0] * x + terms[1]
+    for term in terms[2:]:
+        total *= x
+        total += term
+    return total
+
+
+def power_of_two(exponents: Array) -> Array:
+    """2**exponents, for int64 exponents from -1022 to 1023."""
+    return bit_cast((exponents + 1023) << 52, "float64")
+
+
+def exponent_above(magnitudes: Array) -> Array:
+    """The least e with magnitude < 2**e, as int64, but at least -900 so that scales stay finite."""
+    return namespace(magnitudes).maximum((bit_cast(magnitudes, "int64") >> 52) - 1022, -900)
+
+
+def quantum(largest: Array, n_terms: int) -> Array:
+    """The power of two in whose units `n_terms` values up to `largest` add exactly."""
+    return power_of_two(exponent_above(largest) + (n_terms.bit_length() - SUM_BITS))
+
+
+def exact_sum(values: Array) -> Array:
+    """The sum of float64 `values` as a one-element array, whatever the order of addition."""
+    xp = namespace(values)
+    unit = quantum(xp.max(xp.abs(values), keepdims=True), values.shape[0])
+    return xp.sum(xp.round(values / unit), keepdims=True) * unit
+
+
+def exp(x: Array) -> Array:
+    """e**x, with x held to ±EXP_LIMIT."""
+    xp = namespace(x)
+    x = xp.minimum(xp.maximum(x, -EXP_LIMIT), EXP_LIMIT)
+    doublings = xp.round(x * LOG2_E)
+    rest = (x - doublings * LN2_HIGH) - doublings * LN2_LOW
+    return _polynomial(EXP_TERMS, rest) * power_of_two(xp.astype(doublings, xp.int64))
+
+
+def log(x: Array) -> Array:
+    """The natural logarithm of normal, positive x. Zero gives a finite number."""
+    xp = namespace(x)
+    bits = bit_cast(x, "int64")
+    doublings = (bits - SQRT_HALF_BITS) >> 52
+    near_one = bit_cast(bits - doublings * 2**52, "float64")
+    ratio = (near_one - 1.0) / (near_one + 1.0)
+    return xp.astype(doublings, xp.float64) * LN2 + ratio * _polynomial(LOG_TERMS, ratio * ratio)

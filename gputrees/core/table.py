@@ -1,0 +1,38 @@
+"""A table as training and prediction see it, and the limits on its size."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+
+from gputrees.core.arrays import Array
+
+MAX_ROWS = 2**31 - 1
+MAX_COLUMNS = 2**24
+MAX_CLASSES = 2**16 - 1
+MAX_LEVELS = 255 * 256
+
+
+class Table(Protocol):
+    """A checked table. Blocks are made on demand, on the device that holds the data."""
+
+    @property
+    def n_rows(self) -> int: ...
+
+    @property
+    def n_levels(self) -> np.ndarray:
+        """(n_columns,) int64: how many levels a category column has, and -1 for any other."""
+
+    @property
+    def is_integer(self) -> np.ndarray:
+        """(n_columns,) bool: the integer columns."""
+
+    def column_blocks(self, max_columns: int) -> Iterator[Array]:
+        """All columns in order, as (columns, n_rows) blocks of cells, with any strides.
+
+        A block is int64 if and only if its columns are integer columns, and float32 wherever
+        its source type fits that.
+        """
+
+    def row_block(self, start: int, stop: int) -> Array:
+        """C-contiguous (rows, n_columns) cells: keys if the table has any integer column."""

@@ -1,0 +1,68 @@
+"""Figures about a whole model, at a cost that suits a glance."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gputrees.core.trees import Trees
+from gputrees.model.fitted import Fit
+from gputrees.model.prediction import Model
+from gputrees.model.tree_view import TreeView, impurity_decrease
+
+_GLANCE_CELLS = 2**22  # nodes × outputs
+
+
+def fit_of(model: Any) -> Fit:
+    if not hasattr(type(model), "_fitted"):
+        raise TypeError(
+            f"Expected a gputrees estimator, but got {type(model).__name__}. "
+            "For a pipeline or a search, pass the estimator inside it."
+        )
+    return model._fitted
+
+
+def depths(trees: Trees) -> np.ndarray:
+    """Each tree's depth: the steps up from its last node, which lies on its lowest level."""
+    roots, splits = trees.tree_starts[:-1], np.flatnonzero(trees.nodes[:, 1] >= 0)
+    first_splits, nodes = np.searchsorted(splits, roots), np.diff(trees.tree_starts) - 1
+    steps = np.zeros(trees.n_trees, np.int64)
+    while len(climbing := np.flatnonzero(nodes)):
+        parents = splits[first_splits[climbing] + (nodes[climbing] - 1) // 2]
+        nodes[climbing] = parents - roots[climbing]
+        steps[climbing] += 1
+    return steps
+
+
+def _count_glanced(fit: Fit) -> int:
+    """A forest's first trees are a fair sample of it. A booster's are not."""
+    if fit.boosted:
+        return fit.model.n_trees
+    cells = fit.model.on_host().tree_starts[1:] * fit.n_outputs
+    return max(int(np.searchsorted(cells, _GLANCE_CELLS)), 1)
+
+
+def quick_importances(model: Any) -> tuple[np.ndarray, int]:
+    """`feature_importances_`, or an estimate for a large forest, and how many trees gave it."""
+    fit = fit_of(model)
+    n_trees = _count_glanced(fit)
+    if n_trees == fit.model.n_trees:
+        return model.feature_importances_, n_trees
+    decrease = impurity_decrease(replace(fit, model=Model(fit.model.on_host().between(0, n_trees))))
+    return decrease / (decrease.sum() or 1.0), n_trees
+
+
+def impurity_by_depth(fit: Fit) -> tuple[np.ndarray, int]:
+    """The mean impurity of trees cut off at each depth, and how many trees gave it."""
+    n_trees = _count_glanced(fit)
+    totals = np.zeros(depths(fit.model.on_host().between(0, n_trees)).max() + 1)
+    for index in range(n_trees):
+        tree, nodes, in_leaves = TreeView(fit, index), np.zeros(1, np.int64), 0.0
+        weights = tree.weighted_n_node_samples
+        impurities = tree.impurity * (weights / weights[0])
+        for depth in range(len(totals)):
+            totals[depth] += in_leaves + impurities[nodes].sum()
+            left = tree.children_left[nodes]
+            in_leaves += impurities[nodes[left < 0]].sum()
+            nodes = (left[left >= 0, None] + (0, 1)).ravel()
+    return totals / n_trees, n_trees

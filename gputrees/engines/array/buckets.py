@@ -1,0 +1,113 @@
+"""Three ways to put rows into histogram cells: by bin, by exact value, or by a drawn threshold.
+
+Each takes (width, n_nodes) features. A *pair* is one of them with its node, numbered in that
+array's order. A pair's cells are consecutive: that of missing values, then the others ascending.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gputrees.core import hashing
+from gputrees.core.arrays import (
+    Array,
+    arange,
+    flat,
+    full,
+    lookup,
+    max_by,
+    namespace,
+    put,
+    starts_of,
+)
+from gputrees.core.keys import MISSING_CODE, floats_of, keys_of
+from gputrees.engines.array.rows import Reader, Rows
+from gputrees.engines.contract import IS_INTEGER, KEY, N_BINS
+
+MISSING_CUT = -(2**31)
+
+
+class Cells(NamedTuple):
+    of_rows: Array  # (width, n_rows): each row's cell, for each feature
+    n_cells: int
+    # For cells: their pairs, and the highest bin or code that each holds (or MISSING_CUT).
+    describe: Callable[[Array], tuple[Array, Array]]
+
+
+def _pairs(features: Array) -> Array:
+    xp = namespace(features)
+    return xp.reshape(arange(features, features.shape[0] * features.shape[1]), features.shape)
+
+
+def by_bin(reader: Reader, rows: Rows, features: Array) -> Cells:
+    xp = reader.xp
+    sizes = flat(reader.field(N_BINS, features)) + 1
+    starts = starts_of(sizes)
+    cells = rows.each(xp.reshape(starts[:-1], features.shape))
+    cells += reader.bins(rows, features) + 1  # in uint8, the missing bin wraps round to 0
+
+    def describe(chosen: Array) -> tuple[Array, Array]:
+        pairs = lookup(xp.repeat(flat(_pairs(features)), sizes), chosen)
+        bins = chosen - lookup(starts + 1, pairs)
+        return pairs, xp.where(bins < 0, MISSING_CUT, bins) if reader.has_missing else bins
+
+    return Cells(cells, int(starts[-1]), describe)
+
+
+def by_code(reader: Reader, rows: Rows, features: Array) -> Cells:
+    xp = reader.xp
+    codes = reader.codes(rows, features)
+    if reader.has_missing:
+        codes = xp.where(codes == MISSING_CODE, MISSING_CUT, codes)
+    keys = flat(rows.each((_pairs(features) << 32) - MISSING_CUT) + codes)
+    order = xp.argsort(keys, stable=True)
+    keys = lookup(keys, order)
+    is_new = xp.concat([full(keys, 1, True, xp.bool), keys[1:] != keys[:-1]])
+    cells = xp.empty_like(keys)
+    put(cells, order, xp.cumulative_sum(xp.astype(is_new, xp.int64)) - 1)
+    distinct = keys[is_new]
+
+    def describe(chosen: Array) -> tuple[Array, Array]:
+        found = lookup(distinct, chosen)
+        return found >> 32, (found & 0xFFFFFFFF) + MISSING_CUT
+
+    return Cells(xp.reshape(cells, codes.shape), distinct.shape[0], describe)
+
+
+def draw_thresholds(reader: Reader, rows: Rows, features: Array, codes: Array) -> Array:
+    """For each pair, a key drawn uniformly from its lowest value up to, but not at, its highest."""
+    xp = reader.xp
+    pairs = flat(rows.each(_pairs(features)))
+    n_pairs = features.shape[0] * features.shape[1]
+    lowest = -max_by(pairs, -flat(codes), n_pairs, -MISSING_CODE)
+    highest = max_by(
+        pairs, flat(xp.where(codes == MISSING_CODE, -MISSING_CODE, codes)), n_pairs, -MISSING_CODE
+    )
+    low, high = (
+        reader.keys(xp.reshape(xp.where(lowest < highest, end, 0), features.shape), features)
+        for end in (lowest, highest)
+    )
+    share = hashing.fraction(hashing.derive(rows.nodes[:, KEY], features + hashing.FIRST_THRESHOLD))
+    is_integer = reader.field(IS_INTEGER, features) != 0
+
+    unsigned_low = xp.astype(low, xp.uint64)
+    span = xp.astype(xp.astype(high, xp.uint64) - unsigned_low, xp.float64)
+    whole = xp.astype(unsigned_low + xp.astype(span * share, xp.uint64), xp.int64)
+    ends = [floats_of(xp.where(is_integer | (low == high), 0, end)) for end in (low, high)]
+    drawn = xp.where(is_integer, whole, keys_of(ends[0] * (1.0 - share) + ends[1] * share))
+    return xp.where((low <= drawn) & (drawn < high), drawn, low)
+
+
+def by_draw(reader: Reader, rows: Rows, features: Array) -> Cells:
+    xp = reader.xp
+    codes = reader.codes(rows, features)
+    thresholds = rows.each(draw_thresholds(reader, rows, features, codes))
+    is_above = reader.keys(codes, rows.each(features)) > thresholds
+    sides = xp.where(codes == MISSING_CODE, 0, 1 + xp.astype(is_above, xp.int64))
+    cells = rows.each(3 * _pairs(features)) + sides
+    count = 3 * features.shape[0] * features.shape[1]
+
+    def describe(chosen: Array) -> tuple[Array, Array]:
+        cuts = lookup(max_by(flat(cells), flat(codes), count, MISSING_CUT), chosen)
+        return chosen // 3, xp.astype(xp.where(cuts == MISSING_CODE, MISSING_CUT, cuts), xp.int64)
+
+    return Cells(cells, count, describe)

@@ -1,0 +1,90 @@
+"""Sends rows down fitted trees."""
+
+from gputrees.core.arrays import (
+    Array,
+    arange,
+    flat,
+    full,
+    lookup,
+    namespace,
+    put,
+    spread,
+    sum_in_order,
+    where_true,
+)
+from gputrees.core.keys import MISSING_KEY, floats_of, keys_of
+from gputrees.core.trees import LOW_WORD, MISSING_PLACE, Trees
+from gputrees.engines.contract import SHARES, VALUES
+
+
+def _placed(trees: Trees, tree: Array, features: Array, keys: Array) -> Array:
+    """`keys`, with the levels of categories turned into their places."""
+    xp = namespace(keys)
+    starts = lookup(trees.level_starts, features)
+    is_level = (starts >= 0) & (keys != MISSING_KEY)
+    levels = xp.astype(floats_of(xp.where(is_level, keys, 0)), xp.int64)
+    at = tree * trees.places.shape[1] + xp.maximum(starts, 0) + levels
+    places = xp.astype(lookup(flat(trees.places), at), xp.int64)
+    return xp.where(is_level, xp.where(places == MISSING_PLACE, MISSING_KEY, places), keys)
+
+
+def walk(trees: Trees, keys: Array, start: int, stop: int) -> Array:
+    """(stop - start, n_rows): the node in `trees.nodes` at which each row ends in these trees."""
+    xp = namespace(keys)
+    n_rows, n_features = keys.shape
+    walks = arange(keys, (stop - start) * n_rows)
+    at = lookup(trees.tree_starts, start + walks // n_rows)
+    ends = xp.empty_like(at)
+    while walks.shape[0]:
+        put(ends, walks, at)
+        nodes = lookup(trees.nodes, at)
+        moving = where_true(nodes[:, 1] >= 0)
+        walks, at, nodes = lookup(walks, moving), lookup(at, moving), lookup(nodes, moving)
+        tests = nodes[:, 1] >> 32
+        found = lookup(flat(keys), walks % n_rows * n_features + (tests >> 1))
+        if trees.places.shape[1]:
+            found = _placed(trees, start + walks // n_rows, tests >> 1, found)
+        goes_right = xp.where(found == MISSING_KEY, (tests & 1) == 1, found > nodes[:, 0])
+        at = at + (nodes[:, 1] & LOW_WORD) + xp.astype(goes_right, xp.int64)
+    return xp.reshape(ends, (stop - start, n_rows))
+
+
+def _tree_runs(trees: Trees, n_rows: int, chunk_cells: int) -> list[tuple[int, int]]:
+    step = max(chunk_cells // n_rows, 1)
+    return [(start, min(start + step, trees.n_trees)) for start in range(0, trees.n_trees, step)]
+
+
+def find_leaves(trees: Trees, cells: Array, chunk_cells: int) -> Array:
+    xp, keys = namespace(cells), keys_of(cells)
+    leaves = full(cells, (cells.shape[0], trees.n_trees), 0, xp.int32)
+    for start, stop in _tree_runs(trees, cells.shape[0], chunk_cells):
+        ends = walk(trees, keys, start, stop) - trees.tree_starts[start:stop][:, None]
+        leaves[:, start:stop] = xp.astype(ends, xp.int32).T
+    return leaves
+
+
+def _leaf_outputs(trees: Trees, tree: int, ends: Array, n_outputs: int, mode: int) -> Array:
+    """(n_rows, n_outputs): what the leaves at `ends` add."""
+    xp, n_rows = namespace(ends), ends.shape[0]
+    words = lookup(trees.nodes, ends)[:, 0]
+    rows, entries = spread((words & LOW_WORD) + trees.entry_starts[tree], words >> 32)
+    columns = xp.astype(lookup(trees.entry_columns, entries), xp.int64)
+    outputs = full(ends, n_rows * n_outputs, 0.0, xp.float64)
+    put(outputs, rows * n_outputs + columns, lookup(trees.entry_values, entries))
+    outputs = xp.reshape(outputs, (n_rows, n_outputs))
+    if mode == VALUES:
+        return outputs
+    if mode == SHARES:
+        return outputs / sum_in_order(outputs.T)[:, None]
+    return xp.astype(xp.argmax(outputs, axis=1)[:, None] == arange(ends, n_outputs), xp.float64)
+
+
+def add_leaves(
+    trees: Trees, cells: Array, totals: Array, mode: int, skip: Array | None, chunk_cells: int
+) -> None:
+    xp, keys = namespace(cells), keys_of(cells)
+    for start, stop in _tree_runs(trees, cells.shape[0], chunk_cells):
+        ends = walk(trees, keys, start, stop)
+        for tree in range(start, stop):
+            outputs = _leaf_outputs(trees, tree, ends[tree - start, :], totals.shape[1], mode)
+            totals += outputs if skip is None else xp.where(skip[tree, :][:, None], 0.0, outputs)

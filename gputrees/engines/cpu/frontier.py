@@ -1,0 +1,224 @@
+"""The kernel for a forest's level: each node is searched, then moved while it is in cache."""
+
+from typing import Any
+
+import numpy as np
+
+from gputrees.core.trees import LOW_WORD
+from gputrees.engines.contract import (
+    BINNED,
+    EXACT,
+    N_NODE_FIELDS,
+    PURE,
+    SIZE,
+    SMALL_NODE,
+    START,
+    TEST,
+    THRESHOLD,
+    TOTAL,
+    TREE,
+    WEIGHT,
+)
+from gputrees.engines.cpu.buckets import CLASSES, TARGETS, Scratch
+from gputrees.engines.cpu.channels import gain_of_best
+from gputrees.engines.cpu.gains import (
+    has_newton_gain,
+    open_node,
+    prefixes_in,
+)
+from gputrees.engines.cpu.native import (
+    Pointer,
+    Record,
+    ahead,
+    bits_of,
+    compile_apart,
+    float64_of,
+    inline,
+    keep_loops_plain,
+    kernel,
+    pointer,
+    prefetch,
+    routine,
+    select,
+)
+from gputrees.engines.cpu.partition import LEFT_SIZE, N_SPLIT_FIELDS, partition, record_split
+from gputrees.engines.cpu.rows import Rows
+from gputrees.engines.cpu.search import search_node
+from gputrees.engines.cpu.team import claim, claim_next
+from gputrees.engines.cpu.vectors import quad, store
+
+_CACHE_LINE = 64
+_CACHED_BYTES = 2**22
+
+
+@kernel
+def weigh_draws(
+    roots: np.ndarray,
+    draws: np.ndarray,
+    sums: np.ndarray,
+    labels: np.ndarray,
+    n_classes: int,
+    amounts: np.ndarray,
+) -> None:
+    """Fill `Rows.amounts`, and total the roots."""
+    n_sets, n_rows, width = sums.shape
+    out = pointer(amounts)
+    for tree in range(len(roots)):
+        own = ahead(pointer(sums), tree % n_sets * n_rows * width)
+        weight = total = 0.0
+        for i in range(roots[tree, START], roots[tree, START] + roots[tree, SIZE]):
+            row, times = pointer(draws)[i] & LOW_WORD, pointer(draws)[i] >> 32
+            out[2 * i] = own[row * width] * times
+            out[2 * i + 1] = pointer(labels)[row] if n_classes else own[row * width + 1] * times
+            weight += out[2 * i]
+            total += out[2 * i + 1]
+        roots[tree, WEIGHT], roots[tree, TOTAL] = np.int64(weight), np.int64(total)
+
+
+@inline
+def _is_pure(rows: Rows, labels: Pointer, width: int) -> bool:
+    first = ahead(labels, (rows.draws[0] & LOW_WORD) * width)
+    for column in range(width):
+        for i in range(1, rows.size):
+            if labels[(rows.draws[i] & LOW_WORD) * width + column] != first[column]:
+                return False
+    return width > 0
+
+
+@routine
+def _total_classes(rows: Rows, totals: Pointer, numbers: Pointer) -> int:
+    """Total a node's classes, and return how many it has.
+
+    They are numbered afresh, in order, so that deeper nodes deal with ever fewer.
+    """
+    compile_apart()
+    keep_loops_plain()
+    amounts, last = rows.amounts, 0
+    for i in range(rows.size):
+        last = select(bits_of(amounts[2 * i + 1]) > last, bits_of(amounts[2 * i + 1]), last)
+    n_before, n_classes = np.int64(float64_of(last)) + 1, 0
+    for at in range(0, n_before, 4):
+        store(totals, at, quad(0.0))
+    for i in range(rows.size):
+        totals[np.int64(amounts[2 * i + 1])] += amounts[2 * i]
+    for label in range(n_before):
+        total = totals[label]
+        numbers[label], totals[n_classes] = n_classes, total
+        n_classes += total > 0.0
+    store(totals, n_classes, quad(0.0))
+    if 1 < n_classes < n_before:
+        for i in range(rows.size):
+            amounts[2 * i + 1] = numbers[np.int64(amounts[2 * i + 1])]
+    return n_classes
+
+
+@inline
+def _total_targets(search: Record, rows: Rows, totals: Pointer) -> None:
+    n_targets = search.n_channels
+    for channel in range(n_targets):
+        total = 0.0
+        for i in range(rows.size):
+            at = (rows.draws[i] & LOW_WORD) * (n_targets + 1) + 1 + channel
+            total += rows.sums[at] * (rows.draws[i] >> 32)
+        totals[channel] = total
+    totals[n_targets] = search.weight
+
+
+@inline
+def _fetch_ahead(node: Pointer, rows: Rows, first_draw: Pointer, by_row: np.ndarray) -> None:
+    """Start loading the first rows of a node that comes later: deep nodes lie all over memory."""
+    n_features = by_row.shape[1]
+    for i in range(select(node[SIZE] < SMALL_NODE, node[SIZE], SMALL_NODE) * (node[SIZE] > 1)):
+        row = first_draw[node[START] + i] & LOW_WORD
+        if node[SIZE] > SMALL_NODE or rows.n_coded < n_features:
+            prefetch(ahead(pointer(by_row), row * n_features))
+            prefetch(ahead(pointer(by_row), row * n_features + n_features - 1))
+        if node[SIZE] <= SMALL_NODE:
+            for column in (0, rows.n_coded >> 1, rows.n_coded - 1):
+                prefetch(ahead(rows.codes, row * rows.n_coded + column))
+
+
+@kernel
+def split_nodes(
+    board: np.ndarray, work: tuple[np.ndarray, ...], level: tuple[Any, ...], fit: tuple[Any, ...]
+) -> int:
+    """Split the nodes of a level, `step` of them to a task."""
+    keep_loops_plain()
+    (nodes, splits, step), (table, batch, rule) = level, fit
+    bins, bins_by_row, codes, columns, values = table
+    draws, amounts, limits, places, sums, labels, orders = batch
+    method, group_size, min_rows_split, boosting = rule
+    search, (n_features, n_rows) = work[0][0], bins.shape
+    scratch = Scratch(
+        pointer(work[1]),
+        pointer(work[2]),
+        pointer(work[3]),
+        pointer(work[4]),
+        prefixes_in(work[5], work[6]),
+        pointer(work[7]),
+        pointer(work[8]),
+        pointer(work[9]),
+        pointer(work[10]),
+        pointer(work[11]),
+        pointer(work[12]),
+        pointer(work[13]),
+    )
+    n_ordered = orders.shape[1]
+    row_bytes = _CACHE_LINE * (n_features // _CACHE_LINE + 1)
+    is_far = bins.size + 4 * codes.size > _CACHED_BYTES
+    task = claim(pointer(board))
+    while task >= 0:
+        for index in range(task * step, min((task + 1) * step, len(nodes))):
+            node = ahead(pointer(nodes), index * N_NODE_FIELDS)
+            start, size = node[START], node[SIZE]
+            # Read the layout in which this node's bins take fewer cache lines.
+            by_row = group_size * min(n_rows, size * _CACHE_LINE) > size * row_bytes
+            rows = Rows(
+                size,
+                ahead(pointer(draws), start),
+                ahead(pointer(amounts), 2 * start),
+                select(by_row, pointer(bins_by_row), pointer(bins)),
+                select(by_row, 1, n_rows),
+                select(by_row, n_features, 1),
+                pointer(codes),
+                codes.shape[1],
+                pointer(columns),
+                pointer(values),
+                ahead(pointer(places), node[TREE] * places.shape[1]),
+                pointer(sums),
+            )
+            if is_far and index + 2 < len(nodes):
+                _fetch_ahead(ahead(node, 2 * N_NODE_FIELDS), rows, pointer(draws), bins_by_row)
+            if size < min_rows_split:
+                continue
+            if search.kind == CLASSES:
+                search.n_channels = _total_classes(rows, scratch.totals, scratch.passed)
+                search.width, is_pure = (search.n_channels + 3) & ~3, search.n_channels == 1
+            else:
+                is_pure = _is_pure(rows, pointer(labels), labels.shape[1])
+            if is_pure:
+                node[TEST] = PURE
+                continue
+            open_node(search, node, pointer(limits), orders)
+            if search.kind == TARGETS:
+                _total_targets(search, rows, scratch.totals)
+            search.n_rows = size
+            for i in range(size * boosting):
+                search.n_rows -= rows.amounts[2 * i] == 0.0
+
+            how = EXACT if method == BINNED and size <= SMALL_NODE else method
+            search_node(search, rows, scratch, pointer(orders), n_ordered, group_size, how)
+            if search.best_rank < 0 and how == BINNED and rows.n_coded:
+                how = EXACT
+                search_node(search, rows, scratch, pointer(orders), n_ordered, group_size, how)
+            if search.best_rank < 0 or (boosting and not has_newton_gain(search)):
+                continue
+            if search.min_gain > 0.0 and gain_of_best(search, scratch.totals) < search.min_gain:
+                continue
+            split = ahead(pointer(splits), index * N_SPLIT_FIELDS)
+            record_split(search, node, split)
+            split[LEFT_SIZE], node[THRESHOLD] = partition(
+                search, rows, scratch.codes, scratch.slots, scratch.spare, method
+            )
+        task = claim_next(pointer(board))
+    return task

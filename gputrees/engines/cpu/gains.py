@@ -1,0 +1,169 @@
+"""Scores the cuts of one feature in one node, and keeps the node's best so far."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gputrees.core.keys import MISSING_CODE
+from gputrees.engines.contract import (
+    GAIN_FLOOR,
+    KEY,
+    L2,
+    MIN_GAIN,
+    MIN_WEIGHT,
+    TOTAL,
+    TREE,
+    WEIGHT,
+)
+from gputrees.engines.cpu.native import Pointer, Record, ahead, inline, pointer, select
+from gputrees.engines.cpu.vectors import lane_max, lane_numbers, load, quad, store, where
+
+# The search of one node: what it holds, the feature in hand, and the best split so far.
+NODE_SEARCH = np.dtype(
+    [
+        *((name, "f8") for name in ("weight", "total", "l2", "min_weight", "min_gain")),
+        *(
+            (name, "i8")
+            for name in ("n_rows", "min_rows", "criterion", "kind", "n_channels", "width")
+        ),
+        *((name, "i8") for name in ("key", "order_start", "order_shift")),
+        # The feature in hand. Its values come in rounds of up to 255, if they are too many.
+        *((name, "f8") for name in ("missing_weight", "missing_total")),
+        *((name, "f8") for name in ("passed_weight", "passed_total")),
+        *((name, "i8") for name in ("missing_rows", "passed_rows", "rank")),
+        # The best. Of equals, the one of lowest rank wins: see `rank_of`.
+        *((name, "f8") for name in ("score", "tie_score", "balance", "left_weight", "left_total")),
+        *((name, "i8") for name in ("best_rank", "feature", "by_bin", "cut", "next_cut")),
+        *((name, "i8") for name in ("missing_left", "threshold")),
+    ],
+    align=True,
+)
+PREFIX_LENGTH = 264  # every bin, and the vector lanes past the last
+
+
+class Prefixes(NamedTuple):
+    """For each bin that holds any weight: its number, and the sums up to and with it."""
+
+    bins: Any
+    rows: Any
+    weights: Any
+    totals: Any
+    scores: Any
+
+
+@inline
+def prefixes_in(floats: np.ndarray, integers: np.ndarray) -> Prefixes:
+    """For (2, PREFIX_LENGTH) integers, and that many floats twice and again for each channel."""
+    first, whole = pointer(floats), pointer(integers)
+    second, third = ahead(first, PREFIX_LENGTH), ahead(first, 2 * PREFIX_LENGTH)
+    return Prefixes(whole, ahead(whole, PREFIX_LENGTH), first, third, second)
+
+
+@inline
+def rank_of(position: int) -> int:
+    """The rank of the first cut at a position in the order of features. Each cut adds 2."""
+    return position << 34
+
+
+@inline
+def open_node(search: Record, node: Pointer, limits: Pointer, orders: np.ndarray) -> None:
+    search.weight, search.total = node[WEIGHT], node[TOTAL]
+    limits = ahead(limits, 3 * node[TREE])
+    search.l2, search.min_weight, search.min_gain = limits[L2], limits[MIN_WEIGHT], limits[MIN_GAIN]
+    n_orders, n_features = orders.shape
+    search.order_start = np.int64(np.uint32(node[KEY]) % np.uint32(n_orders)) * n_features
+    search.order_shift = np.uint32(node[KEY] >> 32) % np.uint32(n_features)
+    search.key, search.score, search.best_rank = node[KEY], -np.inf, -1
+
+
+@inline
+def feature_at(search: Record, orders: Pointer, n_features: int, position: int) -> np.int64:
+    at = search.order_shift + position
+    return np.int64(orders[search.order_start + select(at < n_features, at, at - n_features)])
+
+
+@inline
+def offer(
+    search: Record, score: float, tie_score: float, weight: float, cut: int, with_missing: int
+) -> bool:
+    """Take a split that scores no less than the best, if it also wins any tie."""
+    balance = select(weight + weight < search.weight, weight, search.weight - weight)
+    rank = search.rank + 2 * cut + with_missing
+    if score == search.score:
+        if tie_score != search.tie_score:
+            if tie_score < search.tie_score:
+                return False
+        elif balance < search.balance or (balance == search.balance and rank > search.best_rank):
+            return False
+    search.score, search.tie_score, search.balance = score, tie_score, balance
+    search.best_rank, search.left_weight = rank, weight
+    search.cut, search.next_cut = cut, MISSING_CODE
+    is_heavier = np.int64(weight + weight > search.weight)
+    search.missing_left = select(search.missing_rows > 0, with_missing, is_heavier)
+    return True
+
+
+@inline
+def is_allowed(search: Record, n_rows: int, weight: float) -> bool:
+    """Whether a side of this size is large enough."""
+    return (n_rows >= search.min_rows) & (weight >= search.min_weight)
+
+
+@inline
+def allowed_prefixes(
+    search: Record, prefixes: Prefixes, n_prefixes: int, more_rows: int, more_weight: float
+) -> tuple[int, int]:
+    """The range of prefixes that, with this much more, leave both sides large enough."""
+    rows, weights = prefixes.rows, prefixes.weights
+    start, stop = 0, n_prefixes - (rows[n_prefixes - 1] + more_rows == search.n_rows)
+    if search.min_rows > 1 or search.min_weight > 0.0:
+        while start < stop and not is_allowed(
+            search, rows[start] + more_rows, weights[start] + more_weight
+        ):
+            start += 1
+        while start < stop and not is_allowed(
+            search,
+            search.n_rows - rows[stop - 1] - more_rows,
+            search.weight - weights[stop - 1] - more_weight,
+        ):
+            stop -= 1
+    return start, stop
+
+
+@inline
+def offer_prefixes(search: Record, prefixes: Prefixes, n_prefixes: int) -> None:
+    """Offer the best cut of a feature, where there is one channel."""
+    bins, _, weights, totals, scores = prefixes
+    more_rows, more_weight, more_total = 0, 0.0, 0.0
+    weight, total, l2 = quad(search.weight), quad(search.total), quad(search.l2)
+    for with_missing in range(1 + (search.missing_rows > 0)):
+        start, stop = allowed_prefixes(search, prefixes, n_prefixes, more_rows, more_weight)
+        tops, n_left = quad(-1.0), quad(stop - start) - lane_numbers()
+        for at in range(start, stop, 4):
+            left_weight = load(weights, at) + quad(more_weight)
+            left = load(totals, at) + quad(more_total)
+            left_weight, right_weight = left_weight + l2, (weight - left_weight) + l2
+            difference = left * right_weight - (total - left) * left_weight
+            found = difference * difference / (left_weight * right_weight)
+            store(scores, at, found)
+            tops, n_left = (
+                where((found > tops) & (n_left > quad(0.0)), found, tops),
+                n_left - quad(4.0),
+            )
+        top = lane_max(tops)
+        if top >= search.score:
+            for at in range(start, stop):
+                if scores[at] == top and offer(
+                    search, top, top, weights[at] + more_weight, bins[at], with_missing
+                ):
+                    search.left_total = totals[at] + more_total
+                    if at + 1 < n_prefixes:
+                        search.next_cut = bins[at + 1]
+        more_rows, more_weight = search.missing_rows, search.missing_weight
+        more_total = search.missing_total
+
+
+@inline
+def has_newton_gain(search: Record) -> bool:
+    share = search.l2 / (search.weight + search.l2) + GAIN_FLOOR
+    return search.score > (search.total * search.total) * share

@@ -1,0 +1,184 @@
+"""What the four forests add to a tree: many trees, bootstrap samples and out-of-bag scores."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
+
+from gputrees.core.arrays import Array
+from gputrees.core.table import MAX_ROWS
+from gputrees.engines.contract import Engine
+from gputrees.estimators import parameters
+from gputrees.estimators.base_tree_or_forest import (
+    BaggedClassifier,
+    BaggedEstimator,
+    BaggedRegressor,
+    Job,
+)
+from gputrees.estimators.tasks import squeezed
+from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor, SingleTree
+from gputrees.model import prediction
+from gputrees.model.fitted import Bagged, Fit
+from gputrees.model.prediction import Model
+from gputrees.tables import InputTable, Schema
+from gputrees.training.sampling import Sampling
+
+_CONSTRAINTS = {
+    **parameters.TREE,
+    "n_estimators": [parameters.at_least(1)],
+    "bootstrap": ["boolean"],
+    "max_samples": [
+        parameters.at_least(1),
+        Interval(RealNotInt, 0.0, None, closed="neither"),
+        None,
+    ],
+    "oob_score": ["boolean", callable],
+    "warm_start": ["boolean"],
+}
+_WITH_OUT_OF_BAG = "after a fit with oob_score set"
+
+
+def _bags(model: Model, sampling: Sampling) -> Iterator[np.ndarray]:
+    """Each tree's draws, checked against the number of rows that reached its leaves."""
+    trees = model.on_host()
+    for tree in range(trees.n_trees):
+        rows = sampling.samples(tree)
+        if np.count_nonzero(np.bincount(rows)) != trees.between(tree, tree + 1).leaf_rows.sum():
+            raise ValueError(
+                "The bags of the earlier trees are unknown once a warm start changes the rows, "
+                "bootstrap, max_samples or random_state. oob_score and estimators_samples_ need "
+                "them: keep those four as they were, or fit with warm_start=False."
+            )
+        yield rows
+
+
+class Forest(BaggedEstimator):
+    n_estimators: int
+    bootstrap: bool
+    max_samples: float | None
+    oob_score: Any
+    _tree_class: ClassVar[type[SingleTree]]
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        for name in ("max_samples", "oob_score"):
+            if getattr(self, name) and not self.bootstrap:
+                raise ValueError(f"{name} needs bootstrap=True. Set that, or leave {name} unset.")
+
+    def _count_trees(self) -> int:
+        return int(self.n_estimators)
+
+    def _count_draws(self, n_rows: int) -> int | None:
+        if not self.bootstrap:
+            return None
+        wanted = 1.0 if self.max_samples is None else self.max_samples
+        n_draws = int(wanted) if isinstance(wanted, Integral) else max(int(wanted * n_rows), 1)
+        if n_draws > MAX_ROWS:
+            raise ValueError(f"max_samples asks for {n_draws:,} draws. The limit is {MAX_ROWS:,}.")
+        return n_draws
+
+    def _plan(self, schema: Schema, n_rows: int, y: Any, sample_weight: Any) -> Job:
+        job = super()._plan(schema, n_rows, y, sample_weight)
+        if self.oob_score:
+            for _ in _bags(job.start.model, job.plan.sampling):
+                pass
+        return job
+
+    def _with_out_of_bag(self, fit: Fit, job: Job, engine: Engine, table: InputTable) -> Fit:
+        if not self.oob_score:
+            return fit
+        sampling = job.plan.sampling
+        means = prediction.out_of_bag(engine, fit.model, table, sampling, fit.n_outputs, self._mode)
+        return self._score_out_of_bag(fit, job, means)
+
+    def _score_out_of_bag(self, fit: Fit, job: Job, means: np.ndarray) -> Fit:
+        """`fit` with these (n_rows, n_outputs) out-of-bag predictions, and their score."""
+        sampling = job.plan.sampling
+        predicted = means if sampling.kept_rows is None else means[sampling.kept_rows]
+        is_scored = ~np.isnan(predicted[:, 0])
+        if not is_scored.all():
+            warnings.warn(
+                f"{np.count_nonzero(~is_scored)} rows are in every tree's bag. Their out-of-bag "
+                "predictions are NaN, and oob_score_ leaves them out. More trees would cover them.",
+                stacklevel=4,
+            )
+        truth, predicted = job.plan.y[is_scored], predicted[is_scored]
+        metric = r2_score if fit.classes is None else accuracy_score
+        if fit.classes is not None:
+            predicted = predicted.argmax(axis=1)
+            if callable(self.oob_score):
+                truth, predicted = fit.classes[truth], fit.classes[predicted]
+        elif fit.n_outputs == 1:
+            truth, predicted = truth[:, 0], predicted[:, 0]
+        metric = self.oob_score if callable(self.oob_score) else metric
+        score = float(metric(truth, predicted)) if len(truth) else np.nan
+        return replace(fit, bagged=Bagged(sampling, means, score))
+
+    @property
+    def _bagged(self) -> Bagged:
+        return self._present(self._fitted.bagged, "bags", "after a forest's fit")
+
+    @property
+    def oob_score_(self) -> float:
+        """The accuracy or R² of each row's prediction by the trees that did not draw it."""
+        return self._present(self._bagged.out_of_bag_score, "oob_score_", _WITH_OUT_OF_BAG)
+
+    @property
+    def estimators_(self) -> list[SingleTree]:
+        """Each tree as an estimator of its own, with the forest's columns and labels."""
+        return self._derived("estimators", self._single_trees)
+
+    def _single_trees(self, fit: Fit) -> list[SingleTree]:
+        names = self._tree_class().get_params()
+        settings = {name: getattr(self, name) for name in names}
+        if settings.get("class_weight") == "balanced_subsample":
+            settings["class_weight"] = "balanced"
+        trees, estimators = fit.model.on_host(), []
+        for index in range(trees.n_trees):
+            estimators.append(self._tree_class(**settings))
+            model = Model(trees.between(index, index + 1))
+            estimators[-1]._fit = replace(fit, model=model, bagged=Bagged(self._bagged.sampling))
+        return estimators
+
+    @property
+    def estimators_samples_(self) -> list[np.ndarray]:
+        """For each tree, the rows that it drew. They are regenerated on each call."""
+        return list(_bags(self._fitted.model, self._bagged.sampling))
+
+    def apply(self, X: Any) -> Array:
+        """(n_rows, n_estimators): the node at which each row ends in each tree."""
+        return self._find_leaves(X)
+
+
+class ForestClassifier(BaggedClassifier, Forest):
+    _tree_class = DecisionTreeClassifier
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **_CONSTRAINTS,
+        "criterion": parameters.CLASS_CRITERION,
+        "class_weight": [dict, StrOptions({"balanced", "balanced_subsample"}), None],
+        "voting": [StrOptions({"soft", "hard"})],
+    }
+
+    @property
+    def oob_decision_function_(self) -> np.ndarray:
+        """(n_rows, n_classes) out-of-bag probabilities, NaN for a row that every tree drew."""
+        return self._present(self._bagged.out_of_bag, "oob_decision_function_", _WITH_OUT_OF_BAG)
+
+
+class ForestRegressor(BaggedRegressor, Forest):
+    _tree_class = DecisionTreeRegressor
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **_CONSTRAINTS,
+        "criterion": parameters.VALUE_CRITERION,
+    }
+
+    @property
+    def oob_prediction_(self) -> np.ndarray:
+        """Out-of-bag predictions, NaN for a row that every tree drew."""
+        means = self._present(self._bagged.out_of_bag, "oob_prediction_", _WITH_OUT_OF_BAG)
+        return squeezed(means)

@@ -1,0 +1,166 @@
+"""What single trees and forests share: a tree is a forest of one, without a bootstrap."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.utils import Tags
+
+from gputrees.binning.bins import Binning, encode
+from gputrees.core.arrays import Array
+from gputrees.core.table import MAX_CLASSES
+from gputrees.core.trees import Trees
+from gputrees.engines.contract import (
+    BINNED,
+    ENTROPY,
+    ERRORS,
+    EXACT,
+    MISSING_BIN,
+    RANDOM,
+    SHARES,
+    SQUARES,
+    VALUES,
+    VOTES,
+    Engine,
+)
+from gputrees.estimators import parameters
+from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.progress import progress
+from gputrees.estimators.tasks import Classifier, Regressor, squeezed
+from gputrees.model import prediction
+from gputrees.model.fitted import Bagged, Fit
+from gputrees.tables import InputTable, Schema
+from gputrees.training.bagging import Forester, ForestPlan
+from gputrees.training.memory import refusing
+from gputrees.training.sampling import Sampling
+
+_CRITERIA = {"entropy": ENTROPY, "log_loss": ENTROPY, "classification_error": ERRORS}
+
+
+class Job(NamedTuple):
+    """A fit that is checked and planned. It needs only the cells of the table now."""
+
+    plan: ForestPlan
+    binning: Binning
+    start: Fit  # with no trees, or with those of the fit that a warm start builds on
+    n_trees: int  # to end with
+
+    def with_trees(self, trees: Trees | None, device: str) -> Fit:
+        return replace(self.start, model=self.start.model.extended(trees, device), device=device)
+
+
+class BaggedEstimator(TreeEstimator):
+    criterion: str
+    min_samples_split: float
+    min_weight_fraction_leaf: float
+    min_impurity_decrease: float
+    splitter: str
+
+    def _count_trees(self) -> int:
+        return 1
+
+    def _count_draws(self, n_rows: int) -> int | None:
+        return None
+
+    def _with_out_of_bag(self, fit: Fit, job: Job, engine: Engine, table: InputTable) -> Fit:
+        return fit
+
+    def _plan(self, schema: Schema, n_rows: int, y: Any, sample_weight: Any) -> Job:
+        classes, y, weights = self._read_targets(y, sample_weight, n_rows)
+        if classes is None:
+            y = y.reshape(n_rows, -1)
+        n_outputs = y.shape[1] if classes is None else len(classes)
+        if n_outputs > MAX_CLASSES:
+            raise ValueError(f"y has {n_outputs:,} targets, and the limit is {MAX_CLASSES:,}.")
+        if (kept := parameters.rows_with_weight(weights)) is not None and weights is not None:
+            y, weights = y[kept], weights[kept]
+        seed = self._seed()
+        sampling = Sampling(seed, len(y), self._count_draws(len(y)), kept)
+        search = RANDOM if self.splitter == "random" else BINNED if self.max_bins else EXACT
+        rule = self._rule(search, len(y), schema.n_columns, seed, self.min_samples_split)
+        plan = ForestPlan(
+            rule._replace(criterion=_CRITERIA.get(self.criterion, SQUARES)),
+            sampling,
+            y,
+            weights,
+            schema.n_levels,
+            float(self.min_weight_fraction_leaf),
+            float(self.min_impurity_decrease),
+            getattr(self, "class_weight", None) == "balanced_subsample",
+        )
+        earlier = self._earlier_model(self._count_trees(), n_outputs, self.criterion, schema)
+        start = Fit(
+            earlier,
+            schema,
+            classes,
+            n_outputs,
+            self.criterion,
+            rule.group_size,
+            n_rows,
+            seed,
+            "cpu",
+            bagged=Bagged(sampling),
+        )
+        return Job(
+            plan, Binning(int(self.max_bins or MISSING_BIN), False), start, self._count_trees()
+        )
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grow the model on a table and its targets. A failed fit changes nothing."""
+        table, engine = self._start_fit(X)
+        job = self._plan(table.schema, table.n_rows, y, sample_weight)
+        first, trees = job.start.model.n_trees, None
+        with engine.scope(), progress(self.verbose, job.n_trees - first, "tree") as report:
+            if first < job.n_trees:
+                with refusing(engine, table, job.binning):
+                    encoded = encode(engine, table, job.binning, job.plan.sampling.kept_rows)
+                    forester = Forester(engine, encoded, job.plan)
+                trees = forester.grow(first, job.n_trees, report)
+                del encoded, forester
+            fit = self._with_out_of_bag(job.with_trees(trees, engine.name), job, engine, table)
+        self._fit = fit
+        return self
+
+    @property
+    def _mode(self) -> int:
+        return VALUES
+
+    def _average(self, X: Any) -> Array:
+        fit, mode = self._fitted, self._mode
+
+        def compute(engine: Engine, table: InputTable, on_device: bool) -> Array:
+            zeros = np.zeros(fit.n_outputs)
+            totals = prediction.add_up(engine, fit.model, table, zeros, mode, on_device)
+            totals /= fit.model.n_trees
+            return totals
+
+        return self._run(X, compute)
+
+
+class BaggedClassifier(Classifier, BaggedEstimator):
+    @property
+    def n_outputs_(self) -> int:
+        return len(self.classes_.shape)
+
+    @property
+    def _mode(self) -> int:
+        return VOTES if getattr(self, "voting", "soft") == "hard" else SHARES
+
+    def predict_proba(self, X: Any) -> Array:
+        """(n_rows, n_classes): the class shares in each row's leaf, averaged over the trees."""
+        return self._average(X)
+
+
+class BaggedRegressor(Regressor, BaggedEstimator):
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    @property
+    def n_outputs_(self) -> int:
+        return self._fitted.n_outputs
+
+    def predict(self, X: Any) -> Array:
+        """The mean target in each row's leaf, averaged over the trees."""
+        return squeezed(self._average(X))

@@ -1,0 +1,57 @@
+"""Opens a model file."""
+
+import os
+from typing import Any
+
+from gputrees.estimators import boosters, forests, trees
+from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.base_booster import BoostedEstimator
+from gputrees.estimators.tasks import Classifier
+from gputrees.storage import container, state, values
+from gputrees.storage.checks import Record, require
+
+_ESTIMATORS: dict[str, type[TreeEstimator]] = {
+    kind.__name__: kind
+    for kind in (
+        trees.DecisionTreeClassifier,
+        trees.DecisionTreeRegressor,
+        forests.RandomForestClassifier,
+        forests.RandomForestRegressor,
+        forests.ExtraTreesClassifier,
+        forests.ExtraTreesRegressor,
+        boosters.GradientBoostingClassifier,
+        boosters.GradientBoostingRegressor,
+    )
+}
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """The estimator that `save` wrote. This runs no code from the file, and needs no GPU.
+
+    A truncated, altered, foreign or newer file is a ValueError.
+    """
+    name = os.fspath(path)
+    try:
+        return _estimator(*container.read(name))
+    # JSON can put any type, at any depth, where another belongs.
+    except (RecursionError, TypeError, ValueError) as error:
+        raise ValueError(f"Cannot load {name!r}. {error}") from error
+
+
+def _estimator(stored: dict[str, Any], arrays: dict[str, Any]) -> TreeEstimator:
+    document = Record(stored, "contents")
+    name = document.take("estimator", str)
+    require(name in _ESTIMATORS, f"gputrees has no estimator {name!r:.80}.")
+    parameters, fields = document.take("parameters", dict), document.take("fit", dict)
+    document.finish()
+    model = _ESTIMATORS[name](**{key: values.decode(data) for key, data in parameters.items()})
+    model._validate_params()
+    fit = state.unpack(fields | {"classes": values.decode(fields.get("classes"))}, arrays)
+    require(
+        isinstance(model, Classifier) == (fit.classes is not None)
+        and isinstance(model, BoostedEstimator) == (fit.boosted is not None)
+        and (fit.model.n_trees == 1 or not isinstance(model, trees.SingleTree)),
+        f"Its trees are not those of a {name}.",
+    )
+    model._fit = fit
+    return model

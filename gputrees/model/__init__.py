@@ -1,0 +1,1 @@
+"""A fitted model: its record, its predictions, and the view of one of its trees."""

@@ -1,0 +1,166 @@
+"""Runs tables through fitted trees, a bounded block of rows and of trees at a time."""
+
+import threading
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from gputrees.core.arrays import Array, full, lookup, runs, to_host
+from gputrees.core.table import Table
+from gputrees.core.trees import Trees, join
+from gputrees.engines.contract import Engine
+from gputrees.training.sampling import Sampling
+
+_BLOCK_BYTES = 2**26
+_SMALL_BYTES = 2**20  # too little to ask how much is free
+_OUT_OF_BAG_TREES = 8
+
+
+class Model:
+    """Fitted trees. They stay where they grew, and are copied to another device on first use."""
+
+    def __init__(self, trees: Trees, device: str = "cpu") -> None:
+        self.n_trees, self.nbytes = trees.n_trees, trees.nbytes
+        self._copies = {"host" if isinstance(trees.nodes, np.ndarray) else device: trees}
+        self._lock = threading.Lock()
+
+    def _copy(self, place: str, move: Callable[[Array], Array]) -> Trees:
+        with self._lock:
+            if place not in self._copies:
+                self._copies[place] = next(iter(self._copies.values())).moved(move)
+            return self._copies[place]
+
+    def on_host(self) -> Trees:
+        return self._copy("host", to_host)
+
+    def extended(self, trees: Trees | None, device: str) -> "Model":
+        """This model, and after its trees those that grew on `device`."""
+        if trees is None:
+            return self
+        return Model(
+            join([self.on_host(), trees.moved(to_host)]) if self.n_trees else trees, device
+        )
+
+    def parts(self, engine: Engine) -> Iterator[Trees]:
+        """The trees in order, on the engine's device: all at once, unless they do not fit."""
+        if engine.xp is np and engine.name == "cpu":
+            yield self.on_host()
+        elif engine.name in self._copies or self.nbytes <= (room := engine.free_bytes() // 2):
+            yield self._copy(engine.name, engine.asarray)
+        else:
+            trees = self.on_host()
+            tree_bytes = np.diff(trees.tree_starts) * -(-self.nbytes // len(trees.nodes))
+            for run in runs(tree_bytes, max(room // 2, 1)):
+                yield trees.between(run.start, run.stop).moved(engine.asarray)
+
+
+def _by_blocks(
+    engine: Engine,
+    table: Table,
+    n_outputs: int,
+    keep_on_device: bool,
+    compute: Callable[[Array, int], Array],
+) -> Array:
+    """`compute(cells, first_row)` for each block of rows, joined."""
+    row_bytes = 8 * (len(table.n_levels) + n_outputs)
+    n_rows = step = table.n_rows
+    if n_rows * row_bytes > _SMALL_BYTES:
+        most = _BLOCK_BYTES if engine.name == "cpu" else 16 * _BLOCK_BYTES
+        step = max(min(most, engine.free_bytes() // 8) // row_bytes, 1)
+    joined, start = None, 0
+    while start < n_rows:
+        stop = min(start + step, n_rows)
+        try:
+            block = compute(engine.asarray(table.row_block(start, stop)), start)
+        except MemoryError:
+            if stop - start == 1:
+                raise
+            step = (stop - start) // 2
+            continue
+        block = block if keep_on_device else to_host(block)
+        if stop - start == n_rows:
+            return block
+        if joined is None:
+            joined = full(block, (n_rows, block.shape[1]), 0, block.dtype)
+        joined[start:stop, :] = block
+        start = stop
+    return joined
+
+
+def add_up(
+    engine: Engine, model: Model, table: Table, base: np.ndarray, mode: int, on_device: bool = False
+) -> Array:
+    """(n_rows, n_outputs): `base` plus each row's leaves, in tree order."""
+
+    def compute(cells: Array, _: int) -> Array:
+        totals = full(cells, (cells.shape[0], len(base)), 0.0, engine.xp.float64)
+        totals += engine.asarray(base)
+        if model.n_trees:
+            for trees in model.parts(engine):
+                engine.add_leaves(trees, cells, totals, mode)
+        return totals
+
+    return _by_blocks(engine, table, len(base), on_device, compute)
+
+
+def find_leaves(engine: Engine, model: Model, table: Table, on_device: bool = False) -> Array:
+    """(n_rows, n_trees): the node at which each row ends in each tree."""
+    xp = engine.xp
+
+    def compute(cells: Array, _: int) -> Array:
+        found = [engine.find_leaves(trees, cells) for trees in model.parts(engine)]
+        return xp.astype(xp.concat(found, axis=1), xp.int64)
+
+    return _by_blocks(engine, table, 2 * model.n_trees, on_device, compute)
+
+
+def cells_of(engine: Engine, table: Table, rows: np.ndarray) -> Array:
+    """The cells of these ascending rows, on the engine's device."""
+    step, blocks = max(_BLOCK_BYTES // (8 * len(table.n_levels)), 1), []
+    for start in range(0, table.n_rows, step):
+        stop = min(start + step, table.n_rows)
+        some = rows[np.searchsorted(rows, start) : np.searchsorted(rows, stop)] - start
+        blocks.append(lookup(engine.asarray(table.row_block(start, stop)), engine.asarray(some)))
+    return engine.xp.concat(blocks)
+
+
+def out_of_bag(
+    engine: Engine,
+    model: Model,
+    table: Table,
+    sampling: Sampling,
+    n_outputs: int,
+    mode: int,
+    first_row: int = 0,
+) -> np.ndarray:
+    """Each row's mean over the trees that did not draw it, or NaN if all did.
+
+    `table` holds the training rows from `first_row` on.
+    """
+    xp = engine.xp
+
+    def compute(cells: Array, start: int) -> Array:
+        rows = np.arange(first_row + start, first_row + start + cells.shape[0])
+        in_play = np.ones(len(rows), bool)
+        if sampling.kept_rows is not None:
+            at = np.minimum(np.searchsorted(sampling.kept_rows, rows), sampling.n_rows - 1)
+            rows, in_play = at, sampling.kept_rows[at] == rows
+        rows, in_play = engine.asarray(rows), engine.asarray(in_play)
+        totals = full(cells, (cells.shape[0], n_outputs), 0.0, xp.float64)
+        n_votes = full(cells, cells.shape[0], 0, xp.int64)
+        first_tree = 0
+        for trees in model.parts(engine):
+            for low, high in pairwise([*range(0, trees.n_trees, _OUT_OF_BAG_TREES), trees.n_trees]):
+                in_bag = xp.stack(
+                    [
+                        lookup(sampling.counts(engine, tree, tree + 1)[0, :] > 0, rows) & in_play
+                        for tree in range(first_tree + low, first_tree + high)
+                    ]
+                )
+                engine.add_leaves(trees.between(low, high), cells, totals, mode, in_bag)
+                n_votes += xp.count_nonzero(~in_bag, axis=0)
+            first_tree += trees.n_trees
+        return totals / xp.where(n_votes > 0, xp.astype(n_votes, xp.float64), xp.nan)[:, None]
+
+    return _by_blocks(engine, table, n_outputs + 4, False, compute)

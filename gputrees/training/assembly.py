@@ -1,0 +1,90 @@
+"""Sorts grown levels, which mix the trees of a batch, into flat trees."""
+
+from typing import NamedTuple
+
+from gputrees.core.arrays import Array, arange, full, lookup, namespace, where_true
+from gputrees.core.trees import LEAF, Outline, Trees, link_nodes
+from gputrees.engines.contract import SIZE, START, TEST, THRESHOLD, TREE, WEIGHT
+
+
+class Levels:
+    """Keeps of each grown node the third of its record that outlives the growth."""
+
+    def __init__(self, n_trees: int) -> None:
+        self.n_trees = n_trees
+        self._narrow = [TEST, SIZE, START, TREE] if n_trees > 1 else [TEST, SIZE, START]
+        self._fields: dict[int, list[Array]] = {field: [] for field in (*self._narrow, THRESHOLD)}
+
+    def add(self, nodes: Array) -> None:
+        xp = namespace(nodes)
+        for field in self._narrow:
+            self._fields[field].append(xp.astype(nodes[:, field], xp.int32))
+        # A leaf has no threshold, and a split's weight follows from its leaves.
+        is_split = self._fields[TEST][-1] >= 0
+        self._fields[THRESHOLD].append(xp.where(is_split, nodes[:, THRESHOLD], nodes[:, WEIGHT]))
+
+    def take(self, field: int) -> Array:
+        """A field of all the nodes. It is handed over, so that it can be freed."""
+        parts = self._fields.pop(field)
+        return namespace(parts[0]).concat(parts)
+
+
+class Leaves(NamedTuple):
+    """What the leaves hold, in the order of the finished trees. See `Trees`."""
+
+    sizes: Array
+    columns: Array
+    values: Array
+    weights: Array
+    impurities: Array
+
+
+class Skeleton:
+    """Trees without the contents of their leaves."""
+
+    def __init__(self, levels: Levels) -> None:
+        sizes = levels.take(SIZE)
+        xp = namespace(sizes)
+        order = where_true(sizes > 0)  # An engine may pad a level with empty nodes.
+        self.tree_sizes = full(order, 1, order.shape[0], xp.int64)
+        if levels.n_trees > 1:
+            trees = lookup(levels.take(TREE), order)
+            by_tree = xp.argsort(trees, stable=True)
+            numbers = xp.astype(arange(order, levels.n_trees + 1), xp.int32)
+            bounds = xp.searchsorted(lookup(trees, by_tree), numbers)
+            order, self.tree_sizes = lookup(order, by_tree), bounds[1:] - bounds[:-1]
+            del trees, by_tree
+        tests = lookup(levels.take(TEST), order)
+        splits, leaves = (lookup(order, where_true(kind)) for kind in (tests >= 0, tests < 0))
+        del order
+        self.leaves = leaves  # where each leaf stood among the nodes of all the levels
+        self.leaf_rows, self.leaf_starts = lookup(sizes, leaves), lookup(levels.take(START), leaves)
+        # An engine may leave a pure leaf unmarked, but never marks a mixed one.
+        self.mixed = where_true(
+            (lookup(tests, where_true(tests < 0)) == LEAF) & (self.leaf_rows > 1)
+        )
+        self.tests = xp.maximum(tests, LEAF)
+        del tests, sizes
+        words = levels.take(THRESHOLD)
+        self.thresholds = lookup(words, splits)
+        self.leaf_weights = xp.astype(lookup(words, leaves), xp.float64)
+
+    def leaf_trees(self) -> Array:
+        """The tree of each leaf."""
+        xp = namespace(self.tests)
+        return xp.repeat(arange(self.tests, self.tree_sizes.shape[0]), self.tree_sizes // 2 + 1)
+
+    def filled(self, leaves: Leaves, level_starts: Array, places: Array, units: Array) -> Trees:
+        """The finished trees. This uses up the skeleton."""
+        del self.leaves, self.leaf_starts, self.mixed
+        return Trees(
+            *link_nodes(Outline(self.tree_sizes, self.tests, self.thresholds, leaves.sizes)),
+            entry_columns=leaves.columns,
+            entry_values=leaves.values,
+            level_starts=level_starts,
+            places=places,
+            leaf_rows=self.leaf_rows,
+            leaf_weights=leaves.weights,
+            leaf_impurities=leaves.impurities,
+            weight_units=units,
+        )

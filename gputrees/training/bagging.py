@@ -1,0 +1,209 @@
+"""Grows a forest, or a single tree, in batches."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.core import hashing
+from gputrees.core.arrays import Array, full, to_host
+from gputrees.core.threads import run_in_order
+from gputrees.core.trees import Trees
+from gputrees.engines.contract import (
+    HAS_MISSING,
+    LEVEL_START,
+    MIN_GAIN,
+    MIN_WEIGHT,
+    N_BINS,
+    EncodedTable,
+    Engine,
+    Rule,
+    Targets,
+)
+from gputrees.training import fixed_point, leaves
+from gputrees.training.assembly import Levels, Skeleton
+from gputrees.training.fixed_point import Objective
+from gputrees.training.grower import grow, roots_of
+from gputrees.training.level_order import LevelOrder
+from gputrees.training.memory import TreeStore, one_tree_refusal
+from gputrees.training.sampling import Sampling, draws_of
+
+_MOST_BATCH_CELLS = 2**31 - 1
+_BYTES_PER_COUNT = 24  # drawing a bag, for each row of the table
+_BYTES_PER_DRAW = 96  # the finished levels of an unlimited tree, and their assembly
+_BYTES_PER_LEVEL_SUM = 64
+# A limit that is met exactly must not fail by a rounding error.
+_JUST_UNDER = 1 - 2.0**-40
+
+
+class ForestPlan(NamedTuple):
+    """Everything but the table that decides a forest. It lives on the host, and pickles."""
+
+    rule: Rule
+    sampling: Sampling
+    y: np.ndarray  # for the kept rows: (n_rows,) class indices or (n_rows, n_outputs) values
+    weights: np.ndarray | None  # for the kept rows
+    n_levels: np.ndarray  # of each column
+    min_leaf_share: float = 0.0
+    min_decrease: float = 0.0
+    balance_each_bag: bool = False
+
+    def objective(self, weights: np.ndarray | None) -> Objective:
+        if self.y.ndim == 2:
+            return fixed_point.regression(self.y, weights, self.sampling.room)
+        return fixed_point.classification(self.y, weights, self.rule.criterion, self.sampling.room)
+
+
+def _without_constants(orders: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """A column of one value can split nothing, so it takes no place among a node's features."""
+    varies = (columns[:, N_BINS] + columns[:, HAS_MISSING] > 1) | (columns[:, LEVEL_START] >= 0)
+    return orders[varies[orders]].reshape(len(orders), -1) if varies.any() else orders[:, :1]
+
+
+class Forester:
+    """Grows any of the trees of one forest. Each depends on its number alone."""
+
+    def __init__(self, engine: Engine, table: EncodedTable, plan: ForestPlan) -> None:
+        self.engine, self.table, self.plan = engine, table, plan
+        orders = _without_constants(plan.rule.feature_orders, table.host_columns)
+        self.rule = plan.rule._replace(feature_orders=engine.asarray(orders))
+        self.level_order = LevelOrder(engine, plan.n_levels)
+        self.level_starts = engine.asarray(table.host_columns[:, LEVEL_START])
+        sums, labels, n_classes = (shared := plan.objective(plan.weights)).targets
+        self.targets = Targets(engine.asarray(sums), engine.asarray(labels), n_classes)
+        self.weight_unit, self.gain_unit = shared.weight_unit, shared.gain_unit
+        self.classes = None if shared.classes is None else engine.asarray(shared.classes)
+
+    def _batch_targets(self, counts: Array) -> tuple[Targets, np.ndarray]:
+        """The targets of the trees with these bags, and the unit of each tree's weights."""
+        plan = self.plan
+        if not plan.balance_each_bag:
+            return self.targets, np.full(counts.shape[0], self.weight_unit)
+        balanced = []
+        for bag in to_host(counts):
+            drawn = np.bincount(plan.y, bag)
+            weights = (drawn.sum() / np.count_nonzero(drawn) / np.maximum(drawn, 1))[plan.y]
+            balanced.append(plan.objective(weights * (1 if plan.weights is None else plan.weights)))
+        sums = self.engine.asarray(np.concatenate([each.targets.sums for each in balanced]))
+        return self.targets._replace(sums=sums), np.array([each.weight_unit for each in balanced])
+
+    def _limits(self, counts: Array, targets: Targets) -> Array:
+        xp, plan = self.engine.xp, self.plan
+        limits = full(counts, (counts.shape[0], 3), 0.0, xp.float64)
+        if plan.min_leaf_share or plan.min_decrease:
+            weights = xp.sum(xp.astype(counts, xp.float64) * targets.sums[:, :, 0], axis=1)
+            gain = min(plan.min_decrease / max(self.gain_unit, 2.0**-900), 2.0**900)
+            limits[:, MIN_WEIGHT] = weights * (plan.min_leaf_share * _JUST_UNDER)
+            limits[:, MIN_GAIN] = weights * (gain * _JUST_UNDER)
+        return limits
+
+    def grow_batch(self, engine: Engine, start: int, stop: int, tick: Callable[[], None]) -> Trees:
+        """Trees `start` to `stop`, grown together. `tick` is called after each level."""
+        sampling = self.plan.sampling
+        counts = sampling.counts(engine, start, stop)
+        targets, units = self._batch_targets(counts)
+        limits = self._limits(counts, targets)
+        draws, sizes = draws_of(engine, counts)
+        del counts
+        roots = engine.asarray(roots_of(sizes, hashing.root_keys(sampling.seed, start, stop)))
+        batch = self.level_order.batch(self.table, targets, draws, roots, limits)
+
+        growth = engine.start(self.table, targets, self.rule, batch)
+        levels = Levels(stop - start)
+        for nodes in grow(growth, roots, self.rule.max_depth):
+            levels.add(nodes)
+            tick()
+        draws, places = growth.draws(), batch.places
+        del growth, batch, nodes
+
+        skeleton = Skeleton(levels)
+        rows = leaves.LeafRows(
+            draws,
+            skeleton.leaf_starts,
+            skeleton.leaf_rows,
+            skeleton.leaf_weights,
+            skeleton.leaf_trees() if targets.sums.shape[0] > 1 else None,
+            skeleton.mixed,
+        )
+        if self.classes is None:
+            contents = leaves.means(rows, targets)
+        else:
+            contents = leaves.class_weights(rows, targets, self.classes)
+        del rows, draws
+        return skeleton.filled(contents, self.level_starts, places, engine.asarray(units))
+
+    def batch_bytes(self, n_trees: int) -> int:
+        sampling, targets = self.plan.sampling, self.targets
+        n_draws = n_trees * sampling.typical_size
+        n_nodes = min(n_draws, n_trees << min(self.rule.max_depth, 31))
+        n_level_sums = self.level_order.n_levels * (targets.n_classes + targets.sums.shape[2])
+        return (
+            self.engine.work_bytes(self.table, targets, self.rule, n_draws)
+            + n_trees * (_BYTES_PER_COUNT * sampling.n_rows + _BYTES_PER_LEVEL_SUM * n_level_sums)
+            + _BYTES_PER_DRAW * n_nodes
+        )
+
+    def _plan_batches(self, n_trees: int) -> tuple[int, int]:
+        """How many trees go in a batch, and how many threads grow one each."""
+        engine, sampling = self.engine, self.plan.sampling
+        budget = engine.free_bytes() * 3 // 4
+        n_threads = max(min(engine.n_threads, n_trees, budget // self.batch_bytes(1)), 1)
+        size = min(
+            engine.batch_draws() // sampling.typical_size,
+            _MOST_BATCH_CELLS // max(sampling.n_rows, sampling.n_draws or 0),
+            -(-n_trees // n_threads),
+        )
+        while size > 1 and n_threads * self.batch_bytes(size) > budget:
+            size = size * 3 // 4
+        # Even batches, as many for each thread.
+        n_rounds = -(-n_trees // (max(size, 1) * n_threads))
+        return -(-n_trees // (n_rounds * n_threads)), n_threads
+
+    def grow(self, start: int, stop: int, report: Callable[[int], None] = lambda _: None) -> Trees:
+        """Trees `start` to `stop`. `report` hears of each number of trees that is finished."""
+        size, n_threads = self._plan_batches(stop - start)
+        # Threads take whole batches. With one batch at a time, they share its levels.
+        engine = self.engine.alone() if n_threads > 1 else self.engine
+        store = TreeStore(self.engine, stop - start)
+        given_up = threading.Event()
+
+        def tick() -> None:
+            if given_up.is_set():
+                raise CancelledError
+            if n_threads == 1:
+                report(0)
+
+        def batches() -> Iterator[tuple[int, int]]:
+            first = start
+            while first < stop:
+                last = min(first + size, stop)
+                yield first, last
+                first = last
+
+        def grow_some(numbers: tuple[int, int]) -> list[Trees]:
+            nonlocal size
+            (first, last), grown, is_retry = numbers, [], False
+            while first < last:
+                n_trees = min(size, last - first)
+                try:
+                    grown.append(self.grow_batch(engine, first, first + n_trees, tick))
+                except MemoryError as error:
+                    if n_trees == 1 and is_retry:
+                        raise one_tree_refusal(engine, self.batch_bytes(1)) from error
+                    size, is_retry = max(n_trees // 2, 1), n_trees == 1
+                    if n_threads == 1:
+                        store.move_to_host()
+                        grown = [trees.moved(to_host) for trees in grown]
+                else:
+                    first, is_retry = first + n_trees, False
+            return grown
+
+        def keep(grown: list[Trees]) -> None:
+            for trees in grown:
+                store.add(trees)
+                report(trees.n_trees)
+
+        run_in_order(grow_some, batches(), keep, n_threads, given_up)
+        return store.trees()

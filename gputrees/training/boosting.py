@@ -1,0 +1,64 @@
+"""Runs boosting rounds until there are enough, or until a validation loss stops falling."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.core import hashing
+from gputrees.core.trees import Trees
+from gputrees.training.memory import TreeStore
+from gputrees.training.rounds import Booster, Round
+from gputrees.training.stopping import Validation, Watch
+
+_ASSEMBLY_BYTES = 2**24  # of grown rounds, before they are turned into flat trees
+
+
+class Outcome(NamedTuple):
+    trees: Trees | None  # the new ones that are kept
+    losses: np.ndarray  # before the first of those rounds, and after each
+    validation_losses: np.ndarray | None  # of every round that was run
+
+
+def boost(
+    booster: Booster,
+    start: int,
+    stop: int,
+    validation: Validation | None,
+    report: Callable[[int], None],
+) -> Outcome:
+    """Run rounds `start` to `stop`. With patience, keep only those up to the best."""
+    engine, rows, n_scores = booster.engine, booster.rows, booster.plan.loss.n_scores
+    keys = engine.asarray(hashing.root_keys(booster.plan.seed, start * n_scores, stop * n_scores))
+    watch = None if validation is None else Watch(validation)
+    store = TreeStore(engine, (stop - start) * n_scores)
+    waiting: list[Round] = []
+    derivatives = rows.derivatives()
+    totals, n_rounds, n_bytes = [derivatives.scales[2:]], 0, 0
+    while n_rounds < stop - start and not (watch and watch.says_stop):
+        grown = booster.grow_round(
+            keys[n_rounds * n_scores : (n_rounds + 1) * n_scores], derivatives
+        )
+        del derivatives
+        derivatives = rows.derivatives()
+        totals.append(derivatives.scales[2:])
+        if watch:
+            booster.add_round(grown, watch.validation.cells, watch.validation.rows)
+            watch.measure()
+        waiting.append(grown)
+        n_rounds += 1
+        n_bytes += 8 * grown.nodes.size + 2 * grown.places.size
+        if n_bytes > _ASSEMBLY_BYTES:
+            store.add(booster.assemble(waiting))
+            waiting, n_bytes = [], 0
+        report(1)
+    if waiting:
+        store.add(booster.assemble(waiting))
+
+    if watch and watch.validation.patience is not None:
+        n_rounds = int(np.argmin(watch.losses[-1 - n_rounds :]))
+    return Outcome(
+        store.trees().between(0, n_rounds * n_scores) if n_rounds else None,
+        rows.mean_losses(engine.xp.concat(totals[: n_rounds + 1])),
+        np.array(watch.losses) if watch else None,
+    )

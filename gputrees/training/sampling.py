@@ -1,0 +1,64 @@
+"""Which rows each tree of a forest sees. Bags are regenerated from the seed, never stored."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.core import hashing
+from gputrees.core.arrays import Array, arange, flat, full, lookup, to_host, where_true
+from gputrees.engines.contract import Engine
+from gputrees.training.fixed_point import Room
+
+# A row is drawn this many times its due with a chance under 1e-35.
+_MOST_TIMES_DUE = 32
+
+
+class Sampling(NamedTuple):
+    seed: int
+    n_rows: int  # those of positive weight, among which trees draw
+    n_draws: int | None  # None for no bootstrap: every tree sees each row once
+    kept_rows: np.ndarray | None  # the numbers of those rows in X, if they are not all of them
+
+    @property
+    def room(self) -> Room:
+        if self.n_draws is None:
+            return Room(self.n_rows, 1)
+        return Room(self.n_draws, _MOST_TIMES_DUE * -(-self.n_draws // self.n_rows))
+
+    @property
+    def typical_size(self) -> int:
+        """About how many distinct rows a tree sees."""
+        if self.n_draws is None:
+            return self.n_rows
+        return int(np.ceil(-self.n_rows * np.expm1(-self.n_draws / self.n_rows)))
+
+    def _bag_keys(self, start: int, stop: int) -> np.ndarray:
+        return hashing.derive(hashing.root_keys(self.seed, start, stop), hashing.BAG)
+
+    def counts(self, engine: Engine, start: int, stop: int) -> Array:
+        """(stop - start, n_rows) int32: how often each of these trees draws each row."""
+        keys = engine.asarray(self._bag_keys(start, stop))
+        if self.n_draws is None:
+            return full(keys, (stop - start, self.n_rows), 1, engine.xp.int32)
+        return engine.count_draws(keys, self.n_rows, self.n_draws)
+
+    def samples(self, tree: int) -> np.ndarray:
+        """The rows of X that a tree drew, in the order drawn."""
+        rows = np.arange(self.n_draws or self.n_rows)
+        if self.n_draws is not None:
+            rows = hashing.below(hashing.derive(self._bag_keys(tree, tree + 1), rows), self.n_rows)
+        return rows if self.kept_rows is None else self.kept_rows[rows]
+
+
+def draws_of(engine: Engine, counts: Array) -> tuple[Array, np.ndarray]:
+    """`Batch.draws` for these counts, and how many belong to each tree."""
+    xp = engine.xp
+    n_trees, n_rows = counts.shape
+    draws = where_true(flat(counts > 0))
+    bounds = xp.searchsorted(draws, arange(counts, n_trees + 1) * n_rows)
+    times = xp.astype(lookup(flat(counts), draws), xp.int64)
+    if n_trees > 1:
+        draws -= draws // n_rows * n_rows
+    times <<= 32
+    draws += times
+    return draws, np.diff(to_host(bounds))

@@ -1,0 +1,54 @@
+"""Early stopping: the rows to validate on, and when their loss has stopped falling."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.core import hashing
+from gputrees.core.arrays import Array
+from gputrees.training.rounds import Scored
+
+
+class Validation(NamedTuple):
+    cells: Array
+    rows: Scored
+    earlier_losses: list[float]  # before each of the rounds that a warm start builds on
+    patience: int | None
+    tolerance: float
+
+
+def hold_out(seed: int, groups: np.ndarray, share: float) -> np.ndarray:
+    """Which rows to validate on: this share of each group, but never a group's last row."""
+    order = np.lexsort((hashing.row_lots(seed, len(groups)), groups))
+    sizes = np.bincount(groups)
+    n_held = np.minimum(np.ceil(sizes * share), sizes - 1)
+    ranks = np.arange(len(groups)) - (np.cumsum(sizes) - sizes)[groups[order]]
+    is_held = np.empty(len(groups), bool)
+    is_held[order] = ranks < n_held[groups[order]]
+    return is_held
+
+
+class Watch:
+    """The validation losses so far, and when they last improved."""
+
+    def __init__(self, validation: Validation) -> None:
+        self.validation = validation
+        self.losses: list[float] = []
+        self.to_beat, self.n_stale = np.inf, 0
+        for loss in validation.earlier_losses:
+            self._record(loss)
+        self.measure()
+
+    def _record(self, loss: float) -> None:
+        self.losses.append(loss)
+        self.n_stale += 1
+        if loss < self.to_beat:
+            self.to_beat, self.n_stale = loss - self.validation.tolerance, 0
+
+    def measure(self) -> None:
+        rows = self.validation.rows
+        self._record(float(rows.mean_losses(rows.derivatives().scales)[2]))
+
+    @property
+    def says_stop(self) -> bool:
+        return self.validation.patience is not None and self.n_stale >= self.validation.patience

@@ -1,0 +1,62 @@
+"""The emulator catches faults that are planted in the real kernels."""
+
+import re
+
+import pytest
+
+from gputrees.engines.cuda import CudaEngine
+from tests.engines.cuda.emulator import QUICK, EmulatedRuntime, KernelError
+from tests.engines.problems import Problem, assert_same_growth
+
+# Two warps, so that a block's barriers do more than a warp's own meetings.
+OPTIONS = QUICK._replace(search_threads=64, tile_threads=64)
+PROBLEM = Problem(n_features=4, max_depth=6)
+
+
+def grow_with(pattern="^$", replacement="", preempt=False):
+    edits = []
+
+    def edit(source):
+        edited, count = re.subn(pattern, replacement, source)
+        edits.append(count)
+        return edited
+
+    try:
+        assert_same_growth(CudaEngine(EmulatedRuntime(edit, preempt), OPTIONS), PROBLEM)
+    finally:
+        if pattern != "^$" and not any(edits):
+            pytest.fail(f"The source has no {pattern}.")
+
+
+def without(line):
+    return rf"__sync\w+\(\);\s*// {line}"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement"),
+    [
+        (without("The histogram is full"), "//"),
+        (without("The running sums are ready"), "//"),
+        (without("The last feature's values may still be read"), "//"),
+        (r"words\[word\] = 0;(\s*__syncthreads\(\);\s*if \(share)", r";\1"),
+        (r"note\.n_left = 0;", ""),
+    ],
+    ids=["block-barrier", "later-barrier", "warp-barrier", "unset-shared", "unset-global"],
+)
+def test_a_planted_fault_changes_the_result(pattern, replacement):
+    with pytest.raises((AssertionError, KernelError)):
+        grow_with(pattern, replacement)
+
+
+def test_an_overrun_is_an_illegal_address():
+    with pytest.raises(KernelError, match="split_tiles: illegal address"):
+        grow_with(r"lesser\(own_first \+ run \* WARP, tile\.size - 1\)", "own_first + run * WARP")
+
+
+def test_the_kernels_are_right_when_a_thread_can_lose_its_turn_at_any_store():
+    grow_with(preempt=True)
+
+
+def test_a_lost_atomic_changes_the_result():
+    with pytest.raises((AssertionError, KernelError)):
+        grow_with(r"atomicAdd\(low, \(unsigned\)amount\)", "*low += (unsigned)amount", preempt=True)

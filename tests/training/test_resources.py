@@ -1,0 +1,170 @@
+"""Memory, threads and Ctrl-C."""
+
+import gc
+import os
+import signal
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import gputrees as gt
+from gputrees.engines.cpu import CpuEngine
+from gputrees.model import prediction
+from gputrees.training import bagging, rounds
+from tests.engines.choice import MAKERS, assert_same_trees, fit_on, using
+from tests.problems import classes_of, numbers
+
+X, Y = numbers(500)
+
+
+class Watched:
+    """An engine with this much memory free, which fails a batch of more trees than `most_trees`."""
+
+    def __init__(self, engine, free=2**40, most_trees=10**9, most_rows=10**9):
+        self.engine, self.free, self.most_trees, self.most_rows = (
+            engine,
+            free,
+            most_trees,
+            most_rows,
+        )
+        self.batches = []
+
+    def __getattr__(self, name):
+        return getattr(self.engine, name)
+
+    def alone(self):
+        return self
+
+    def free_bytes(self):
+        return self.free
+
+    def start(self, table, targets, rule, batch):
+        if len(batch.roots) > self.most_trees:
+            raise MemoryError
+        self.batches.append(len(batch.roots))
+        return self.engine.alone().start(table, targets, rule, batch)
+
+    def add_leaves(self, trees, cells, *rest):
+        if len(cells) > self.most_rows:
+            raise MemoryError
+        self.engine.add_leaves(trees, cells, *rest)
+
+
+def test_the_model_is_the_same_whatever_memory_allows(engine):
+    forest = gt.RandomForestRegressor(8, max_depth=4, random_state=0)
+    roomy = Watched(MAKERS[engine]())
+    expected = fit_on(roomy, forest, X, Y)
+    capped, failing = (
+        Watched(MAKERS[engine](), free=120_000),
+        Watched(MAKERS[engine](), most_trees=3),
+    )
+    for limited in (capped, failing):
+        assert_same_trees(fit_on(limited, forest, X, Y), expected)
+        assert max(limited.batches) < max(roomy.batches)
+
+
+def test_predictions_are_the_same_in_blocks_of_rows_and_of_trees(monkeypatch):
+    forest = gt.RandomForestRegressor(30, oob_score=True, random_state=0).fit(X, Y)
+    expected = forest.predict(X), forest.apply(X)
+    monkeypatch.setattr(prediction, "_SMALL_BYTES", 0)
+    small = Watched(CpuEngine(), free=forest.trees_.nbytes, most_rows=70)
+    small.name = "a small device"
+    with using(small):
+        np.testing.assert_array_equal(forest.predict(X), expected[0])
+        np.testing.assert_array_equal(forest.apply(X), expected[1])
+    blocked = fit_on(small, forest, X, Y)
+    np.testing.assert_array_equal(blocked.oob_prediction_, forest.oob_prediction_)
+
+
+@pytest.mark.parametrize("model", [gt.RandomForestRegressor(), gt.GradientBoostingRegressor()])
+def test_a_job_that_cannot_fit_is_refused_before_it_starts(model):
+    tiny = Watched(CpuEngine(), free=1000)
+    with pytest.raises(MemoryError, match=r"at least [\d,]+ bytes.*1,000 bytes free.*fewer rows"):
+        fit_on(tiny, model, X, Y)
+    assert not tiny.batches
+
+
+def test_a_tree_that_cannot_fit_is_explained():
+    with pytest.raises(MemoryError, match=r"one tree needs.*max_depth"):
+        fit_on(Watched(CpuEngine(), most_trees=0), gt.RandomForestRegressor(), X, Y)
+
+
+def test_a_memory_mapped_table_gives_the_same_model(tmp_path):
+    np.save(tmp_path / "X.npy", cells := (X * 30 + 128).astype(np.uint8))
+    forest, mapped = gt.RandomForestRegressor(3, random_state=0), np.load(tmp_path / "X.npy", "r")
+    assert_same_trees(fit_on("cpu", forest, mapped, Y), fit_on("cpu", forest, cells, Y))
+
+
+@pytest.mark.parametrize(
+    ("model", "module"),
+    [
+        (gt.RandomForestRegressor(n_jobs=3), bagging),
+        (gt.GradientBoostingRegressor(n_jobs=3), rounds),
+    ],
+)
+def test_ctrl_c_stops_a_fit_and_leaves_nothing_behind(model, module, monkeypatch):
+    large, y = numbers(40_000)
+    before = dict(vars(model.set_params(n_estimators=2).fit(X, Y).set_params(n_estimators=5000)))
+    threads, grow, n_started = threading.enumerate(), module.grow, []
+
+    def interrupting(*arguments):
+        n_started.append(1)
+        if len(n_started) == 5:
+            os.kill(os.getpid(), signal.SIGINT)
+        return grow(*arguments)
+
+    monkeypatch.setattr(module, "grow", interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(large, y)
+    assert len(n_started) < 20
+    assert threading.enumerate() == threads
+    assert vars(model) == before
+
+
+def _traced(work):
+    """The bytes that `work` leaves behind, and the most that it held."""
+    gc.collect()
+    gc.disable()  # Arrays held by a cycle would pile up on a GPU long before a collection.
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [gt.RandomForestRegressor(2, max_depth=3), gt.GradientBoostingRegressor(2, max_depth=3)],
+)
+def test_200_fits_do_not_pile_up_memory(model):
+    large, y = numbers(4000)
+    model.fit(large, y)
+    left, _ = _traced(lambda: [model.fit(large, y) for _ in range(200)])
+    assert left < 4 * large.nbytes
+
+
+@pytest.mark.gpu
+def test_200_fits_do_not_pile_up_device_memory():
+    import cupy
+
+    forest, pool = (
+        gt.RandomForestRegressor(4, max_depth=3, device="cuda"),
+        cupy.get_default_memory_pool(),
+    )
+    used = [(forest.fit(X, Y), pool.used_bytes())[1] for _ in range(200)]
+    assert used[-1] <= 2 * used[1]
+
+
+def test_out_of_bag_memory_does_not_grow_with_the_trees():
+    large, signal = numbers(20_000)
+    y, peaks = classes_of(signal, 2), []
+    for n_trees in (40, 40, 400):
+        forest = gt.RandomForestClassifier(
+            n_trees, max_depth=1, oob_score=True, n_jobs=1, random_state=0
+        )
+        peaks.append(_traced(lambda forest=forest: forest.fit(large, y))[1])
+    assert peaks[2] < 1.2 * peaks[1]
