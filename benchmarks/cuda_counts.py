@@ -6,16 +6,16 @@ Runs from a checkout, with the test dependencies and g++: it uses the tests' emu
 from benchmarks import markdown
 from gputrees.engines.contract import BINS_ONLY, RANDOM
 from gputrees.engines.cuda.programs import all_programs
-from tests.engines.cuda.costs import level_costs, round_costs
+from tests.engines.cuda.costs import frontier_costs, round_costs
 from tests.engines.cuda.nvrtc import compile_program
 from tests.engines.problems import Problem
 
 COSTS = {"launches": "launches", "reads": "host reads", "allocations": "allocations"}
-FOREST = Problem(n_rows=2000, n_features=28, group_size=5)
-LEVELS = {
+FOREST = Problem(n_rows=2000, n_features=28, max_features=5)
+FRONTIERS = {
     "forest": FOREST,
     "extra trees": FOREST._replace(search=RANDOM),
-    "boosting": FOREST._replace(search=BINS_ONLY, boosting=True, group_size=28, max_depth=8),
+    "boosting": FOREST._replace(search=BINS_ONLY, boosting=True, max_features=28, max_depth=8),
 }
 ROUNDS = {
     "squared error": {"n_classes": 0},
@@ -28,12 +28,12 @@ ROUNDS = {
 }
 
 
-def print_levels() -> None:
-    markdown.paragraph("## The most for any level below the roots")
+def print_frontiers() -> None:
+    markdown.paragraph("## The most for any frontier below the roots")
     markdown.header(["model", "trees", "nodes", *COSTS.values()])
-    for name, problem in LEVELS.items():
+    for name, problem in FRONTIERS.items():
         for n_trees in (1, 8):
-            sizes, costs = zip(*level_costs(problem._replace(n_trees=n_trees))[1:], strict=True)
+            sizes, costs = zip(*frontier_costs(problem._replace(n_trees=n_trees))[1:], strict=True)
             most = (max(counts[cost] for counts in costs) for cost in COSTS)
             markdown.line(map(str, [name, n_trees, max(sizes), *most]))
 
@@ -59,6 +59,6 @@ def print_kernels() -> None:
 
 if __name__ == "__main__":
     print("# CUDA engine: counts, not timings")
-    print_levels()
+    print_frontiers()
     print_rounds()
     print_kernels()

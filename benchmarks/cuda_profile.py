@@ -34,7 +34,7 @@ SWEEPS = {
         "fill_threads": (512, 768),
         "padded_nodes": (0,),
     },
-    "prediction": {"descend_threads": (64, 256), "descend_shared_bytes": (0,)},
+    "prediction": {"traversal_threads": (64, 256), "traversal_shared_bytes": (0,)},
 }
 
 

@@ -1,4 +1,4 @@
-"""Randomness as a hash of a key and a counter, so that no draw depends on the order of work."""
+"""Randomness as a hash of a seed and a counter, so that no draw depends on the order of work."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from gputrees.core.arrays import Array, namespace
 # The increment and multipliers of SplitMix64 (Steele, Lea and Flood, 2014).
 GOLDEN, MIX_1, MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 
-# What a node's key is hashed with. Its children take 0 (left) and 1 (right).
+# What a node's seed is hashed with. Its children take 0 (left) and 1 (right).
 BAG = 2
 FIRST_THRESHOLD = 3  # plus the feature
 
@@ -15,14 +15,14 @@ FIRST_THRESHOLD = 3  # plus the feature
 _TREES, _FEATURES, _HELD_OUT = 0, 1, 2
 
 
-def derive(keys: Array, counters: Array | int) -> Array:
-    """A new 63-bit key for each int64 key and counter, broadcast together."""
-    xp = namespace(keys)
+def derive(seeds: Array, counters: Array | int) -> Array:
+    """A new 63-bit seed for each int64 seed and counter, broadcast together."""
+    xp = namespace(seeds)
     if isinstance(counters, int):
         step = (counters + 1) * GOLDEN % 2**64
     else:
         step = xp.astype(counters + 1, xp.uint64) * GOLDEN
-    mixed = xp.astype(keys, xp.uint64) + step
+    mixed = xp.astype(seeds, xp.uint64) + step
     mixed ^= mixed >> 30
     mixed *= MIX_1
     mixed ^= mixed >> 27
@@ -31,28 +31,28 @@ def derive(keys: Array, counters: Array | int) -> Array:
     return xp.astype(mixed >> 1, xp.int64)
 
 
-def below(keys: Array, n: int) -> Array:
-    """A uniform integer in [0, n) from each key, for n < 2**31: `key * n >> 63`, in two halves."""
-    return ((keys >> 32) * n + (((keys & 0xFFFFFFFF) * n) >> 32)) >> 31
+def below(seeds: Array, n: int) -> Array:
+    """A uniform integer in [0, n) from each seed, for n < 2**31: `seed * n >> 63`, in halves."""
+    return ((seeds >> 32) * n + (((seeds & 0xFFFFFFFF) * n) >> 32)) >> 31
 
 
-def fraction(keys: Array) -> Array:
-    """A uniform float64 in [0, 1) from each key."""
-    xp = namespace(keys)
-    return xp.astype(keys >> 10, xp.float64) * 2.0**-53
+def fraction(seeds: Array) -> Array:
+    """A uniform float64 in [0, 1) from each seed."""
+    xp = namespace(seeds)
+    return xp.astype(seeds >> 10, xp.float64) * 2.0**-53
 
 
 def _stream(seed: int, purpose: int, start: int, stop: int) -> np.ndarray:
     return derive(derive(np.array([seed], np.int64), purpose), np.arange(start, stop))
 
 
-def root_keys(seed: int, start: int, stop: int) -> np.ndarray:
-    """The keys of the roots of trees `start` to `stop`."""
+def root_seeds(seed: int, start: int, stop: int) -> np.ndarray:
+    """The seeds of the roots of trees `start` to `stop`."""
     return _stream(seed, _TREES, start, stop)
 
 
 def row_lots(seed: int, n_rows: int) -> np.ndarray:
-    """A key for each row, by which validation rows are drawn."""
+    """A seed for each row, by which validation rows are drawn."""
     return _stream(seed, _HELD_OUT, 0, n_rows)
 
 

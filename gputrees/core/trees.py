@@ -1,4 +1,4 @@
-"""Fitted trees as a few flat arrays: the form in which every engine descends them.
+"""Fitted trees as a few flat arrays: the form in which every engine traverses them.
 
 A node is two int64 words. The second, its *link*, is `test << 32 | jump`.
 
@@ -8,9 +8,9 @@ A node is two int64 words. The second, its *link*, is `test << 32 | jump`.
   `n_entries << 32 | first_entry`, counted from its tree's first entry.
 
 An *entry* is one number of a leaf, with the output column that it belongs to: a class and its
-weight, a regression target and its mean, or a boosted score and its step.
+weight, a regression target and its mean, or a boosted output and its step.
 
-Each tree lists its nodes level by level, so the left child of its k-th split is node 2k + 1.
+Each tree lists its nodes breadth first, so the left child of its k-th split is node 2k + 1.
 
 A tree gives each level of a category column a *place*, and splits on `place <= threshold`.
 """

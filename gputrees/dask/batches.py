@@ -8,7 +8,7 @@ from typing import NamedTuple
 from distributed import Future, wait
 
 from gputrees.dask.cluster import Cluster
-from gputrees.dask.workers import Grown, Nursery
+from gputrees.dask.workers import Grown, WorkerGrower
 
 # A second batch keeps a worker busy while its first is fetched. It also keeps Dask from
 # dropping that worker's copy of the table as unused.
@@ -24,7 +24,7 @@ class _Order(NamedTuple):
 
 
 def grow_in_batches(
-    cluster: Cluster, nursery: Future, start: int, stop: int, report: Callable[[int], None]
+    cluster: Cluster, grower: Future, start: int, stop: int, report: Callable[[int], None]
 ) -> Iterator[tuple[Future, Grown]]:
     """Trees `start` to `stop` in order: each batch on the cluster, and its copy on the client."""
     running: dict[Future, _Order] = {}
@@ -42,7 +42,7 @@ def grow_in_batches(
             share = (stop - n_ordered) / (2 * _BATCHES_PER_WORKER * len(threads))
             n_rounds = max(int(min(sizes.get(worker, 0), share) / threads[worker]), 1)
             last = min(n_ordered + n_rounds * threads[worker], stop)
-            future = cluster.submit(Nursery.grow, nursery, n_ordered, last, near=worker)
+            future = cluster.submit(WorkerGrower.grow, grower, n_ordered, last, near=worker)
             running[future], n_ordered = _Order(worker, n_ordered), last
 
         with suppress(TimeoutError):

@@ -13,15 +13,15 @@ from gputrees.dask.batches import grow_in_batches
 from gputrees.dask.cluster import Cluster, current_client
 from gputrees.dask.partitions import is_partitioned
 from gputrees.dask.sources import LocalTable, SpreadTable, spans
-from gputrees.dask.workers import Hardware, Nursery
+from gputrees.dask.workers import Hardware, WorkerGrower
 from gputrees.engines.array import ArrayEngine
-from gputrees.estimators.base_forest import Forest
-from gputrees.estimators.base_tree_or_forest import BaggedEstimator, Job
+from gputrees.estimators.base_forest import BaseForest
+from gputrees.estimators.base_tree_or_forest import BaseTreeOrForest, Job
 from gputrees.estimators.progress import progress
 from gputrees.model.fitted import Fit
 from gputrees.training.memory import TreeStore
 
-Estimator = TypeVar("Estimator", bound=BaggedEstimator)
+Estimator = TypeVar("Estimator", bound=BaseTreeOrForest)
 
 
 def fit(
@@ -32,7 +32,7 @@ def fit(
     `X`, `y` and `sample_weight` are Dask arrays or frames, or in memory. `client` defaults to
     the current one. A failed fit leaves the estimator as it was.
     """
-    if not isinstance(forest, BaggedEstimator):
+    if not isinstance(forest, BaseTreeOrForest):
         raise TypeError(
             f"gputrees.dask.fit takes a gputrees forest or tree, not {type(forest).__name__}. "
             "Boosting cannot be spread by trees, as each round needs the one before: call its "
@@ -53,18 +53,18 @@ def fit(
         targets = [data.result() if isinstance(data, Future) else data for data in targets]
         job = forest._plan(table.schema, table.n_rows, *targets)
         fitted, batches = _grow(cluster, forest, table, job)
-        if isinstance(forest, Forest) and forest.oob_score:
+        if isinstance(forest, BaseForest) and forest.oob_score:
             fitted = _with_out_of_bag(cluster, forest, table, job, fitted, batches)
     forest._fit = fitted
     return forest
 
 
-def _hardware(forest: BaggedEstimator) -> Hardware:
+def _hardware(forest: BaseTreeOrForest) -> Hardware:
     return Hardware(forest.engine, forest.device, forest.n_jobs)
 
 
 def _grow(
-    cluster: Cluster, forest: BaggedEstimator, table: SpreadTable | LocalTable, job: Job
+    cluster: Cluster, forest: BaseTreeOrForest, table: SpreadTable | LocalTable, job: Job
 ) -> tuple[Fit, list[Future]]:
     """The fit, and the batches of its new trees on the cluster if scoring will need them."""
     first, hardware = job.start.model.n_trees, _hardware(forest)
@@ -72,10 +72,12 @@ def _grow(
         return job.with_trees(None, forest.device_), []
     store, batches = TreeStore(ArrayEngine(), job.n_trees - first), []
     with progress(forest.verbose, job.n_trees - first, "tree") as report:
-        nursery = cluster.submit(
-            partial(Nursery, hardware=hardware), cluster.send(job.plan), table.encode(job, hardware)
+        grower = cluster.submit(
+            partial(WorkerGrower, hardware=hardware),
+            cluster.send(job.plan),
+            table.encode(job, hardware),
         )
-        for batch, grown in grow_in_batches(cluster, nursery, first, job.n_trees, report):
+        for batch, grown in grow_in_batches(cluster, grower, first, job.n_trees, report):
             store.add(grown.trees)
             if getattr(forest, "oob_score", False):
                 batches.append(batch)
@@ -84,7 +86,7 @@ def _grow(
 
 def _with_out_of_bag(
     cluster: Cluster,
-    forest: Forest,
+    forest: BaseForest,
     table: SpreadTable | LocalTable,
     job: Job,
     fitted: Fit,

@@ -14,13 +14,13 @@ from sklearn.base import clone
 from gputrees.core.arrays import to_host
 from gputrees.dask.cluster import current_client, send
 from gputrees.dask.partitions import is_partitioned, labels_of
-from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.base import GputreesEstimator
 from gputrees.estimators.tasks import Classifier
 from gputrees.model.fitted import Bagged
 from gputrees.tables.names import match_columns
 
 
-def predict(estimator: TreeEstimator, X: Any) -> Any:
+def predict(estimator: GputreesEstimator, X: Any) -> Any:
     """`estimator.predict(X)`, lazily and in the partitions of X.
 
     A Dask array gives an array. A frame gives a series with its index, or a frame for several
@@ -40,9 +40,9 @@ def predict_proba(estimator: Classifier, X: Any) -> Any:
     return _lazily(estimator, X, _Output("predict_proba", np.dtype(float), classes))
 
 
-def _checked(estimator: TreeEstimator, X: Any) -> TreeEstimator:
+def _checked(estimator: GputreesEstimator, X: Any) -> GputreesEstimator:
     name = type(estimator).__name__
-    if not isinstance(estimator, TreeEstimator):
+    if not isinstance(estimator, GputreesEstimator):
         raise TypeError(f"Expected a gputrees estimator, not {name}.")
     if not is_partitioned(X):
         raise TypeError(
@@ -69,7 +69,7 @@ class _Output:
             return pandas.Series(values, index, self.dtype if self.dtype.kind == "O" else None)
         return pandas.DataFrame(values, index, self.columns)
 
-    def compute(self, rows: Any, estimator: TreeEstimator, number: int) -> np.ndarray:
+    def compute(self, rows: Any, estimator: GputreesEstimator, number: int) -> np.ndarray:
         if not rows.shape[0]:
             return self.empty()
         try:
@@ -87,7 +87,7 @@ def _predict_frame(output: _Output, frame: Any, estimator: Any, partition_info: 
     return output.labelled(output.compute(frame, estimator, partition_info["number"]), frame.index)
 
 
-def _shared(estimator: TreeEstimator) -> Delayed:
+def _shared(estimator: GputreesEstimator) -> Delayed:
     """The estimator as it is now, under one key, so that each worker gets it once."""
     copy, fit = clone(estimator), estimator._fitted
     copy._fit = replace(fit, bagged=fit.bagged and Bagged(fit.bagged.sampling))
@@ -98,7 +98,7 @@ def _shared(estimator: TreeEstimator) -> Delayed:
     return dask.delayed(held, name=f"estimator-{uuid4().hex}", traverse=client is not None)
 
 
-def _lazily(estimator: TreeEstimator, X: Any, output: _Output) -> Any:
+def _lazily(estimator: GputreesEstimator, X: Any, output: _Output) -> Any:
     shared, empty = _shared(estimator), output.empty()
     if labels_of(X) is not None:
         meta = output.labelled(empty, X._meta.index)

@@ -14,7 +14,7 @@ from gputrees.core.arrays import Array, to_host
 from gputrees.dask import partitions, workers
 from gputrees.dask.cluster import Cluster
 from gputrees.dask.workers import Hardware
-from gputrees.estimators.base_tree_or_forest import BaggedEstimator, Job
+from gputrees.estimators.base_tree_or_forest import BaseTreeOrForest, Job
 from gputrees.tables import InputTable, Schema, read_training_table
 from gputrees.tables.categories import declared_categories
 from gputrees.tables.names import labelled_schema, match_columns
@@ -41,7 +41,7 @@ def _some_columns(schema: Schema, start: int, stop: int) -> Schema:
 class SpreadTable:
     """A Dask array or frame. Bins depend on all the rows, so it is read by groups of columns."""
 
-    def __init__(self, cluster: Cluster, forest: BaggedEstimator, X: Any) -> None:
+    def __init__(self, cluster: Cluster, forest: BaseTreeOrForest, X: Any) -> None:
         self.cluster, labels = cluster, partitions.labels_of(X)
         parts = cluster.compute(partitions.row_partitions(X))
         shapes = cluster.client.gather(cluster.map(partitions.shape_of, parts))
@@ -109,7 +109,7 @@ class _Rows(InputTable):
 class LocalTable:
     """Any table that an estimator takes. It is encoded where it is, and sent in that form."""
 
-    def __init__(self, cluster: Cluster, forest: BaggedEstimator, X: Any) -> None:
+    def __init__(self, cluster: Cluster, forest: BaseTreeOrForest, X: Any) -> None:
         is_warm, declared = forest._warm_fit(), forest.categorical_features
         self._table = forest._read(X) if is_warm else read_training_table(X, declared)
         self.cluster, self.schema, self.n_rows = cluster, self._table.schema, self._table.n_rows

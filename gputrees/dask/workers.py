@@ -22,7 +22,7 @@ from gputrees.engines.contract import Engine
 from gputrees.model import prediction
 from gputrees.tables import InputTable, Schema
 from gputrees.tables.reading import read_columns
-from gputrees.training.bagging import Forester, ForestPlan
+from gputrees.training.bagging import ForestGrower, ForestPlan
 from gputrees.training.memory import refusal
 from gputrees.training.sampling import Sampling
 
@@ -83,7 +83,7 @@ class Grown(NamedTuple):
     seconds: float
 
 
-class Nursery:
+class WorkerGrower:
     """All that growing trees takes. Dask copies it to each worker, and frees it after the fit.
 
     A copy joins its pieces on the worker's device at the first batch, and keeps that table.
@@ -92,10 +92,10 @@ class Nursery:
     def __init__(self, plan: ForestPlan, groups: list[list[Piece]], hardware: Hardware) -> None:
         self.plan, self.groups, self.hardware = plan, groups, hardware
         # Workers that are threads of one process share this object.
-        self._foresters: dict[str, Forester] = {}
+        self._growers: dict[str, ForestGrower] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Nursery, (self.plan, self.groups, self.hardware)
+        return WorkerGrower, (self.plan, self.groups, self.hardware)
 
     def __sizeof__(self) -> int:
         return self.plan.y.nbytes + sum(array.nbytes for p in self._pieces() for array in p)
@@ -103,7 +103,7 @@ class Nursery:
     def _pieces(self) -> list[Piece]:
         return [piece for group in self.groups for piece in group]
 
-    def _make_forester(self, worker: Worker) -> Forester:
+    def _make_grower(self, worker: Worker) -> ForestGrower:
         engine, pieces = self.hardware.make_engine(worker.state.nthreads), self._pieces()
         needed = sum(2 * p.bins.nbytes + p.codes.nbytes + p.values.nbytes for p in pieces)
         with engine.scope():
@@ -113,16 +113,16 @@ class Nursery:
                 )
                 place = f"{engine.name} of {worker.address}"
                 raise refusal("The encoded table", needed, free, place, advice)
-            return Forester(engine, join_pieces(engine, pieces, self.plan.n_levels), self.plan)
+            return ForestGrower(engine, join_pieces(engine, pieces, self.plan.n_levels), self.plan)
 
     def grow(self, start: int, stop: int) -> Grown:
         with _whole_worker() as worker:
-            if worker.address not in self._foresters:
-                self._foresters[worker.address] = self._make_forester(worker)
-            forester, began = self._foresters[worker.address], time.perf_counter()
-            with forester.engine.scope():
-                trees = forester.grow(start, stop).moved(to_host)
-            return Grown(trees, forester.engine.name, time.perf_counter() - began)
+            if worker.address not in self._growers:
+                self._growers[worker.address] = self._make_grower(worker)
+            grower, began = self._growers[worker.address], time.perf_counter()
+            with grower.engine.scope():
+                trees = grower.grow(start, stop).moved(to_host)
+            return Grown(trees, grower.engine.name, time.perf_counter() - began)
 
 
 def join_batches(earlier: Trees, batches: list[Grown]) -> Trees:

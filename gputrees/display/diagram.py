@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gputrees.display.canvas import LITERAL, pyplot
-from gputrees.display.node_labels import Brevity, Line, Narrator
+from gputrees.display.node_labels import Brevity, Line, NodeLabels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,11 +26,11 @@ def plot_tree(
     A new figure is as large as its words need. In `ax` they shrink to fit, and where they would be
     too small to read, only the tree's outline is drawn.
     """
-    narrator = Narrator(model, tree, Brevity(28, n_levels=4, n_outputs=2, digits=5))
-    lines = list(narrator.lines(max_depth))
-    plt, title = pyplot(), narrator.title
+    labeller = NodeLabels(model, tree, Brevity(28, n_levels=4, n_outputs=2, digits=5))
+    lines = list(labeller.lines(max_depth))
+    plt, title = pyplot(), labeller.title
     depths, rows = np.array([line.depth for line in lines]), _rows(lines)
-    colours = _colours(narrator, lines)
+    colours = _colours(labeller, lines)
     scale = 0.0
     if len(lines) <= _MOST_LABELS:
         labels = [_label(line) for line in lines]
@@ -100,13 +100,13 @@ def _rows(lines: list[Line]) -> np.ndarray:
     return rows
 
 
-def _colours(narrator: Narrator, lines: list[Line]) -> np.ndarray:
+def _colours(labeller: NodeLabels, lines: list[Line]) -> np.ndarray:
     """(n_lines, 3) tints, pale enough for black text: of the leading class, or of the value."""
-    values, maps = narrator.values[[line.node for line in lines]], pyplot().colormaps
-    if narrator.has_shares:
+    values, maps = labeller.values[[line.node for line in lines]], pyplot().colormaps
+    if labeller.has_shares:
         hues, strengths = maps["tab10"](values.argmax(axis=1) % 10), values.max(axis=1)
     else:
-        gaps = values[:, 0] - (0.0 if narrator.fit.boosted else values[0, 0])
+        gaps = values[:, 0] - (0.0 if labeller.fit.boosted else values[0, 0])
         hues, strengths = maps["tab10"]((gaps > 0) * 1), abs(gaps) / (abs(gaps).max() or 1.0)
     return 1 - (1 - hues[:, :3]) * (0.05 + 0.45 * strengths[:, None] ** 2)
 

@@ -32,7 +32,7 @@ def check_limit(name: str, limit: Any, lowest: int) -> None:
         raise ValueError(f"{name} must be an integer of {lowest} or more, or None. Got {limit!r}.")
 
 
-class Narrator:
+class NodeLabels:
     def __init__(self, model: Any, tree: int, brevity: Brevity) -> None:
         self.fit = fit = fit_of(model)
         n_trees = fit.model.n_trees
@@ -59,11 +59,11 @@ class Narrator:
         if not fit.boosted:
             return title
         if fit.classes is None:
-            score = "log of the mean" if fit.criterion == "poisson" else "prediction"
-            return f"{title}; adds to the {score}"
+            target = "log of the mean" if fit.criterion == "poisson" else "prediction"
+            return f"{title}; adds to the {target}"
         if fit.n_outputs == 1:
             return f"{title}; adds to the log-odds of {self._classes[1]}"
-        return f"{title}; adds to the score of {self._classes[self.index % fit.n_outputs]}"
+        return f"{title}; adds to the raw prediction of {self._classes[self.index % fit.n_outputs]}"
 
     def lines(self, max_depth: int | None) -> Iterator[Line]:
         """Each node down to `max_depth`, before its children and left before right."""

@@ -10,7 +10,7 @@ from gputrees.model.fitted import Fit
 from gputrees.model.prediction import Model
 from gputrees.model.tree_view import TreeView, impurity_decrease
 
-_GLANCE_CELLS = 2**22  # nodes × outputs
+_GLANCE_SIZE = 2**22  # nodes × outputs
 
 
 def fit_of(model: Any) -> Fit:
@@ -23,7 +23,7 @@ def fit_of(model: Any) -> Fit:
 
 
 def depths(trees: Trees) -> np.ndarray:
-    """Each tree's depth: the steps up from its last node, which lies on its lowest level."""
+    """Each tree's depth: the steps up from its last node, which lies at its greatest depth."""
     roots, splits = trees.tree_starts[:-1], np.flatnonzero(trees.nodes[:, 1] >= 0)
     first_splits, nodes = np.searchsorted(splits, roots), np.diff(trees.tree_starts) - 1
     steps = np.zeros(trees.n_trees, np.int64)
@@ -38,8 +38,8 @@ def _count_glanced(fit: Fit) -> int:
     """A forest's first trees are a fair sample of it. A booster's are not."""
     if fit.boosted:
         return fit.model.n_trees
-    cells = fit.model.on_host().tree_starts[1:] * fit.n_outputs
-    return max(int(np.searchsorted(cells, _GLANCE_CELLS)), 1)
+    sizes = fit.model.on_host().tree_starts[1:] * fit.n_outputs
+    return max(int(np.searchsorted(sizes, _GLANCE_SIZE)), 1)
 
 
 def quick_importances(model: Any) -> tuple[np.ndarray, int]:

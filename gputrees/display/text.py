@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gputrees.display.node_labels import Brevity, Narrator, check_limit
+from gputrees.display.node_labels import Brevity, NodeLabels, check_limit
 
 _DEEPEST_INDENT = 12  # below it, a line states its depth
 
@@ -22,9 +22,9 @@ def export_text(
     `max_depth` limits the depth shown, and `max_levels` the levels listed in a set. None is all.
     """
     check_limit("max_levels", max_levels, 1)
-    narrator = Narrator(model, tree, Brevity(60, max_levels, n_outputs=3, digits=None))
-    lines = [narrator.title]
-    for line in narrator.lines(max_depth):
+    labeller = NodeLabels(model, tree, Brevity(60, max_levels, n_outputs=3, digits=None))
+    lines = [labeller.title]
+    for line in labeller.lines(max_depth):
         indent = "|  " * (min(line.depth, _DEEPEST_INDENT) - 1) + "|- " * (line.depth > 0)
         if line.depth > _DEEPEST_INDENT:
             indent += f"[depth {line.depth}] "

@@ -1,7 +1,7 @@
 """What an engine is given, and what it must do. `engines.array` defines every result.
 
-All sums are of whole numbers, held in float64 and at most 2**53 in total, so an engine may add
-them in any order, as floats or as integers.
+All sums are of whole numbers, held in float64 and at most 2**52 in total (`SUM_BITS`), so an
+engine may add them in any order, as floats or as integers.
 """
 
 from collections.abc import Callable
@@ -26,30 +26,31 @@ IS_INTEGER = 4  # keys are whole numbers (places too), not floats
 HAS_MISSING = 5
 N_COLUMN_FIELDS = 6
 
-# The fields of a node. A level is an (n_nodes, N_NODE_FIELDS) int64 array, ordered by tree, with
-# siblings side by side. An engine may pad its end with leaves of no rows, all zero but for TEST.
+# The fields of a node. A frontier, the nodes at one depth, is an (n_nodes, N_NODE_FIELDS) int64
+# array, ordered by tree, with siblings side by side. An engine may pad its end with leaves of no
+# rows, all zero but for TEST.
 START = 0  # the node's rows are draws[START : START + SIZE], in ascending order
 SIZE = 1
 TREE = 2  # within the batch
-KEY = 3  # for hashing
+SEED = 3  # for hashing
 WEIGHT = 4  # the sum of its rows' weights
 TOTAL = 5  # the sum of their weighted targets, if `Targets` has one channel; else unspecified
 TEST = 6  # as in `trees`; LEAF until it is split
 THRESHOLD = 7  # a key
-CHILD = 8  # its left child's index in the next level
+CHILD = 8  # its left child's index in the next frontier
 N_NODE_FIELDS = 9
 
 # `Rule.search`
 EXACT = 0  # every boundary between two codes
 BINNED = 1  # bins; but EXACT in a small node, and where bins can split on no feature
-BINS_ONLY = 2  # bins alone, with thresholds on their edges
+BINS_ONLY = 2  # bins alone, with thresholds on their edges; only with `Rule.boosting`
 RANDOM = 3  # one drawn threshold for each feature
 
 # `Rule.criterion`. The last two need `Targets.n_classes`.
 SQUARES, ENTROPY, ERRORS = 0, 1, 2
 
 # The fields of `Batch.limits`, in the units of the sums.
-MIN_WEIGHT, MIN_GAIN, L2 = 0, 1, 2
+MIN_WEIGHT, MIN_DECREASE, L2 = 0, 1, 2
 
 # How `Engine.add_leaves` reads a leaf's entries: as they are, as shares of their sum, or as one
 # vote for the first of the largest.
@@ -96,7 +97,7 @@ class Rule(NamedTuple):
     search: int
     criterion: int
     max_depth: int  # at least 1
-    group_size: int  # features searched together; the next group only if none of them can split
+    max_features: int  # searched together, as a group; the next group only if none can split
     min_rows_split: int  # at least 2
     min_rows_leaf: int
     boosting: bool  # a split needs a positive gain, and every row is drawn exactly once
@@ -109,7 +110,7 @@ class Batch(NamedTuple):
     # (n_draws,) int64, `times << 32 | row`: each tree's rows in turn. A row's sums count `times`
     # times. There are fewer than 2**31. An engine may reorder them in place.
     draws: Array
-    roots: Array  # the first level, unpadded: START, SIZE, TREE, KEY and TEST, and the rest 0
+    roots: Array  # the first frontier, unpadded: START, SIZE, TREE, SEED and TEST, and the rest 0
     limits: Array  # (n_trees, 3) float64
     # (n_trees, n_levels) uint16. A category's code becomes places[tree, LEVEL_START + level], and
     # its bin that >> 8. MISSING_PLACE is missing.
@@ -119,7 +120,7 @@ class Batch(NamedTuple):
 class Derivatives(NamedTuple):
     """A round's gradients in fixed point."""
 
-    sums: Array  # (n_scores, n_rows, 2) float64: hessian (at least 1) and negative gradient
+    sums: Array  # (n_outputs, n_rows, 2) float64: hessian (at least 1) and negative gradient
     scales: Array  # (3,) float64: the worth of one unit of each of those; the weighted total loss
 
 
@@ -127,9 +128,11 @@ class Growth(Protocol):
     """One batch on its way down. Histograms and work space stay behind it."""
 
     def best_splits(self, nodes: Array, depth: int) -> Any:
-        """Choose a split for every node that takes one, in a form that `partition` reads.
+        """Choose a split for every node that takes one, and set the roots' WEIGHT and TOTAL.
 
-        Sets the roots' WEIGHT and TOTAL. It may already move the rows that it has at hand.
+        The result is the engine's own, and only for its `partition`, which must be called next:
+        the splits, their left sums, or just their number. Until then `nodes` and the draws are
+        unspecified, as an engine may already write records and move the rows that it has at hand.
         """
 
     def partition(self, nodes: Array, splits: Any, depth: int) -> Array:
@@ -139,7 +142,7 @@ class Growth(Protocol):
         """
 
     def draws(self) -> Array:
-        """The batch's draws after the last level: each leaf's lie at its START."""
+        """The batch's draws after the last frontier: each leaf's lie at its START."""
 
 
 class Engine(Protocol):
@@ -174,8 +177,8 @@ class Engine(Protocol):
         by the same count. Returns uint8.
         """
 
-    def count_draws(self, keys: Array, n_rows: int, n_draws: int) -> Array:
-        """(n_keys, n_rows) int32: how often `below(derive(key, i), n_rows)` hits each row."""
+    def count_draws(self, seeds: Array, n_rows: int, n_draws: int) -> Array:
+        """(n_seeds, n_rows) int32: how often `below(derive(seed, i), n_rows)` hits each row."""
 
     def level_sums(self, table: EncodedTable, targets: Targets, batch: Batch) -> Array:
         """(n_trees, n_levels, 1 + n_channels) float64: each tree's sums for each category level.
@@ -187,12 +190,17 @@ class Engine(Protocol):
         """Begin growing a batch."""
 
     def derivatives(
-        self, loss: int, scores: Array, y: Array, weights: Array, define: Callable[[], Derivatives]
+        self,
+        loss: int,
+        raw_predictions: Array,
+        y: Array,
+        weights: Array,
+        define: Callable[[], Derivatives],
     ) -> Derivatives:
-        """What `define()` returns, for (n_scores, n_rows) scores and (n_rows,) float64 data."""
+        """What `define()` returns, for (n_outputs, n_rows) raw predictions and float64 rows."""
 
-    def add_steps(self, scores: Array, draws: Array, nodes: Array, steps: Array) -> None:
-        """Add each leaf's step to scores[TREE, row] for its rows. `nodes` holds all the levels."""
+    def add_steps(self, raw_predictions: Array, draws: Array, nodes: Array, steps: Array) -> None:
+        """Add each leaf's step at [TREE, row] for its rows. `nodes` holds all the frontiers."""
 
     def find_leaves(self, trees: Trees, cells: Array) -> Array:
         """(n_rows, n_trees) int32: the node at which each row ends, counted from the root."""

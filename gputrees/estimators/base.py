@@ -31,7 +31,7 @@ from gputrees.tables import (
 _LEAST_GPU_WALKS = 2**18
 
 
-class TreeEstimator(Savable, Describable, BaseEstimator):
+class GputreesEstimator(Savable, Describable, BaseEstimator):
     """Its whole fitted state is `_fit`, set in one step, so a failed fit changes nothing."""
 
     _parameter_constraints: ClassVar[dict[str, Any]]
@@ -173,11 +173,11 @@ class TreeEstimator(Savable, Describable, BaseEstimator):
         return Rule(
             search=search,
             criterion=SQUARES,
-            # A root needs its totals, so depth 0 is one level at which nothing is large enough.
+            # A root needs its totals, so depth 0 is one frontier at which nothing is large enough.
             max_depth=min(max(depth, 1), parameters.UNLIMITED),
             min_rows_split=min_rows_split if depth else parameters.UNLIMITED,
             min_rows_leaf=min_rows_leaf,
-            group_size=parameters.count_features(self.max_features, n_columns),
+            max_features=parameters.count_features(self.max_features, n_columns),
             boosting=False,
             feature_orders=hashing.feature_orders(seed, n_columns),
         )

@@ -12,7 +12,7 @@ from gputrees.core.arrays import Array, namespace
 from gputrees.core.table import MAX_ROWS
 from gputrees.engines.contract import BINS_ONLY, EXACT, MISSING_BIN, VALUES, Engine
 from gputrees.estimators import parameters
-from gputrees.estimators.base import TreeEstimator, deliver
+from gputrees.estimators.base import GputreesEstimator, deliver
 from gputrees.estimators.progress import progress
 from gputrees.model import prediction
 from gputrees.model.fitted import Boosted, Fit
@@ -21,7 +21,7 @@ from gputrees.tables import InputTable, read_table
 from gputrees.training.boosting import boost
 from gputrees.training.losses import Loss, make_loss
 from gputrees.training.memory import refusing
-from gputrees.training.rounds import Booster, BoostingPlan, Scored
+from gputrees.training.rounds import BoostedRows, Booster, BoostingPlan
 from gputrees.training.stopping import Validation, hold_out
 
 CONSTRAINTS = {
@@ -55,7 +55,7 @@ class Sample(NamedTuple):
         return Sample(self.table, self.rows[chosen], self.y[chosen], self.weights[chosen])
 
 
-class BoostedEstimator(TreeEstimator):
+class BaseBooster(GputreesEstimator):
     n_estimators: int
     loss: str
     learning_rate: float
@@ -65,7 +65,7 @@ class BoostedEstimator(TreeEstimator):
     validation_fraction: float
     tol: float
 
-    def _count_scores(self, classes: np.ndarray | None, y: np.ndarray) -> int:
+    def _count_outputs(self, classes: np.ndarray | None, y: np.ndarray) -> int:
         """The trees in a round. Refuses targets that the loss cannot take."""
         raise NotImplementedError
 
@@ -92,11 +92,11 @@ class BoostedEstimator(TreeEstimator):
         table, engine = self._start_fit(X)
         classes, y, weights = self._read_targets(y, sample_weight, table.n_rows)
         training, held, seed = Sample.of(table, y, weights), None, self._seed()
-        n_scores = self._count_scores(classes, training.y)
-        if n_scores * len(training.y) > MAX_ROWS:
+        n_outputs = self._count_outputs(classes, training.y)
+        if n_outputs * len(training.y) > MAX_ROWS:
             raise ValueError(
                 f"Boosting takes at most {MAX_ROWS:,} rows × classes, and this fit has "
-                f"{len(training.y):,} × {n_scores:,}. Use fewer rows, or a forest."
+                f"{len(training.y):,} × {n_outputs:,}. Use fewer rows, or a forest."
             )
         if X_val is not None and y_val is not None:
             try:
@@ -114,7 +114,7 @@ class BoostedEstimator(TreeEstimator):
                 raise ValueError("There are too few rows to set any aside. Pass X_val and y_val.")
             training, held = training.where(~is_held), training.where(is_held)
         with engine.scope():
-            fit = self._boost(engine, training, held, classes, n_scores, seed)
+            fit = self._boost(engine, training, held, classes, n_outputs, seed)
         self._fit = fit
         return self
 
@@ -138,27 +138,29 @@ class BoostedEstimator(TreeEstimator):
         training: Sample,
         held: Sample | None,
         classes: np.ndarray | None,
-        n_scores: int,
+        n_outputs: int,
         seed: int,
     ) -> Fit:
         table, n_rounds = training.table, int(self.n_estimators)
-        model = self._earlier_model(n_rounds * n_scores, n_scores, self.loss, table.schema)
-        earlier, first = self._boosted if self._warm_fit() else None, model.n_trees // n_scores
+        model = self._earlier_model(n_rounds * n_outputs, n_outputs, self.loss, table.schema)
+        earlier, first = self._boosted if self._warm_fit() else None, model.n_trees // n_outputs
         alpha = float(getattr(self, "alpha", 0.5))
         if earlier and self.loss == "quantile" and alpha != earlier.alpha:
             raise ValueError(
                 f"A warm start must keep the model's alpha={earlier.alpha}, but has {alpha}."
             )
-        loss = make_loss(self.loss, alpha, n_scores)
+        loss = make_loss(self.loss, alpha, n_outputs)
         shares = training.weights / training.weights.max()
         baseline = earlier.baseline if earlier else loss.baseline(training.y, shares)
 
-        def scored(sample: Sample) -> Scored:
-            scores = baseline
+        def rows_of(sample: Sample) -> BoostedRows:
+            raw_predictions = baseline
             if first:
                 totals = prediction.add_up(engine, model, sample.table, baseline, VALUES)
-                scores = totals[sample.rows]
-            return Scored(engine, loss, sample.y, sample.weights / sample.weights.max(), scores)
+                raw_predictions = totals[sample.rows]
+            return BoostedRows(
+                engine, loss, sample.y, sample.weights / sample.weights.max(), raw_predictions
+            )
 
         def validation() -> Validation | None:
             if held is None:
@@ -169,16 +171,16 @@ class BoostedEstimator(TreeEstimator):
                 seen = earlier.validation_history[:first]
             cells = prediction.cells_of(engine, held.table, held.rows)
             patience, tolerance = self.n_iter_no_change, float(self.tol)
-            return Validation(cells, scored(held), seen.tolist(), patience, tolerance)
+            return Validation(cells, rows_of(held), seen.tolist(), patience, tolerance)
 
         plan = self._plan(training, loss, seed)
         binning = Binning(int(self.max_bins or MISSING_BIN), plan.rule.search == BINS_ONLY)
         kept = training.rows if len(training.rows) < table.n_rows else None
         with (
-            refusing(engine, table, binning, n_scores),
+            refusing(engine, table, binning, n_outputs),
             progress(self.verbose, n_rounds - first, "round") as report,
         ):
-            booster = Booster(engine, encode(engine, table, binning, kept), plan, scored(training))
+            booster = Booster(engine, encode(engine, table, binning, kept), plan, rows_of(training))
             trees, losses, validation_losses = boost(booster, first, n_rounds, validation(), report)
         if earlier:
             losses = np.concatenate([earlier.loss_history[:first], losses])
@@ -196,9 +198,9 @@ class BoostedEstimator(TreeEstimator):
             model.extended(trees, engine.name),
             table.schema,
             classes,
-            n_scores,
+            n_outputs,
             self.loss,
-            plan.rule.group_size,
+            plan.rule.max_features,
             table.n_rows,
             seed,
             engine.name,
@@ -229,30 +231,30 @@ class BoostedEstimator(TreeEstimator):
         when = "after a fit with X_val or n_iter_no_change"
         return self._present(self._boosted.validation_history, "validation_history_", when)
 
-    def _linked(self, scores: Array, is_raw: bool) -> Array:
-        outputs = scores if is_raw else self._fit.loss.outputs(scores.T).T
+    def _linked(self, raw_predictions: Array, is_raw: bool) -> Array:
+        outputs = raw_predictions if is_raw else self._fit.loss.outputs(raw_predictions.T).T
         return namespace(outputs).asarray(outputs, copy=True)
 
     def _outputs(self, X: Any, is_raw: bool) -> Array:
         model, baseline = self._fitted.model, self._boosted.baseline
 
         def compute(engine: Engine, table: InputTable, on_device: bool) -> Array:
-            scores = prediction.add_up(engine, model, table, baseline, VALUES, on_device)
-            return self._linked(scores, is_raw)
+            raw_predictions = prediction.add_up(engine, model, table, baseline, VALUES, on_device)
+            return self._linked(raw_predictions, is_raw)
 
         return self._run(X, compute)
 
     def _staged(self, X: Any, is_raw: bool) -> Iterator[Array]:
         table = self._read(X)
-        engine, trees, n_scores = self._prediction_engine(table), self.trees_, self._fit.n_outputs
+        engine, trees, n_outputs = self._prediction_engine(table), self.trees_, self._fit.n_outputs
         with engine.scope():
             cells = engine.asarray(table.row_block(0, table.n_rows))
-            scores = engine.asarray(np.tile(self._boosted.baseline, (table.n_rows, 1)))
-        for first in range(0, trees.n_trees, n_scores):
+            raw_predictions = engine.asarray(np.tile(self._boosted.baseline, (table.n_rows, 1)))
+        for first in range(0, trees.n_trees, n_outputs):
             with engine.scope():  # Not across the yield: the caller may never come back.
-                one_round = trees.between(first, first + n_scores).moved(engine.asarray)
-                engine.add_leaves(one_round, cells, scores, VALUES)
-                outputs = deliver(self._linked(scores, is_raw), table)
+                one_round = trees.between(first, first + n_outputs).moved(engine.asarray)
+                engine.add_leaves(one_round, cells, raw_predictions, VALUES)
+                outputs = deliver(self._linked(raw_predictions, is_raw), table)
             yield outputs
 
 

@@ -15,13 +15,17 @@ from gputrees.core.table import MAX_ROWS
 from gputrees.engines.contract import Engine
 from gputrees.estimators import parameters
 from gputrees.estimators.base_tree_or_forest import (
-    BaggedClassifier,
-    BaggedEstimator,
-    BaggedRegressor,
+    BaseTreeOrForest,
     Job,
+    TreeOrForestClassifier,
+    TreeOrForestRegressor,
 )
 from gputrees.estimators.tasks import squeezed
-from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor, SingleTree
+from gputrees.estimators.trees import (
+    BaseDecisionTree,
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+)
 from gputrees.model import prediction
 from gputrees.model.fitted import Bagged, Fit
 from gputrees.model.prediction import Model
@@ -57,12 +61,12 @@ def _bags(model: Model, sampling: Sampling) -> Iterator[np.ndarray]:
         yield rows
 
 
-class Forest(BaggedEstimator):
+class BaseForest(BaseTreeOrForest):
     n_estimators: int
     bootstrap: bool
     max_samples: float | None
     oob_score: Any
-    _tree_class: ClassVar[type[SingleTree]]
+    _tree_class: ClassVar[type[BaseDecisionTree]]
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -129,11 +133,11 @@ class Forest(BaggedEstimator):
         return self._present(self._bagged.out_of_bag_score, "oob_score_", _WITH_OUT_OF_BAG)
 
     @property
-    def estimators_(self) -> list[SingleTree]:
+    def estimators_(self) -> list[BaseDecisionTree]:
         """Each tree as an estimator of its own, with the forest's columns and labels."""
         return self._derived("estimators", self._single_trees)
 
-    def _single_trees(self, fit: Fit) -> list[SingleTree]:
+    def _single_trees(self, fit: Fit) -> list[BaseDecisionTree]:
         names = self._tree_class().get_params()
         settings = {name: getattr(self, name) for name in names}
         if settings.get("class_weight") == "balanced_subsample":
@@ -155,7 +159,7 @@ class Forest(BaggedEstimator):
         return self._find_leaves(X)
 
 
-class ForestClassifier(BaggedClassifier, Forest):
+class BaseForestClassifier(TreeOrForestClassifier, BaseForest):
     _tree_class = DecisionTreeClassifier
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **_CONSTRAINTS,
@@ -170,7 +174,7 @@ class ForestClassifier(BaggedClassifier, Forest):
         return self._present(self._bagged.out_of_bag, "oob_decision_function_", _WITH_OUT_OF_BAG)
 
 
-class ForestRegressor(BaggedRegressor, Forest):
+class BaseForestRegressor(TreeOrForestRegressor, BaseForest):
     _tree_class = DecisionTreeRegressor
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **_CONSTRAINTS,

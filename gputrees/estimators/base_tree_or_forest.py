@@ -24,13 +24,13 @@ from gputrees.engines.contract import (
     Engine,
 )
 from gputrees.estimators import parameters
-from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.base import GputreesEstimator
 from gputrees.estimators.progress import progress
 from gputrees.estimators.tasks import Classifier, Regressor, squeezed
 from gputrees.model import prediction
 from gputrees.model.fitted import Bagged, Fit
 from gputrees.tables import InputTable, Schema
-from gputrees.training.bagging import Forester, ForestPlan
+from gputrees.training.bagging import ForestGrower, ForestPlan
 from gputrees.training.memory import refusing
 from gputrees.training.sampling import Sampling
 
@@ -49,7 +49,7 @@ class Job(NamedTuple):
         return replace(self.start, model=self.start.model.extended(trees, device), device=device)
 
 
-class BaggedEstimator(TreeEstimator):
+class BaseTreeOrForest(GputreesEstimator):
     criterion: str
     min_samples_split: float
     min_weight_fraction_leaf: float
@@ -95,7 +95,7 @@ class BaggedEstimator(TreeEstimator):
             classes,
             n_outputs,
             self.criterion,
-            rule.group_size,
+            rule.max_features,
             n_rows,
             seed,
             "cpu",
@@ -114,9 +114,9 @@ class BaggedEstimator(TreeEstimator):
             if first < job.n_trees:
                 with refusing(engine, table, job.binning):
                     encoded = encode(engine, table, job.binning, job.plan.sampling.kept_rows)
-                    forester = Forester(engine, encoded, job.plan)
-                trees = forester.grow(first, job.n_trees, report)
-                del encoded, forester
+                    grower = ForestGrower(engine, encoded, job.plan)
+                trees = grower.grow(first, job.n_trees, report)
+                del encoded, grower
             fit = self._with_out_of_bag(job.with_trees(trees, engine.name), job, engine, table)
         self._fit = fit
         return self
@@ -137,7 +137,7 @@ class BaggedEstimator(TreeEstimator):
         return self._run(X, compute)
 
 
-class BaggedClassifier(Classifier, BaggedEstimator):
+class TreeOrForestClassifier(Classifier, BaseTreeOrForest):
     @property
     def n_outputs_(self) -> int:
         return len(self.classes_.shape)
@@ -151,7 +151,7 @@ class BaggedClassifier(Classifier, BaggedEstimator):
         return self._average(X)
 
 
-class BaggedRegressor(Regressor, BaggedEstimator):
+class TreeOrForestRegressor(Regressor, BaseTreeOrForest):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True

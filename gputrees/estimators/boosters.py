@@ -9,12 +9,12 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from gputrees.core.arrays import Array
 from gputrees.estimators import parameters
-from gputrees.estimators.base_booster import CONSTRAINTS, BoostedEstimator
+from gputrees.estimators.base_booster import CONSTRAINTS, BaseBooster
 from gputrees.estimators.tasks import Classifier, Regressor, match_labels, squeezed
 from gputrees.tables import read_labels, read_values, read_weights
 
 
-class GradientBoostingRegressor(Regressor, BoostedEstimator):
+class GradientBoostingRegressor(Regressor, BaseBooster):
     """Boosted regression trees with Newton steps. See docs/parameters.md."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -49,7 +49,7 @@ class GradientBoostingRegressor(Regressor, BoostedEstimator):
     ) -> None:
         self._keep(locals())
 
-    def _count_scores(self, classes: np.ndarray | None, y: np.ndarray) -> int:
+    def _count_outputs(self, classes: np.ndarray | None, y: np.ndarray) -> int:
         if self.loss == "poisson":
             _refuse_negative_counts(y, "y")
             if not y.any():
@@ -78,7 +78,7 @@ def _refuse_negative_counts(y: np.ndarray, name: str) -> None:
         raise ValueError(f'{name} holds {y.min()}, but loss="poisson" takes no negative target.')
 
 
-class GradientBoostingClassifier(Classifier, BoostedEstimator):
+class GradientBoostingClassifier(Classifier, BaseBooster):
     """Boosted trees under log loss, for two classes or many. See docs/parameters.md."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -113,7 +113,7 @@ class GradientBoostingClassifier(Classifier, BoostedEstimator):
     ) -> None:
         self._keep(locals())
 
-    def _count_scores(self, classes: np.ndarray | None, y: np.ndarray) -> int:
+    def _count_outputs(self, classes: np.ndarray | None, y: np.ndarray) -> int:
         if classes is None or len(classes) < 2:
             raise ValueError("y holds only one class, and boosting needs two or more.")
         return 1 if len(classes) == 2 else len(classes)
@@ -128,7 +128,7 @@ class GradientBoostingClassifier(Classifier, BoostedEstimator):
         return labels, parameters.weigh_classes(self.class_weight, classes, labels, weights)
 
     def decision_function(self, X: Any) -> Array:
-        """The log-odds of the second of two classes, or (n_rows, n_classes) softmax scores."""
+        """The log-odds of the second of two classes, or (n_rows, n_classes) raw predictions."""
         return squeezed(self._outputs(X, is_raw=True))
 
     def predict_proba(self, X: Any) -> Array:

@@ -3,12 +3,12 @@
 import numpy as np
 
 from gputrees.core.trees import Trees, outline_of
-from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.base import GputreesEstimator
 from gputrees.model.fitted import Fit
 from gputrees.model.tree_view import TreeView
 
 
-def same_model(a: TreeEstimator, b: TreeEstimator) -> bool:
+def same_model(a: GputreesEstimator, b: GputreesEstimator) -> bool:
     """Whether both have exactly the same splits and leaves, with the same meaning.
 
     This compares structure, thresholds, category sets, column encodings, leaf distributions,
@@ -16,7 +16,7 @@ def same_model(a: TreeEstimator, b: TreeEstimator) -> bool:
     and records of training, such as row counts and losses.
     """
     for model in (a, b):
-        if not isinstance(model, TreeEstimator):
+        if not isinstance(model, GputreesEstimator):
             raise TypeError(f"same_model takes gputrees estimators, not {type(model).__name__}.")
     first, second = a._fitted, b._fitted
     return (

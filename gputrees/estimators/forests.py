@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from gputrees.estimators.base_forest import ForestClassifier, ForestRegressor
+from gputrees.estimators.base_forest import BaseForestClassifier, BaseForestRegressor
 
 
-class RandomForestClassifier(ForestClassifier):
+class RandomForestClassifier(BaseForestClassifier):
     """Classification trees on bootstrap samples and random features. See docs/parameters.md."""
 
     splitter = "best"
@@ -38,7 +38,7 @@ class RandomForestClassifier(ForestClassifier):
         self._keep(locals())
 
 
-class RandomForestRegressor(ForestRegressor):
+class RandomForestRegressor(BaseForestRegressor):
     """Regression trees on bootstrap samples. See docs/parameters.md."""
 
     splitter = "best"
@@ -69,7 +69,7 @@ class RandomForestRegressor(ForestRegressor):
         self._keep(locals())
 
 
-class ExtraTreesClassifier(ForestClassifier):
+class ExtraTreesClassifier(BaseForestClassifier):
     """Classification trees with thresholds drawn at random. See docs/parameters.md."""
 
     splitter = "random"
@@ -102,7 +102,7 @@ class ExtraTreesClassifier(ForestClassifier):
         self._keep(locals())
 
 
-class ExtraTreesRegressor(ForestRegressor):
+class ExtraTreesRegressor(BaseForestRegressor):
     """Regression trees with thresholds drawn at random. See docs/parameters.md."""
 
     splitter = "random"

@@ -4,13 +4,13 @@ import os
 from typing import Any
 
 from gputrees.estimators import boosters, forests, trees
-from gputrees.estimators.base import TreeEstimator
-from gputrees.estimators.base_booster import BoostedEstimator
+from gputrees.estimators.base import GputreesEstimator
+from gputrees.estimators.base_booster import BaseBooster
 from gputrees.estimators.tasks import Classifier
 from gputrees.storage import container, state, values
 from gputrees.storage.checks import Record, require
 
-_ESTIMATORS: dict[str, type[TreeEstimator]] = {
+_ESTIMATORS: dict[str, type[GputreesEstimator]] = {
     kind.__name__: kind
     for kind in (
         trees.DecisionTreeClassifier,
@@ -38,7 +38,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise ValueError(f"Cannot load {name!r}. {error}") from error
 
 
-def _estimator(stored: dict[str, Any], arrays: dict[str, Any]) -> TreeEstimator:
+def _estimator(stored: dict[str, Any], arrays: dict[str, Any]) -> GputreesEstimator:
     document = Record(stored, "contents")
     name = document.take("estimator", str)
     require(name in _ESTIMATORS, f"gputrees has no estimator {name!r:.80}.")
@@ -49,8 +49,8 @@ def _estimator(stored: dict[str, Any], arrays: dict[str, Any]) -> TreeEstimator:
     fit = state.unpack(fields | {"classes": values.decode(fields.get("classes"))}, arrays)
     require(
         isinstance(model, Classifier) == (fit.classes is not None)
-        and isinstance(model, BoostedEstimator) == (fit.boosted is not None)
-        and (fit.model.n_trees == 1 or not isinstance(model, trees.SingleTree)),
+        and isinstance(model, BaseBooster) == (fit.boosted is not None)
+        and (fit.model.n_trees == 1 or not isinstance(model, trees.BaseDecisionTree)),
         f"Its trees are not those of a {name}.",
     )
     model._fit = fit

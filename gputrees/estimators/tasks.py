@@ -8,7 +8,7 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from gputrees.core.arrays import Array, beside, lookup, namespace, to_host
 from gputrees.estimators import parameters
-from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.base import GputreesEstimator
 from gputrees.tables import (
     read_labels,
     read_values,
@@ -17,7 +17,7 @@ from gputrees.tables import (
 from gputrees.tables.containers import device_of
 
 
-class Classifier(ClassifierMixin, TreeEstimator):
+class Classifier(ClassifierMixin, GputreesEstimator):
     class_weight: Any
 
     @property
@@ -92,7 +92,7 @@ def squeezed(outputs: Array) -> Array:
     return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
 
-class Regressor(RegressorMixin, TreeEstimator):
+class Regressor(RegressorMixin, GputreesEstimator):
     def _read_targets(
         self, y: Any, sample_weight: Any, n_rows: int
     ) -> tuple[np.ndarray | None, np.ndarray, np.ndarray | None]:

@@ -7,16 +7,16 @@ from sklearn.utils._param_validation import StrOptions
 from gputrees.core.arrays import Array
 from gputrees.estimators import parameters
 from gputrees.estimators.base_tree_or_forest import (
-    BaggedClassifier,
-    BaggedEstimator,
-    BaggedRegressor,
+    BaseTreeOrForest,
+    TreeOrForestClassifier,
+    TreeOrForestRegressor,
 )
 from gputrees.model.tree_view import TreeView
 
 _CONSTRAINTS = {**parameters.TREE, "splitter": [StrOptions({"best", "random"})]}
 
 
-class SingleTree(BaggedEstimator):
+class BaseDecisionTree(BaseTreeOrForest):
     @property
     def tree_(self) -> TreeView:
         """The tree as scikit-learn's arrays."""
@@ -34,7 +34,7 @@ class SingleTree(BaggedEstimator):
         return self._find_leaves(X)[:, 0]
 
 
-class DecisionTreeClassifier(BaggedClassifier, SingleTree):
+class DecisionTreeClassifier(TreeOrForestClassifier, BaseDecisionTree):
     """A classification tree, by exact search unless `max_bins` is set. See docs/parameters.md."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -66,7 +66,7 @@ class DecisionTreeClassifier(BaggedClassifier, SingleTree):
         self._keep(locals())
 
 
-class DecisionTreeRegressor(BaggedRegressor, SingleTree):
+class DecisionTreeRegressor(TreeOrForestRegressor, BaseDecisionTree):
     """A regression tree, by exact search unless `max_bins` is set. See docs/parameters.md."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {

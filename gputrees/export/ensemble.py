@@ -12,8 +12,8 @@ from gputrees.core.arrays import spread, starts_of
 from gputrees.core.keys import HIGHEST_KEY, LOWEST_KEY
 from gputrees.core.trees import LOW_WORD, Outline, link_nodes
 from gputrees.engines.contract import SHARES, VALUES
-from gputrees.estimators.base import TreeEstimator
-from gputrees.estimators.base_tree_or_forest import BaggedEstimator
+from gputrees.estimators.base import GputreesEstimator
+from gputrees.estimators.base_tree_or_forest import BaseTreeOrForest
 from gputrees.model.fitted import Fit
 from gputrees.model.prediction import Model
 from gputrees.model.tree_view import TreeView
@@ -35,8 +35,8 @@ class Reach(NamedTuple):
     missing: np.ndarray
 
 
-def fit_of(model: TreeEstimator) -> Fit:
-    if not isinstance(model, TreeEstimator):
+def fit_of(model: GputreesEstimator) -> Fit:
+    if not isinstance(model, GputreesEstimator):
         raise TypeError(f"Expected a fitted gputrees estimator, not {type(model).__name__}.")
     return model._fitted
 
@@ -63,10 +63,10 @@ def _with_empty_round(fit: Fit) -> Fit:
 class Ensemble:
     """Nodes are numbered across all the trees. A right child follows its left sibling."""
 
-    def __init__(self, model: TreeEstimator) -> None:
+    def __init__(self, model: GputreesEstimator) -> None:
         fit = fit_of(model)
         self.fit = fit if fit.model.n_trees else _with_empty_round(fit)
-        self.mode = model._mode if isinstance(model, BaggedEstimator) else VALUES
+        self.mode = model._mode if isinstance(model, BaseTreeOrForest) else VALUES
         self.trees = self.fit.model.on_host()
         self.baseline = fit.boosted.baseline if fit.boosted else np.zeros(fit.n_outputs)
         self.keys, links = self.trees.nodes.T

@@ -11,7 +11,7 @@ import numpy as np
 
 from gputrees.core.arrays import to_host
 from gputrees.core.keys import HIGHEST_KEY, MISSING_KEY, floats_of, keys_of
-from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.base import GputreesEstimator
 from gputrees.export.ensemble import Ensemble, fit_of
 from gputrees.model.fitted import Fit
 from gputrees.tables import read_table
@@ -97,7 +97,7 @@ def manifest(fit: Fit) -> str:
     return json.dumps({"columns": columns, "classes": labels}, default=str)
 
 
-def export_input(model: TreeEstimator, X: Any, *, ranks: bool = False) -> np.ndarray:
+def export_input(model: GputreesEstimator, X: Any, *, ranks: bool = False) -> np.ndarray:
     """Any table that `model` can predict on, as the float64 matrix that its exports take.
 
     Columns are in training order, and missing values are NaN. A category is its level's index, or

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gputrees.core.extras import require
-from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.base import GputreesEstimator
 from gputrees.export.ensemble import Ensemble
 from gputrees.export.inputs import manifest
 from gputrees.export.onnx_trees import tree_attributes
@@ -65,13 +65,13 @@ def _outputs(graph: _Graph, ensemble: Ensemble) -> str:
     fit, sums = ensemble.fit, graph.sum_trees(ensemble)
     if not fit.boosted:
         return graph.apply("Div", sums, graph.constant(float(ensemble.trees.n_trees)))
-    scores = graph.apply("Add", sums, graph.constant(ensemble.baseline))
+    raw = graph.apply("Add", sums, graph.constant(ensemble.baseline))
     if fit.classes is None:
-        return graph.apply("Exp", scores) if fit.criterion == "poisson" else scores
+        return graph.apply("Exp", raw) if fit.criterion == "poisson" else raw
     if fit.n_outputs == 1:
-        # The first of two classes has the score 0.
-        scores = graph.apply("Mul", scores, graph.constant([0.0, 1.0]))
-    return graph.apply("Softmax", scores, axis=1)
+        # The first of two classes has the raw prediction 0.
+        raw = graph.apply("Mul", raw, graph.constant([0.0, 1.0]))
+    return graph.apply("Softmax", raw, axis=1)
 
 
 def _labels(classes: np.ndarray) -> np.ndarray:
@@ -83,7 +83,7 @@ def _labels(classes: np.ndarray) -> np.ndarray:
     )
 
 
-def to_onnx(model: TreeEstimator) -> Any:
+def to_onnx(model: GputreesEstimator) -> Any:
     """`model` as a float64 `onnx.ModelProto`, whose input "X" is `export_input(model, X)`.
 
     A classifier's outputs are "label" and "probabilities", and a regressor's is "prediction".

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gputrees.core.extras import require
-from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.base import GputreesEstimator
 from gputrees.export.ensemble import Ensemble
 from gputrees.export.inputs import Coding
 from gputrees.export.level_sets import as_thresholds
@@ -44,7 +44,7 @@ def _meaning(ensemble: Ensemble) -> dict[str, str]:
     return {"tree_output": "log_odds", "objective": "binary_crossentropy"} if is_binary else {}
 
 
-def shap_explainer(model: TreeEstimator, data: Any = None, **options: Any) -> Any:
+def shap_explainer(model: GputreesEstimator, data: Any = None, **options: Any) -> Any:
     """A `shap.TreeExplainer` that takes the same tables as `model`, as does its background `data`.
 
     Its values add up to `predict`, to a forest's `predict_proba`, to a boosted classifier's

@@ -10,8 +10,8 @@ from sklearn.base import clone
 from sklearn.tree._tree import NODE_DTYPE, Tree
 
 from gputrees.engines.contract import VOTES
-from gputrees.estimators.base import TreeEstimator
-from gputrees.estimators.base_forest import Forest
+from gputrees.estimators.base import GputreesEstimator
+from gputrees.estimators.base_forest import BaseForest
 from gputrees.export.ensemble import Ensemble
 from gputrees.export.float32 import coarse_columns, keeping_decimals, long_columns
 from gputrees.export.inputs import Coding
@@ -76,9 +76,9 @@ def _tree(view: TreeView, thresholds: np.ndarray, swapped: np.ndarray, values: n
     return tree
 
 
-def _counterpart(model: TreeEstimator) -> Any:
+def _counterpart(model: GputreesEstimator) -> Any:
     """scikit-learn's estimator of the same name, with the parameters that it shares."""
-    library = sklearn.ensemble if isinstance(model, Forest) else sklearn.tree
+    library = sklearn.ensemble if isinstance(model, BaseForest) else sklearn.tree
     name = next(kind.__name__ for kind in type(model).__mro__ if hasattr(library, kind.__name__))
     estimator, ours = getattr(library, name)(), model.get_params()
     shared = ours.keys() & estimator.get_params().keys() - {
@@ -103,7 +103,7 @@ def _describe_data(estimator: Any, fit: Fit, classes: np.ndarray | None) -> None
         estimator.classes_, estimator.n_classes_ = classes.copy(), len(classes)
 
 
-def to_sklearn(model: TreeEstimator, *, ranks: bool = False) -> Any:
+def to_sklearn(model: GputreesEstimator, *, ranks: bool = False) -> Any:
     """A forest or single tree as the fitted scikit-learn estimator of the same name.
 
     scikit-learn rounds its input to float32, so a value within that rounding of a threshold can
@@ -125,7 +125,7 @@ def to_sklearn(model: TreeEstimator, *, ranks: bool = False) -> Any:
 
     exported = _counterpart(model)
     members = [exported]
-    if isinstance(model, Forest):
+    if isinstance(model, BaseForest):
         settings = {name: getattr(exported, name) for name in exported.estimator_params}
         exported.estimator_ = clone(exported.estimator)
         members = [clone(exported.estimator).set_params(**settings) for _ in ensemble.roots]

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from gputrees.core.arrays import starts_of
 from gputrees.core.extras import require
-from gputrees.estimators.base import TreeEstimator
+from gputrees.estimators.base import GputreesEstimator
 from gputrees.export.ensemble import Ensemble
 from gputrees.export.inputs import Coding, manifest
 from gputrees.export.level_sets import LevelSets
@@ -102,7 +102,7 @@ def _tree(
     yield _statistic([], "f8") + struct.pack("<2i", 0, 0)  # no gains, and no optional fields
 
 
-def to_treelite(model: TreeEstimator) -> Any:
+def to_treelite(model: GputreesEstimator) -> Any:
     """`model` as a float64 `treelite.Model`, which takes `export_input(model, X)`.
 
     It gives predictions or class probabilities: for two boosted classes, only the second's.

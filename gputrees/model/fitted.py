@@ -20,7 +20,7 @@ class Bagged(NamedTuple):
 
 
 class Boosted(NamedTuple):
-    """What only boosted models have. Tree t adds to score t % n_outputs."""
+    """What only boosted models have. Tree t adds to output t % n_outputs."""
 
     baseline: np.ndarray  # (n_outputs,)
     alpha: float  # of the quantile loss
@@ -35,7 +35,7 @@ class Fit:
     model: Model
     schema: Schema
     classes: np.ndarray | None
-    n_outputs: int  # the columns that leaves add to: classes, targets or boosted scores
+    n_outputs: int  # the columns that leaves add to: classes, targets or raw predictions
     criterion: str  # or the name of the loss
     max_features: int
     n_rows: int  # of the training table

@@ -11,7 +11,7 @@ from gputrees.core.keys import HIGHEST_KEY, floats_of
 from gputrees.core.trees import LOW_WORD, MISSING_PLACE, Trees
 from gputrees.model.fitted import Fit
 
-_CHUNK_CELLS = 2**21
+_CHUNK_SIZE = 2**21
 _NO_CHILD, _UNDEFINED = -1, -2  # as in scikit-learn
 
 
@@ -30,13 +30,13 @@ def _left_children(trees: Trees) -> np.ndarray:
     return np.where(jumps > 0, np.arange(len(jumps)) + jumps, _NO_CHILD)
 
 
-def _split_levels(trees: Trees, left: np.ndarray) -> list[np.ndarray]:
+def _splits_by_depth(trees: Trees, left: np.ndarray) -> list[np.ndarray]:
     """The splits at each depth."""
-    levels, nodes = [], trees.tree_starts[:-1]
+    by_depth, nodes = [], trees.tree_starts[:-1]
     while len(splits := nodes[left[nodes] >= 0]):
-        levels.append(splits)
+        by_depth.append(splits)
         nodes = (left[splits, None] + (0, 1)).ravel()
-    return levels
+    return by_depth
 
 
 def summarise(fit: Fit, trees: Trees) -> Summary:
@@ -57,7 +57,7 @@ def summarise(fit: Fit, trees: Trees) -> Summary:
     if len(trees.leaf_impurities):
         impurities[leaves] = trees.leaf_impurities
 
-    for nodes in reversed(_split_levels(trees, left)):
+    for nodes in reversed(_splits_by_depth(trees, left)):
         low, high = left[nodes], left[nodes] + 1
         rows[nodes], weights[nodes] = rows[low] + rows[high], weights[low] + weights[high]
         if has_classes:
@@ -93,7 +93,7 @@ def summarise(fit: Fit, trees: Trees) -> Summary:
 def impurity_decrease(fit: Fit) -> np.ndarray:
     """For each feature, the mean over the trees of the impurity that its splits removed."""
     trees, totals = fit.model.on_host(), np.zeros(fit.schema.n_columns)
-    for run in runs(np.diff(trees.tree_starts) * fit.n_outputs, _CHUNK_CELLS):
+    for run in runs(np.diff(trees.tree_starts) * fit.n_outputs, _CHUNK_SIZE):
         some = trees.between(run.start, run.stop)
         is_split = some.nodes[:, 1] >= 0
         np.add.at(totals, some.nodes[is_split, 1] >> 33, summarise(fit, some).decreases[is_split])
@@ -101,7 +101,7 @@ def impurity_decrease(fit: Fit) -> np.ndarray:
 
 
 class TreeView:
-    """One tree as scikit-learn's arrays. Nodes are numbered level by level."""
+    """One tree as scikit-learn's arrays. Nodes are numbered breadth first."""
 
     def __init__(self, fit: Fit, index: int = 0) -> None:
         self._fit, self._tree = fit, fit.model.on_host().between(index, index + 1)
@@ -126,7 +126,7 @@ class TreeView:
 
     @cached_property
     def max_depth(self) -> int:
-        return len(_split_levels(self._tree, self.children_left))
+        return len(_splits_by_depth(self._tree, self.children_left))
 
     @cached_property
     def feature(self) -> np.ndarray:
@@ -138,7 +138,7 @@ class TreeView:
 
     @property
     def threshold_key(self) -> np.ndarray:
-        """Each split's threshold at full precision, as a key: see `gputrees.core.keys`."""
+        """Each split's threshold at full precision, as a key: see `core/keys.py`."""
         return self._tree.nodes[:, 0]
 
     @cached_property

@@ -93,9 +93,9 @@ def _checked_classes(classes: Any, n_outputs: int, is_boosted: bool) -> np.ndarr
         "classes must be an array of distinct labels.",
     )
     n_classes = len(classes)
-    n_scores = 1 if is_boosted and n_classes == 2 else n_classes
+    n_expected = 1 if is_boosted and n_classes == 2 else n_classes
     require(
-        n_outputs == n_scores and (n_classes > 1 or not is_boosted),
+        n_outputs == n_expected and (n_classes > 1 or not is_boosted),
         f"{n_classes} classes do not match {n_outputs} outputs.",
     )
     return np.asarray(classes)
@@ -106,10 +106,10 @@ def _check_criterion(criterion: str, has_classes: bool, n_outputs: int, is_boost
         is_valid = criterion in (CLASS_IMPURITIES if has_classes else ["squared_error"])
     else:
         try:
-            n_scores = make_loss(criterion, 0.5, n_outputs).n_scores
+            n_of_loss = make_loss(criterion, 0.5, n_outputs).n_outputs
         except KeyError:
-            n_scores = 0
-        is_valid = n_scores == n_outputs and has_classes == (criterion == "log_loss")
+            n_of_loss = 0
+        is_valid = n_of_loss == n_outputs and has_classes == (criterion == "log_loss")
     require(is_valid, f"The criterion {criterion!r:.40} does not suit this model.")
 
 

@@ -63,11 +63,11 @@ def unpack_trees(arrays: Record, schema: Schema, kind: LeafKind, n_outputs: int)
     )
     _check_contents(trees, kind, n_outputs)
     if kind == "steps":
-        scores = (np.arange(n_trees) % n_outputs).astype(np.uint16)
+        outputs = (np.arange(n_trees) % n_outputs).astype(np.uint16)
         require(
             n_trees % n_outputs == 0
-            and np.array_equal(trees.entry_columns, scores.repeat(outline.tree_sizes // 2 + 1)),
-            "Each round must have one tree for each score, in order.",
+            and np.array_equal(trees.entry_columns, outputs.repeat(outline.tree_sizes // 2 + 1)),
+            "Each round must have one tree for each output, in order.",
         )
     _link(outline, trees, _threshold_bounds(schema))
     return trees

@@ -1,4 +1,4 @@
-"""Sorts grown levels, which mix the trees of a batch, into flat trees."""
+"""Sorts grown frontiers, which mix the trees of a batch, into flat trees."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from gputrees.core.trees import LEAF, Outline, Trees, link_nodes
 from gputrees.engines.contract import SIZE, START, TEST, THRESHOLD, TREE, WEIGHT
 
 
-class Levels:
+class Frontiers:
     """Keeps of each grown node the third of its record that outlives the growth."""
 
     def __init__(self, n_trees: int) -> None:
@@ -42,30 +42,33 @@ class Leaves(NamedTuple):
 class Skeleton:
     """Trees without the contents of their leaves."""
 
-    def __init__(self, levels: Levels) -> None:
-        sizes = levels.take(SIZE)
+    def __init__(self, frontiers: Frontiers) -> None:
+        sizes = frontiers.take(SIZE)
         xp = namespace(sizes)
-        order = where_true(sizes > 0)  # An engine may pad a level with empty nodes.
+        order = where_true(sizes > 0)  # An engine may pad a frontier with empty nodes.
         self.tree_sizes = full(order, 1, order.shape[0], xp.int64)
-        if levels.n_trees > 1:
-            trees = lookup(levels.take(TREE), order)
+        if frontiers.n_trees > 1:
+            trees = lookup(frontiers.take(TREE), order)
             by_tree = xp.argsort(trees, stable=True)
-            numbers = xp.astype(arange(order, levels.n_trees + 1), xp.int32)
+            numbers = xp.astype(arange(order, frontiers.n_trees + 1), xp.int32)
             bounds = xp.searchsorted(lookup(trees, by_tree), numbers)
             order, self.tree_sizes = lookup(order, by_tree), bounds[1:] - bounds[:-1]
             del trees, by_tree
-        tests = lookup(levels.take(TEST), order)
+        tests = lookup(frontiers.take(TEST), order)
         splits, leaves = (lookup(order, where_true(kind)) for kind in (tests >= 0, tests < 0))
         del order
-        self.leaves = leaves  # where each leaf stood among the nodes of all the levels
-        self.leaf_rows, self.leaf_starts = lookup(sizes, leaves), lookup(levels.take(START), leaves)
+        self.leaves = leaves  # where each leaf stood among the nodes of all the frontiers
+        self.leaf_rows, self.leaf_starts = (
+            lookup(sizes, leaves),
+            lookup(frontiers.take(START), leaves),
+        )
         # An engine may leave a pure leaf unmarked, but never marks a mixed one.
         self.mixed = where_true(
             (lookup(tests, where_true(tests < 0)) == LEAF) & (self.leaf_rows > 1)
         )
         self.tests = xp.maximum(tests, LEAF)
         del tests, sizes
-        words = levels.take(THRESHOLD)
+        words = frontiers.take(THRESHOLD)
         self.thresholds = lookup(words, splits)
         self.leaf_weights = xp.astype(lookup(words, leaves), xp.float64)
 

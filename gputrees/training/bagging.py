@@ -14,7 +14,7 @@ from gputrees.core.trees import Trees
 from gputrees.engines.contract import (
     HAS_MISSING,
     LEVEL_START,
-    MIN_GAIN,
+    MIN_DECREASE,
     MIN_WEIGHT,
     N_BINS,
     EncodedTable,
@@ -23,16 +23,16 @@ from gputrees.engines.contract import (
     Targets,
 )
 from gputrees.training import fixed_point, leaves
-from gputrees.training.assembly import Levels, Skeleton
-from gputrees.training.fixed_point import Objective
+from gputrees.training.assembly import Frontiers, Skeleton
+from gputrees.training.fixed_point import FixedPointTargets
 from gputrees.training.grower import grow, roots_of
 from gputrees.training.level_order import LevelOrder
 from gputrees.training.memory import TreeStore, one_tree_refusal
 from gputrees.training.sampling import Sampling, draws_of
 
-_MOST_BATCH_CELLS = 2**31 - 1
+_MOST_BATCH_COUNTS = 2**31 - 1
 _BYTES_PER_COUNT = 24  # drawing a bag, for each row of the table
-_BYTES_PER_DRAW = 96  # the finished levels of an unlimited tree, and their assembly
+_BYTES_PER_DRAW = 96  # the finished frontiers of an unlimited tree, and their assembly
 _BYTES_PER_LEVEL_SUM = 64
 # A limit that is met exactly must not fail by a rounding error.
 _JUST_UNDER = 1 - 2.0**-40
@@ -50,7 +50,7 @@ class ForestPlan(NamedTuple):
     min_decrease: float = 0.0
     balance_each_bag: bool = False
 
-    def objective(self, weights: np.ndarray | None) -> Objective:
+    def fixed_point_targets(self, weights: np.ndarray | None) -> FixedPointTargets:
         if self.y.ndim == 2:
             return fixed_point.regression(self.y, weights, self.sampling.room)
         return fixed_point.classification(self.y, weights, self.rule.criterion, self.sampling.room)
@@ -62,7 +62,7 @@ def _without_constants(orders: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return orders[varies[orders]].reshape(len(orders), -1) if varies.any() else orders[:, :1]
 
 
-class Forester:
+class ForestGrower:
     """Grows any of the trees of one forest. Each depends on its number alone."""
 
     def __init__(self, engine: Engine, table: EncodedTable, plan: ForestPlan) -> None:
@@ -71,9 +71,9 @@ class Forester:
         self.rule = plan.rule._replace(feature_orders=engine.asarray(orders))
         self.level_order = LevelOrder(engine, plan.n_levels)
         self.level_starts = engine.asarray(table.host_columns[:, LEVEL_START])
-        sums, labels, n_classes = (shared := plan.objective(plan.weights)).targets
+        sums, labels, n_classes = (shared := plan.fixed_point_targets(plan.weights)).targets
         self.targets = Targets(engine.asarray(sums), engine.asarray(labels), n_classes)
-        self.weight_unit, self.gain_unit = shared.weight_unit, shared.gain_unit
+        self.weight_unit, self.decrease_unit = shared.weight_unit, shared.decrease_unit
         self.classes = None if shared.classes is None else engine.asarray(shared.classes)
 
     def _batch_targets(self, counts: Array) -> tuple[Targets, np.ndarray]:
@@ -85,7 +85,9 @@ class Forester:
         for bag in to_host(counts):
             drawn = np.bincount(plan.y, bag)
             weights = (drawn.sum() / np.count_nonzero(drawn) / np.maximum(drawn, 1))[plan.y]
-            balanced.append(plan.objective(weights * (1 if plan.weights is None else plan.weights)))
+            balanced.append(
+                plan.fixed_point_targets(weights * (1 if plan.weights is None else plan.weights))
+            )
         sums = self.engine.asarray(np.concatenate([each.targets.sums for each in balanced]))
         return self.targets._replace(sums=sums), np.array([each.weight_unit for each in balanced])
 
@@ -94,31 +96,31 @@ class Forester:
         limits = full(counts, (counts.shape[0], 3), 0.0, xp.float64)
         if plan.min_leaf_share or plan.min_decrease:
             weights = xp.sum(xp.astype(counts, xp.float64) * targets.sums[:, :, 0], axis=1)
-            gain = min(plan.min_decrease / max(self.gain_unit, 2.0**-900), 2.0**900)
+            gain = min(plan.min_decrease / max(self.decrease_unit, 2.0**-900), 2.0**900)
             limits[:, MIN_WEIGHT] = weights * (plan.min_leaf_share * _JUST_UNDER)
-            limits[:, MIN_GAIN] = weights * (gain * _JUST_UNDER)
+            limits[:, MIN_DECREASE] = weights * (gain * _JUST_UNDER)
         return limits
 
     def grow_batch(self, engine: Engine, start: int, stop: int, tick: Callable[[], None]) -> Trees:
-        """Trees `start` to `stop`, grown together. `tick` is called after each level."""
+        """Trees `start` to `stop`, grown together. `tick` is called after each depth."""
         sampling = self.plan.sampling
         counts = sampling.counts(engine, start, stop)
         targets, units = self._batch_targets(counts)
         limits = self._limits(counts, targets)
         draws, sizes = draws_of(engine, counts)
         del counts
-        roots = engine.asarray(roots_of(sizes, hashing.root_keys(sampling.seed, start, stop)))
+        roots = engine.asarray(roots_of(sizes, hashing.root_seeds(sampling.seed, start, stop)))
         batch = self.level_order.batch(self.table, targets, draws, roots, limits)
 
         growth = engine.start(self.table, targets, self.rule, batch)
-        levels = Levels(stop - start)
+        frontiers = Frontiers(stop - start)
         for nodes in grow(growth, roots, self.rule.max_depth):
-            levels.add(nodes)
+            frontiers.add(nodes)
             tick()
         draws, places = growth.draws(), batch.places
         del growth, batch, nodes
 
-        skeleton = Skeleton(levels)
+        skeleton = Skeleton(frontiers)
         rows = leaves.LeafRows(
             draws,
             skeleton.leaf_starts,
@@ -152,7 +154,7 @@ class Forester:
         n_threads = max(min(engine.n_threads, n_trees, budget // self.batch_bytes(1)), 1)
         size = min(
             engine.batch_draws() // sampling.typical_size,
-            _MOST_BATCH_CELLS // max(sampling.n_rows, sampling.n_draws or 0),
+            _MOST_BATCH_COUNTS // max(sampling.n_rows, sampling.n_draws or 0),
             -(-n_trees // n_threads),
         )
         while size > 1 and n_threads * self.batch_bytes(size) > budget:
@@ -164,7 +166,7 @@ class Forester:
     def grow(self, start: int, stop: int, report: Callable[[int], None] = lambda _: None) -> Trees:
         """Trees `start` to `stop`. `report` hears of each number of trees that is finished."""
         size, n_threads = self._plan_batches(stop - start)
-        # Threads take whole batches. With one batch at a time, they share its levels.
+        # Threads take whole batches. With one batch at a time, they share its frontiers.
         engine = self.engine.alone() if n_threads > 1 else self.engine
         store = TreeStore(self.engine, stop - start)
         given_up = threading.Event()

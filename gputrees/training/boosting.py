@@ -28,16 +28,18 @@ def boost(
     report: Callable[[int], None],
 ) -> Outcome:
     """Run rounds `start` to `stop`. With patience, keep only those up to the best."""
-    engine, rows, n_scores = booster.engine, booster.rows, booster.plan.loss.n_scores
-    keys = engine.asarray(hashing.root_keys(booster.plan.seed, start * n_scores, stop * n_scores))
+    engine, rows, n_outputs = booster.engine, booster.rows, booster.plan.loss.n_outputs
+    seeds = engine.asarray(
+        hashing.root_seeds(booster.plan.seed, start * n_outputs, stop * n_outputs)
+    )
     watch = None if validation is None else Watch(validation)
-    store = TreeStore(engine, (stop - start) * n_scores)
+    store = TreeStore(engine, (stop - start) * n_outputs)
     waiting: list[Round] = []
     derivatives = rows.derivatives()
     totals, n_rounds, n_bytes = [derivatives.scales[2:]], 0, 0
     while n_rounds < stop - start and not (watch and watch.says_stop):
         grown = booster.grow_round(
-            keys[n_rounds * n_scores : (n_rounds + 1) * n_scores], derivatives
+            seeds[n_rounds * n_outputs : (n_rounds + 1) * n_outputs], derivatives
         )
         del derivatives
         derivatives = rows.derivatives()
@@ -58,7 +60,7 @@ def boost(
     if watch and watch.validation.patience is not None:
         n_rounds = int(np.argmin(watch.losses[-1 - n_rounds :]))
     return Outcome(
-        store.trees().between(0, n_rounds * n_scores) if n_rounds else None,
+        store.trees().between(0, n_rounds * n_outputs) if n_rounds else None,
         rows.mean_losses(engine.xp.concat(totals[: n_rounds + 1])),
         np.array(watch.losses) if watch else None,
     )

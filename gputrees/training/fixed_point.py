@@ -24,12 +24,12 @@ class Room(NamedTuple):
         return float(np.ldexp(1.0, SUM_BITS - 1 - int(exponent_above(most)[0])))
 
 
-class Objective(NamedTuple):
+class FixedPointTargets(NamedTuple):
     """`Targets` on the host, with what their units stand for."""
 
     targets: Targets
     weight_unit: float
-    gain_unit: float  # the impurity that an engine's gain of 1 stands for, per unit of weight
+    decrease_unit: float  # the impurity that an engine's gain of 1 stands for, per unit of weight
     classes: np.ndarray | None  # uint16: the output column of each label
 
 
@@ -71,7 +71,7 @@ def _weights(weights: np.ndarray | None, n_rows: int, room: Room) -> tuple[np.nd
 
 def classification(
     labels: np.ndarray, weights: np.ndarray | None, criterion: int, room: Room
-) -> Objective:
+) -> FixedPointTargets:
     whole, unit, _ = _weights(weights, len(labels), room)
     is_present = np.bincount(labels) > 0
     classes = np.flatnonzero(is_present).astype(np.uint16)
@@ -79,11 +79,13 @@ def classification(
     if criterion == SQUARES and len(classes) <= 2:
         # The Gini impurity of two classes is twice the variance of a 0 or 1 label.
         sums = np.stack([whole, whole * labels[:, 0]], axis=1)
-        return Objective(Targets(sums[None], labels, 0), unit, 2.0, classes)
-    return Objective(Targets(whole[None, :, None], labels, len(classes)), unit, 1.0, classes)
+        return FixedPointTargets(Targets(sums[None], labels, 0), unit, 2.0, classes)
+    return FixedPointTargets(
+        Targets(whole[None, :, None], labels, len(classes)), unit, 1.0, classes
+    )
 
 
-def regression(y: np.ndarray, weights: np.ndarray | None, room: Room) -> Objective:
+def regression(y: np.ndarray, weights: np.ndarray | None, room: Room) -> FixedPointTargets:
     """For (n_rows, n_outputs) targets."""
     whole, unit, is_exact = _weights(weights, len(y), room)
     # Centred on the median, neither an offset nor one outlier eats the precision of the rest.
@@ -95,5 +97,7 @@ def regression(y: np.ndarray, weights: np.ndarray | None, room: Room) -> Objecti
         sums[0, :, 1:] = np.rint(centred * scale) * whole[:, None]
     else:
         sums[0, :, 1:] = np.rint(centred * scale * whole[:, None])
-    gain_unit = 1 / scale / scale / y.shape[1]
-    return Objective(Targets(sums, keys_of(np.ascontiguousarray(y)), 0), unit, gain_unit, None)
+    decrease_unit = 1 / scale / scale / y.shape[1]
+    return FixedPointTargets(
+        Targets(sums, keys_of(np.ascontiguousarray(y)), 0), unit, decrease_unit, None
+    )

@@ -6,11 +6,11 @@ import numpy as np
 
 from gputrees.core.arrays import Array
 from gputrees.core.trees import LEAF
-from gputrees.engines.contract import KEY, N_NODE_FIELDS, SIZE, START, TEST, TREE, Growth
+from gputrees.engines.contract import N_NODE_FIELDS, SEED, SIZE, START, TEST, TREE, Growth
 
 
 def grow(growth: Growth, nodes: Array, max_depth: int) -> Iterator[Array]:
-    """Grow the trees with these roots together, and yield each level once it is final."""
+    """Grow the trees with these roots together, and yield each frontier once it is final."""
     depth = 0
     while nodes.shape[0] and depth < max_depth:
         splits = growth.best_splits(nodes, depth)
@@ -21,12 +21,12 @@ def grow(growth: Growth, nodes: Array, max_depth: int) -> Iterator[Array]:
         yield nodes
 
 
-def roots_of(sizes: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """The first level of trees that hold this many rows each."""
+def roots_of(sizes: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """The first frontier of trees that hold this many rows each."""
     roots = np.zeros((len(sizes), N_NODE_FIELDS), np.int64)
     roots[:, START] = np.cumsum(sizes) - sizes
     roots[:, SIZE] = sizes
     roots[:, TREE] = np.arange(len(sizes))
-    roots[:, KEY] = keys
+    roots[:, SEED] = seeds
     roots[:, TEST] = LEAF
     return roots

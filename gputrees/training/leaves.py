@@ -23,7 +23,7 @@ from gputrees.core.trees import LOW_WORD
 from gputrees.engines.contract import Targets
 from gputrees.training.assembly import Leaves
 
-_CHUNK_CELLS = 2**22
+_CHUNK_SIZE = 2**22
 
 
 class LeafRows(NamedTuple):
@@ -59,7 +59,7 @@ def class_weights(leaves: LeafRows, targets: Targets, classes: Array) -> Leaves:
     sizes = full(classes, leaves.sizes.shape, 1, xp.int64)
     labels, weights = leaves.first_labels(targets)[:, 0], leaves.weights
     mixed_labels, mixed_weights = [], []
-    for run in runs(lookup(leaves.sizes, leaves.mixed) + n_classes, _CHUNK_CELLS):
+    for run in runs(lookup(leaves.sizes, leaves.mixed) + n_classes, _CHUNK_SIZE):
         some = leaves.mixed[run]
         owners, row_labels, row_weights = leaves.rows(some, targets)
         dense = sum_by(
@@ -94,7 +94,7 @@ def means(leaves: LeafRows, targets: Targets) -> Leaves:
     values = floats_of(leaves.first_labels(targets))
     n_leaves, n_outputs = values.shape
     variances = full(values, n_leaves, 0.0, xp.float64)
-    for run in runs(lookup(leaves.sizes, leaves.mixed) * n_outputs, _CHUNK_CELLS):
+    for run in runs(lookup(leaves.sizes, leaves.mixed) * n_outputs, _CHUNK_SIZE):
         some = leaves.mixed[run]
         owners, labels, weights = leaves.rows(some, targets)
         shares = weights / lookup(lookup(leaves.weights, some), owners)

@@ -27,7 +27,7 @@ def _smaller_job(engine: Engine) -> str:
     return f"Use fewer rows or columns, or {elsewhere}."
 
 
-def _fit_bytes(table: Table, binning: Binning, n_scores: int) -> int:
+def _fit_bytes(table: Table, binning: Binning, n_outputs: int) -> int:
     """The least that the encoded table and the smallest batch take."""
     n_columns, n_coded = len(table.n_levels), 0
     if not binning.bins_only:
@@ -35,22 +35,22 @@ def _fit_bytes(table: Table, binning: Binning, n_scores: int) -> int:
         sample = np.sort(to_host(table.row_block(0, n_rows)), axis=0)
         n_coded = int(((sample[1:] > sample[:-1]).sum(axis=0) >= binning.max_bins).sum())
     # While the pieces are joined, the codes exist twice.
-    beside_table = max(_TREE_BYTES_PER_ROW * n_scores, 4 * n_coded)
+    beside_table = max(_TREE_BYTES_PER_ROW * n_outputs, 4 * n_coded)
     return table.n_rows * (2 * n_columns + 4 * n_coded + beside_table)
 
 
 @contextmanager
-def refusing(engine: Engine, table: Table, binning: Binning, n_scores: int = 1) -> Iterator[None]:
+def refusing(engine: Engine, table: Table, binning: Binning, n_outputs: int = 1) -> Iterator[None]:
     """Refuse at once a fit that cannot fit, and explain a MemoryError that comes all the same."""
     n_columns, free = len(table.n_levels), engine.free_bytes()
     what = f"A fit on {table.n_rows:,} rows and {n_columns:,} columns"
-    most = table.n_rows * (10 * n_columns + _TREE_BYTES_PER_ROW * n_scores)
-    if most > free and (needed := _fit_bytes(table, binning, n_scores)) > free:
+    most = table.n_rows * (10 * n_columns + _TREE_BYTES_PER_ROW * n_outputs)
+    if most > free and (needed := _fit_bytes(table, binning, n_outputs)) > free:
         raise refusal(what, needed, free, engine.name, _smaller_job(engine))
     try:
         yield
     except MemoryError as error:
-        needed = max(_fit_bytes(table, binning, n_scores), free + 1)
+        needed = max(_fit_bytes(table, binning, n_outputs), free + 1)
         raise refusal(what, needed, free, engine.name, _smaller_job(engine)) from error
 
 

@@ -20,9 +20,9 @@ from gputrees.core.arrays import (
 from gputrees.core.trees import LOW_WORD, Trees
 from gputrees.engines.contract import (
     CHILD,
-    KEY,
     L2,
     LEVEL_START,
+    SEED,
     SIZE,
     START,
     TEST,
@@ -37,7 +37,7 @@ from gputrees.engines.contract import (
     Rule,
     Targets,
 )
-from gputrees.training.assembly import Leaves, Levels, Skeleton
+from gputrees.training.assembly import Frontiers, Leaves, Skeleton
 from gputrees.training.grower import grow, roots_of
 from gputrees.training.level_order import LevelOrder
 from gputrees.training.losses import Loss, in_fixed_point
@@ -58,26 +58,35 @@ class BoostingPlan(NamedTuple):
     n_levels: np.ndarray
 
 
-class Scored:
-    """Rows with their targets and their current scores, on a device."""
+class BoostedRows:
+    """Rows with their targets and their current raw predictions, on a device."""
 
     def __init__(
-        self, engine: Engine, loss: Loss, y: np.ndarray, weights: np.ndarray, scores: np.ndarray
+        self,
+        engine: Engine,
+        loss: Loss,
+        y: np.ndarray,
+        weights: np.ndarray,
+        raw_predictions: np.ndarray,
     ) -> None:
-        """`weights` are at most 1, and `scores` (n_rows, n_scores) or (n_scores,)."""
+        """`weights` are at most 1, and `raw_predictions` (n_rows, n_outputs) or (n_outputs,)."""
         self.engine, self.loss = engine, loss
         self.y, self.weights = engine.asarray(y), engine.asarray(weights)
-        self.scores = engine.asarray(np.broadcast_to(scores, (len(y), loss.n_scores)).T.copy())
+        self.raw_predictions = engine.asarray(
+            np.broadcast_to(raw_predictions, (len(y), loss.n_outputs)).T.copy()
+        )
         self.offset = loss.offset(y, weights)
         self.total_weight = float(exact_sum(weights)[0])
 
     def derivatives(self) -> Derivatives:
         def define() -> Derivatives:
-            return in_fixed_point(*self.loss.pointwise(self.scores, self.y), self.weights)
+            return in_fixed_point(*self.loss.pointwise(self.raw_predictions, self.y), self.weights)
 
         if self.loss.kernel is None:
             return define()
-        return self.engine.derivatives(self.loss.kernel, self.scores, self.y, self.weights, define)
+        return self.engine.derivatives(
+            self.loss.kernel, self.raw_predictions, self.y, self.weights, define
+        )
 
     def mean_losses(self, totals: Array) -> np.ndarray:
         """The mean loss for each total that `Derivatives.scales` gave. A host read."""
@@ -85,10 +94,10 @@ class Scored:
 
 
 class Round(NamedTuple):
-    """One round's trees as they grew: level after level, with the trees mixed."""
+    """One round's trees as they grew: frontier after frontier, with the trees mixed."""
 
     nodes: Array
-    level_sizes: list[int]
+    frontier_sizes: list[int]
     steps: Array  # what each node would add as a leaf
     hessian_unit: Array
     places: Array
@@ -96,31 +105,31 @@ class Round(NamedTuple):
 
 class Booster:
     def __init__(
-        self, engine: Engine, table: EncodedTable, plan: BoostingPlan, rows: Scored
+        self, engine: Engine, table: EncodedTable, plan: BoostingPlan, rows: BoostedRows
     ) -> None:
-        xp, n_rows, n_scores = engine.xp, table.bins.shape[1], plan.loss.n_scores
+        xp, n_rows, n_outputs = engine.xp, table.bins.shape[1], plan.loss.n_outputs
         self.engine, self.table, self.plan, self.rows = engine, table, plan, rows
         self.rule = plan.rule._replace(feature_orders=engine.asarray(plan.rule.feature_orders))
         self.level_order = LevelOrder(engine, plan.n_levels)
         self.level_starts = engine.asarray(table.host_columns[:, LEVEL_START])
-        self.roots = engine.asarray(roots_of(np.full(n_scores, n_rows), np.zeros(n_scores, int)))
-        self.draws = xp.tile(arange(self.roots, n_rows) + 2**32, (n_scores,))
+        self.roots = engine.asarray(roots_of(np.full(n_outputs, n_rows), np.zeros(n_outputs, int)))
+        self.draws = xp.tile(arange(self.roots, n_rows) + 2**32, (n_outputs,))
         self.no_labels = full(self.roots, (n_rows, 0), 0, xp.int64)
-        self.l2_row = engine.asarray(np.tile(np.eye(3)[L2], (n_scores, 1)))
+        self.l2_row = engine.asarray(np.tile(np.eye(3)[L2], (n_outputs, 1)))
 
-    def grow_round(self, keys: Array, derivatives: Derivatives) -> Round:
-        """Grow the trees with these root keys, and add them to the scores."""
+    def grow_round(self, seeds: Array, derivatives: Derivatives) -> Round:
+        """Grow the trees with these root seeds, and add them to the raw predictions."""
         engine, xp, plan = self.engine, self.engine.xp, self.plan
         sums, hessian_unit = derivatives.sums, derivatives.scales[:1]
         if plan.subsample < 1:
             lots = hashing.derive(
-                hashing.derive(keys[:1], hashing.BAG), arange(keys, sums.shape[1])
+                hashing.derive(seeds[:1], hashing.BAG), arange(seeds, sums.shape[1])
             )
             sums = sums * xp.astype(hashing.fraction(lots) < plan.subsample, xp.float64)[:, None]
         targets = Targets(sums, self.no_labels, 0)
         roots = xp.asarray(self.roots, copy=True)
-        roots[:, KEY] = keys
-        # The floor under the unit keeps scores finite when every hessian has vanished.
+        roots[:, SEED] = seeds
+        # The floor under the unit keeps gains finite when every hessian has vanished.
         l2 = plan.l2 / xp.maximum(hessian_unit, max(plan.l2 * 2.0**-200, 2.0**-1000))
         prior = 0.0
         if self.level_order.n_levels:
@@ -129,8 +138,8 @@ class Booster:
         batch = self.level_order.batch(self.table, targets, draws, roots, self.l2_row * l2, prior)
 
         growth = engine.start(self.table, targets, self.rule, batch)
-        levels = list(grow(growth, roots, self.rule.max_depth))
-        nodes, draws = xp.concat(levels), growth.draws()
+        frontiers = list(grow(growth, roots, self.rule.max_depth))
+        nodes, draws = xp.concat(frontiers), growth.draws()
         if plan.loss.quantile is None:
             # A whole weight is at least 1, so only empty nodes feel the maximum.
             weights = xp.maximum(xp.astype(nodes[:, WEIGHT], xp.float64) + l2, 1.0)
@@ -139,8 +148,10 @@ class Booster:
         else:
             steps = self._residual_quantiles(nodes, draws, sums[0, :, 0], plan.loss.quantile)
         steps = steps * plan.learning_rate
-        engine.add_steps(self.rows.scores, draws, nodes, steps)
-        return Round(nodes, [level.shape[0] for level in levels], steps, hessian_unit, batch.places)
+        engine.add_steps(self.rows.raw_predictions, draws, nodes, steps)
+        return Round(
+            nodes, [frontier.shape[0] for frontier in frontiers], steps, hessian_unit, batch.places
+        )
 
     def _residual_quantiles(
         self, nodes: Array, draws: Array, weights: Array, share: float
@@ -151,7 +162,7 @@ class Booster:
         sizes = lookup(nodes[:, SIZE], leaves)
         owners, positions = spread(lookup(nodes[:, START], leaves), sizes)
         rows = lookup(draws, positions) & LOW_WORD
-        residuals = lookup(self.rows.y - self.rows.scores[0, :], rows) + 0.0
+        residuals = lookup(self.rows.y - self.rows.raw_predictions[0, :], rows) + 0.0
         order = xp.argsort(residuals, stable=False)
         narrow = xp.int16 if leaves.shape[0] < 2**15 else xp.int32  # NumPy sorts these by radix
         order = lookup(order, xp.argsort(lookup(xp.astype(owners, narrow), order), stable=True))
@@ -167,19 +178,19 @@ class Booster:
         put(steps, leaves, middle)
         return steps
 
-    def add_round(self, grown: Round, cells: Array, other: Scored) -> None:
-        """Add a round to the scores of other rows. It is walked as it grew, with no host read."""
+    def add_round(self, grown: Round, cells: Array, other: BoostedRows) -> None:
+        """Add a round to other rows' raw predictions. It is walked as it grew, with no read."""
         xp, nodes = self.engine.xp, grown.nodes
-        n_scores, numbers = self.roots.shape[0], arange(nodes, nodes.shape[0])
-        next_levels = np.repeat(np.cumsum(grown.level_sizes), grown.level_sizes)
-        jumps = self.engine.asarray(next_levels) + nodes[:, CHILD] - numbers
+        n_outputs, numbers = self.roots.shape[0], arange(nodes, nodes.shape[0])
+        next_frontiers = np.repeat(np.cumsum(grown.frontier_sizes), grown.frontier_sizes)
+        jumps = self.engine.asarray(next_frontiers) + nodes[:, CHILD] - numbers
         is_split = nodes[:, TEST] >= 0
         words = xp.where(is_split, nodes[:, THRESHOLD], numbers + 2**32)
         links = xp.where(is_split, nodes[:, TEST] * 2**32 + jumps, -(2**32))
         trees = Trees(
             xp.stack([words, links], axis=1),
-            arange(nodes, n_scores + 1),
-            full(nodes, n_scores + 1, 0, xp.int64),
+            arange(nodes, n_outputs + 1),
+            full(nodes, n_outputs + 1, 0, xp.int64),
             xp.astype(nodes[:, TREE], xp.uint16),
             grown.steps,
             self.level_starts,
@@ -187,29 +198,29 @@ class Booster:
             full(nodes, 0, 0, xp.int32),
             *3 * [full(nodes, 0, 0.0, xp.float64)],
         )
-        added = full(nodes, (cells.shape[0], n_scores), 0.0, xp.float64)
+        added = full(nodes, (cells.shape[0], n_outputs), 0.0, xp.float64)
         self.engine.add_leaves(trees, cells, added, VALUES)
-        other.scores += added.T
+        other.raw_predictions += added.T
 
     def assemble(self, rounds: list[Round]) -> Trees:
         """The flat trees of these rounds. A leaf's weight is its hessian."""
-        xp, n_scores = self.engine.xp, self.roots.shape[0]
+        xp, n_outputs = self.engine.xp, self.roots.shape[0]
         nodes = xp.concat([each.nodes for each in rounds])
         first_trees = np.repeat(
-            np.arange(len(rounds)) * n_scores, [each.nodes.shape[0] for each in rounds]
+            np.arange(len(rounds)) * n_outputs, [each.nodes.shape[0] for each in rounds]
         )
         nodes[:, TREE] += self.engine.asarray(first_trees)
-        levels = Levels(len(rounds) * n_scores)
-        levels.add(nodes)
-        skeleton = Skeleton(levels)
+        frontiers = Frontiers(len(rounds) * n_outputs)
+        frontiers.add(nodes)
+        skeleton = Skeleton(frontiers)
         leaves = skeleton.leaves
         contents = Leaves(
             full(nodes, leaves.shape, 1, xp.uint16),
-            xp.astype(skeleton.leaf_trees() % n_scores, xp.uint16),
+            xp.astype(skeleton.leaf_trees() % n_outputs, xp.uint16),
             lookup(xp.concat([each.steps for each in rounds]), leaves),
             skeleton.leaf_weights,
             full(nodes, 0, 0.0, xp.float64),
         )
         places = xp.concat([each.places for each in rounds])
-        units = xp.repeat(xp.concat([each.hessian_unit for each in rounds]), n_scores)
+        units = xp.repeat(xp.concat([each.hessian_unit for each in rounds]), n_outputs)
         return skeleton.filled(contents, self.level_starts, places, units)

@@ -32,21 +32,21 @@ class Sampling(NamedTuple):
             return self.n_rows
         return int(np.ceil(-self.n_rows * np.expm1(-self.n_draws / self.n_rows)))
 
-    def _bag_keys(self, start: int, stop: int) -> np.ndarray:
-        return hashing.derive(hashing.root_keys(self.seed, start, stop), hashing.BAG)
+    def _bag_seeds(self, start: int, stop: int) -> np.ndarray:
+        return hashing.derive(hashing.root_seeds(self.seed, start, stop), hashing.BAG)
 
     def counts(self, engine: Engine, start: int, stop: int) -> Array:
         """(stop - start, n_rows) int32: how often each of these trees draws each row."""
-        keys = engine.asarray(self._bag_keys(start, stop))
+        seeds = engine.asarray(self._bag_seeds(start, stop))
         if self.n_draws is None:
-            return full(keys, (stop - start, self.n_rows), 1, engine.xp.int32)
-        return engine.count_draws(keys, self.n_rows, self.n_draws)
+            return full(seeds, (stop - start, self.n_rows), 1, engine.xp.int32)
+        return engine.count_draws(seeds, self.n_rows, self.n_draws)
 
     def samples(self, tree: int) -> np.ndarray:
         """The rows of X that a tree drew, in the order drawn."""
         rows = np.arange(self.n_draws or self.n_rows)
         if self.n_draws is not None:
-            rows = hashing.below(hashing.derive(self._bag_keys(tree, tree + 1), rows), self.n_rows)
+            rows = hashing.below(hashing.derive(self._bag_seeds(tree, tree + 1), rows), self.n_rows)
         return rows if self.kept_rows is None else self.kept_rows[rows]
 
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from gputrees.core import hashing
 from gputrees.core.arrays import Array
-from gputrees.training.rounds import Scored
+from gputrees.training.rounds import BoostedRows
 
 
 class Validation(NamedTuple):
     cells: Array
-    rows: Scored
+    rows: BoostedRows
     earlier_losses: list[float]  # before each of the rounds that a warm start builds on
     patience: int | None
     tolerance: float

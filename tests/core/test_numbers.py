@@ -36,5 +36,5 @@ def test_exp_and_log_are_as_good_as_the_librarys():
 
 
 @given(st.integers(0, 2**63 - 1), st.integers(1, 2**31 - 1))
-def test_a_draw_is_the_keys_share_of_the_range(key, n):
-    assert hashing.below(np.array([key]), n)[0] == key * n >> 63
+def test_a_draw_is_the_seeds_share_of_the_range(seed, n):
+    assert hashing.below(np.array([seed]), n)[0] == seed * n >> 63

@@ -151,7 +151,9 @@ def test_each_worker_joins_the_table_once_on_its_own_threads_and_keeps_nothing(c
 
     def count_tables():
         gc.collect()
-        return sum(type(each).__name__ in ("Nursery", "Forester") for each in gc.get_objects())
+        return sum(
+            type(each).__name__ in ("WorkerGrower", "ForestGrower") for each in gc.get_objects()
+        )
 
     with spying(client, "gputrees.dask.workers.join_pieces", count_threads) as calls:
         gputrees.dask.fit(RandomForestRegressor(**SETTINGS), data.as_array(X), y)

@@ -12,7 +12,7 @@ from tests.dask.test_fitting import SETTINGS, X, check
     [
         (
             data.as_array,
-            "gputrees.training.bagging.Forester.grow",
+            "gputrees.training.bagging.ForestGrower.grow",
             lambda _, start, stop: stop > 12,
         ),
         (np.asarray, "gputrees.model.prediction.out_of_bag", lambda *_: True),

@@ -46,7 +46,7 @@ def test_validation_may_begin_in_a_warm_start():
 
 def test_a_large_forest_is_sampled_and_says_so(monkeypatch):
     forest = fit_trips(RandomForestRegressor)
-    monkeypatch.setattr(statistics, "_GLANCE_CELLS", forest.trees_.tree_starts[2] + 1)
+    monkeypatch.setattr(statistics, "_GLANCE_SIZE", forest.trees_.tree_starts[2] + 1)
     assert "estimated from 2 of the trees" in forest.describe()
     exact = fit_trips(RandomForestRegressor).feature_importances_
     np.testing.assert_array_equal(forest.feature_importances_, exact)

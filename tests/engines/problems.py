@@ -14,7 +14,7 @@ from gputrees.engines.contract import (
     BINNED,
     BINS_ONLY,
     L2,
-    MIN_GAIN,
+    MIN_DECREASE,
     MIN_WEIGHT,
     SIZE,
     SQUARES,
@@ -84,13 +84,13 @@ class Problem(NamedTuple):
     n_rows: int = 700
     n_features: int | None = None  # that many plain columns, in place of the mixed ones
     n_trees: int = 2
-    group_size: int = 3
+    max_features: int = 3
     max_depth: int = 2**31 - 1
     max_bins: int = 255
     min_rows_split: int = 2
     min_rows_leaf: int = 1
     min_leaf_share: float = 0.0
-    min_gain: float = 0.0  # for each unit of weight
+    min_decrease: float = 0.0  # for each unit of weight
     is_weighted: bool = False
     has_own_weights: bool = False  # each tree
     seed: int = 0
@@ -157,20 +157,20 @@ def prepare(problem):
     weight = targets.sums[0, :, 0].sum()
     limits = np.zeros((n_trees, 3))
     limits[:, MIN_WEIGHT] = weight * problem.min_leaf_share
-    limits[:, MIN_GAIN] = weight * problem.min_gain
+    limits[:, MIN_DECREASE] = weight * problem.min_decrease
     limits[:, L2] = 2.0**40 * problem.boosting
     rule = Rule(
         search=problem.search,
         criterion=problem.criterion,
         max_depth=problem.max_depth,
-        group_size=problem.group_size,
+        max_features=problem.max_features,
         min_rows_split=problem.min_rows_split,
         min_rows_leaf=problem.min_rows_leaf,
         boosting=problem.boosting,
         feature_orders=hashing.feature_orders(problem.seed, len(columns.n_levels)),
     )
     table = encode(host, columns, Binning(problem.max_bins, problem.search == BINS_ONLY))
-    roots = roots_of(sizes, hashing.root_keys(problem.seed, 0, n_trees))
+    roots = roots_of(sizes, hashing.root_seeds(problem.seed, 0, n_trees))
     return Ready(columns, table, targets, rule, draws, roots, limits)
 
 
@@ -180,7 +180,7 @@ def grown(engine, ready):
         table, targets, rule, batch = ready.on(engine)
         growth = engine.start(table, targets, rule, batch)
         nodes = np.concatenate(
-            [to_host(level) for level in grow(growth, batch.roots, rule.max_depth)]
+            [to_host(frontier) for frontier in grow(growth, batch.roots, rule.max_depth)]
         )
         draws, places = to_host(growth.draws()), to_host(batch.places)
     nodes[:, TEST] = np.maximum(nodes[:, TEST], LEAF)

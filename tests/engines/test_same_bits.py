@@ -140,7 +140,7 @@ def test_threads_and_chunk_sizes_do_not_change_a_large_model(estimator):
     X, y = frame_of(np.random.default_rng(1), 30_000, kinds, 0.1)
     y = classes_of(y, 3) if hasattr(estimator, "predict_proba") else y
     estimator.set_params(random_state=0)
-    expected = fit_on(ArrayEngine(n_threads=2, chunk_cells=2**17), estimator, X, y)
+    expected = fit_on(ArrayEngine(n_threads=2, chunk_size=2**17), estimator, X, y)
     for n_threads in (1, 2, 5):
         assert_same_trees(fit_on(CpuEngine(n_threads), estimator, X, y), expected)
 
@@ -149,5 +149,5 @@ def test_tiny_chunks_do_not_change_the_array_engines_model():
     X, y = frame_of(np.random.default_rng(2), 200, COLUMN_KINDS, 0.2)
     forest = gt.RandomForestRegressor(3, max_features=3, random_state=0)
     assert_same_trees(
-        fit_on(ArrayEngine(chunk_cells=50), forest, X, y), fit_on("array", forest, X, y)
+        fit_on(ArrayEngine(chunk_size=50), forest, X, y), fit_on("array", forest, X, y)
     )

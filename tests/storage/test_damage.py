@@ -83,7 +83,7 @@ def test_a_newer_file_or_pickle_asks_for_an_upgrade(path):
         (MEANS, "entry_values", np.nan, "entry_values"),
         (MEANS, "leaf_weights", -1, "leaf_weights"),
         (MEANS, "weight_units", np.inf, "weight_units"),
-        (BOOSTER, "entry_columns", 1, "one tree for each score"),
+        (BOOSTER, "entry_columns", 1, "one tree for each output"),
         (BOOSTER, "baseline", np.inf, "baseline"),
     ],
 )

@@ -48,7 +48,7 @@ from gputrees.engines.contract import (
 
 
 class ArrayEngine:
-    """Runs on any array API namespace. `chunk_cells` bounds the size of its temporary arrays."""
+    """Runs on any array API namespace. `chunk_size` bounds the size of its temporary arrays."""
 
     def __init__(
         self,
@@ -56,10 +56,10 @@ class ArrayEngine:
         device: Any = "cpu",
         name: str = "cpu",
         n_threads: int = 1,
-        chunk_cells: int = 2**18,
+        chunk_size: int = 2**18,
     ) -> None:
         self.xp, self.device, self.name = xp, device, name
-        self.n_threads, self.chunk_cells = n_threads, chunk_cells
+        self.n_threads, self.chunk_size = n_threads, chunk_size
 
     def scope(self) -> AbstractContextManager[Any]:
         # glibc gives freed memory back, to be faulted in again by the next chunk, unless it has
@@ -77,12 +77,12 @@ class ArrayEngine:
         return psutil.virtual_memory().available
 
     def batch_draws(self) -> int:
-        return 2 * self.chunk_cells
+        return 2 * self.chunk_size
 
     def work_bytes(self, table: EncodedTable, targets: Targets, rule: Rule, n_draws: int) -> int:
         n_sums = 2 + (targets.n_classes or targets.sums.shape[2])
         largest_chunk = max(
-            min(2 * self.chunk_cells, n_draws * rule.group_size), table.bins.shape[1]
+            min(2 * self.chunk_size, n_draws * rule.max_features), table.bins.shape[1]
         )
         return 64 * n_draws + largest_chunk * (96 + 16 * min(n_sums, 16))
 
@@ -100,51 +100,56 @@ class ArrayEngine:
             at += xp.astype(lookup(probes, at) < keys, xp.uint8) << bit
         return xp.where(keys > padding, MISSING_BIN, xp.astype(at - firsts, xp.uint8))
 
-    def count_draws(self, keys: Array, n_rows: int, n_draws: int) -> Array:
-        xp, n_keys = self.xp, keys.shape[0]
-        rows = hashing.below(hashing.derive(keys[:, None], arange(keys, n_draws)), n_rows)
-        rows += (arange(keys, n_keys) * n_rows)[:, None]
-        counts = sum_by(flat(rows), full(keys, n_keys * n_draws, 1, xp.int32), n_keys * n_rows)
-        return xp.reshape(counts, (n_keys, n_rows))
+    def count_draws(self, seeds: Array, n_rows: int, n_draws: int) -> Array:
+        xp, n_seeds = self.xp, seeds.shape[0]
+        rows = hashing.below(hashing.derive(seeds[:, None], arange(seeds, n_draws)), n_rows)
+        rows += (arange(seeds, n_seeds) * n_rows)[:, None]
+        counts = sum_by(flat(rows), full(seeds, n_seeds * n_draws, 1, xp.int32), n_seeds * n_rows)
+        return xp.reshape(counts, (n_seeds, n_rows))
 
     def level_sums(self, table: EncodedTable, targets: Targets, batch: Batch) -> Array:
         xp, reader = self.xp, Reader(table, batch.places)
         n_trees, n_levels = batch.places.shape
         rows = Rows.of(batch.roots, batch.draws)
         amounts = Amounts.of(rows, targets)
-        n_cells = n_trees * n_levels
-        sums = full(batch.draws, (1 + amounts.n_channels, n_cells + 1), 0, xp.int64)
+        n_buckets = n_trees * n_levels
+        sums = full(batch.draws, (1 + amounts.n_channels, n_buckets + 1), 0, xp.int64)
         categories = where_true(table.columns[:, LEVEL_START] >= 0)
-        for run in runs(xp.full_like(categories, rows.draws.shape[0]), self.chunk_cells):
+        for run in runs(xp.full_like(categories, rows.draws.shape[0]), self.chunk_size):
             features = categories[run][:, None] + xp.zeros_like(batch.roots[:, TREE])
             levels = reader.stored_codes(rows, features)
             firsts = reader.field(LEVEL_START, features) + batch.roots[:, TREE] * n_levels
-            cells = xp.where(levels == MISSING_CODE, n_cells, rows.each(firsts) + levels)
-            sums[0, :] += histogram(cells, amounts.weights, n_cells + 1)
-            sums[1:, :] += amounts.channel_sums(cells, n_cells + 1)
+            buckets = xp.where(levels == MISSING_CODE, n_buckets, rows.each(firsts) + levels)
+            sums[0, :] += histogram(buckets, amounts.weights, n_buckets + 1)
+            sums[1:, :] += amounts.channel_sums(buckets, n_buckets + 1)
         return xp.reshape(xp.astype(sums[:, :-1], xp.float64).T, (n_trees, n_levels, -1))
 
     def start(self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch) -> Growth:
-        return ArrayGrowth(table, targets, rule, batch, self.chunk_cells)
+        return ArrayGrowth(table, targets, rule, batch, self.chunk_size)
 
     def derivatives(
-        self, loss: int, scores: Array, y: Array, weights: Array, define: Callable[[], Derivatives]
+        self,
+        loss: int,
+        raw_predictions: Array,
+        y: Array,
+        weights: Array,
+        define: Callable[[], Derivatives],
     ) -> Derivatives:
         return define()
 
-    def add_steps(self, scores: Array, draws: Array, nodes: Array, steps: Array) -> None:
-        xp = namespace(scores)
+    def add_steps(self, raw_predictions: Array, draws: Array, nodes: Array, steps: Array) -> None:
+        xp = namespace(raw_predictions)
         leaves = where_true((nodes[:, TEST] < 0) & (nodes[:, SIZE] > 0))
         rows = Rows.of(lookup(nodes, leaves), draws)
-        added = flat(xp.zeros_like(scores))
-        at = rows.each(rows.nodes[:, TREE] * scores.shape[1]) + rows.numbers
+        added = flat(xp.zeros_like(raw_predictions))
+        at = rows.each(rows.nodes[:, TREE] * raw_predictions.shape[1]) + rows.numbers
         put(added, at, rows.each(lookup(steps, leaves)))
-        scores += xp.reshape(added, scores.shape)
+        raw_predictions += xp.reshape(added, raw_predictions.shape)
 
     def find_leaves(self, trees: Trees, cells: Array) -> Array:
-        return traversal.find_leaves(trees, cells, self.chunk_cells)
+        return traversal.find_leaves(trees, cells, self.chunk_size)
 
     def add_leaves(
         self, trees: Trees, cells: Array, totals: Array, mode: int, skip: Array | None = None
     ) -> None:
-        traversal.add_leaves(trees, cells, totals, mode, skip, self.chunk_cells)
+        traversal.add_leaves(trees, cells, totals, mode, skip, self.chunk_size)

@@ -1,7 +1,7 @@
-"""Three ways to put rows into histogram cells: by bin, by exact value, or by a drawn threshold.
+"""Three ways to put rows into histogram buckets: by bin, by exact value, or by a drawn threshold.
 
 Each takes (width, n_nodes) features. A *pair* is one of them with its node, numbered in that
-array's order. A pair's cells are consecutive: that of missing values, then the others ascending.
+array's order. A pair's buckets are consecutive: that of missing values, then the others ascending.
 """
 
 from collections.abc import Callable
@@ -21,15 +21,15 @@ from gputrees.core.arrays import (
 )
 from gputrees.core.keys import MISSING_CODE, floats_of, keys_of
 from gputrees.engines.array.rows import Reader, Rows
-from gputrees.engines.contract import IS_INTEGER, KEY, N_BINS
+from gputrees.engines.contract import IS_INTEGER, N_BINS, SEED
 
 MISSING_CUT = -(2**31)
 
 
-class Cells(NamedTuple):
-    of_rows: Array  # (width, n_rows): each row's cell, for each feature
-    n_cells: int
-    # For cells: their pairs, and the highest bin or code that each holds (or MISSING_CUT).
+class Buckets(NamedTuple):
+    of_rows: Array  # (width, n_rows): each row's bucket, for each feature
+    n_buckets: int
+    # For buckets: their pairs, and the highest bin or code that each holds (or MISSING_CUT).
     describe: Callable[[Array], tuple[Array, Array]]
 
 
@@ -38,22 +38,22 @@ def _pairs(features: Array) -> Array:
     return xp.reshape(arange(features, features.shape[0] * features.shape[1]), features.shape)
 
 
-def by_bin(reader: Reader, rows: Rows, features: Array) -> Cells:
+def by_bin(reader: Reader, rows: Rows, features: Array) -> Buckets:
     xp = reader.xp
     sizes = flat(reader.field(N_BINS, features)) + 1
     starts = starts_of(sizes)
-    cells = rows.each(xp.reshape(starts[:-1], features.shape))
-    cells += reader.bins(rows, features) + 1  # in uint8, the missing bin wraps round to 0
+    buckets = rows.each(xp.reshape(starts[:-1], features.shape))
+    buckets += reader.bins(rows, features) + 1  # in uint8, the missing bin wraps round to 0
 
     def describe(chosen: Array) -> tuple[Array, Array]:
         pairs = lookup(xp.repeat(flat(_pairs(features)), sizes), chosen)
         bins = chosen - lookup(starts + 1, pairs)
         return pairs, xp.where(bins < 0, MISSING_CUT, bins) if reader.has_missing else bins
 
-    return Cells(cells, int(starts[-1]), describe)
+    return Buckets(buckets, int(starts[-1]), describe)
 
 
-def by_code(reader: Reader, rows: Rows, features: Array) -> Cells:
+def by_code(reader: Reader, rows: Rows, features: Array) -> Buckets:
     xp = reader.xp
     codes = reader.codes(rows, features)
     if reader.has_missing:
@@ -62,15 +62,15 @@ def by_code(reader: Reader, rows: Rows, features: Array) -> Cells:
     order = xp.argsort(keys, stable=True)
     keys = lookup(keys, order)
     is_new = xp.concat([full(keys, 1, True, xp.bool), keys[1:] != keys[:-1]])
-    cells = xp.empty_like(keys)
-    put(cells, order, xp.cumulative_sum(xp.astype(is_new, xp.int64)) - 1)
+    buckets = xp.empty_like(keys)
+    put(buckets, order, xp.cumulative_sum(xp.astype(is_new, xp.int64)) - 1)
     distinct = keys[is_new]
 
     def describe(chosen: Array) -> tuple[Array, Array]:
         found = lookup(distinct, chosen)
         return found >> 32, (found & 0xFFFFFFFF) + MISSING_CUT
 
-    return Cells(xp.reshape(cells, codes.shape), distinct.shape[0], describe)
+    return Buckets(xp.reshape(buckets, codes.shape), distinct.shape[0], describe)
 
 
 def draw_thresholds(reader: Reader, rows: Rows, features: Array, codes: Array) -> Array:
@@ -86,7 +86,9 @@ def draw_thresholds(reader: Reader, rows: Rows, features: Array, codes: Array) -
         reader.keys(xp.reshape(xp.where(lowest < highest, end, 0), features.shape), features)
         for end in (lowest, highest)
     )
-    share = hashing.fraction(hashing.derive(rows.nodes[:, KEY], features + hashing.FIRST_THRESHOLD))
+    share = hashing.fraction(
+        hashing.derive(rows.nodes[:, SEED], features + hashing.FIRST_THRESHOLD)
+    )
     is_integer = reader.field(IS_INTEGER, features) != 0
 
     unsigned_low = xp.astype(low, xp.uint64)
@@ -97,17 +99,17 @@ def draw_thresholds(reader: Reader, rows: Rows, features: Array, codes: Array) -
     return xp.where((low <= drawn) & (drawn < high), drawn, low)
 
 
-def by_draw(reader: Reader, rows: Rows, features: Array) -> Cells:
+def by_draw(reader: Reader, rows: Rows, features: Array) -> Buckets:
     xp = reader.xp
     codes = reader.codes(rows, features)
     thresholds = rows.each(draw_thresholds(reader, rows, features, codes))
     is_above = reader.keys(codes, rows.each(features)) > thresholds
     sides = xp.where(codes == MISSING_CODE, 0, 1 + xp.astype(is_above, xp.int64))
-    cells = rows.each(3 * _pairs(features)) + sides
+    buckets = rows.each(3 * _pairs(features)) + sides
     count = 3 * features.shape[0] * features.shape[1]
 
     def describe(chosen: Array) -> tuple[Array, Array]:
-        cuts = lookup(max_by(flat(cells), flat(codes), count, MISSING_CUT), chosen)
+        cuts = lookup(max_by(flat(buckets), flat(codes), count, MISSING_CUT), chosen)
         return chosen // 3, xp.astype(xp.where(cuts == MISSING_CODE, MISSING_CUT, cuts), xp.int64)
 
-    return Cells(cells, count, describe)
+    return Buckets(buckets, count, describe)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gputrees.core.arithmetic import log
 from gputrees.core.arrays import Array, namespace, sum_in_order
-from gputrees.engines.contract import ENTROPY, ERRORS, GAIN_FLOOR, L2, MIN_GAIN, Rule
+from gputrees.engines.contract import ENTROPY, ERRORS, GAIN_FLOOR, L2, MIN_DECREASE, Rule
 
 
 class Side(NamedTuple):
@@ -36,8 +36,8 @@ def squares(left: Side, right: Side, l2: Array | None = None) -> Array:
     return sum_in_order(difference) / (left_weight * right_weight)
 
 
-def score(criterion: int, left: Side, right: Side, l2: Array | None) -> Array:
-    """A number that is highest for the best of a node's splits."""
+def gain(criterion: int, left: Side, right: Side, l2: Array | None) -> Array:
+    """A number that is highest for the best of a node's splits, and rises with their decrease."""
     xp = namespace(left.weight)
     if criterion == ENTROPY:
         within = sum_in_order(_x_log_x(left.channels) + _x_log_x(right.channels))
@@ -47,16 +47,16 @@ def score(criterion: int, left: Side, right: Side, l2: Array | None) -> Array:
     return squares(left, right, l2)
 
 
-def is_worthwhile(rule: Rule, scores: Array, node: Side, limits: Array) -> Array:
-    """Whether each node takes a split of this score, given its tree's (n, 3) limits."""
-    xp = namespace(scores)
+def is_worthwhile(rule: Rule, gains: Array, node: Side, limits: Array) -> Array:
+    """Whether each node takes a split of this gain, given its tree's (n, 3) limits."""
+    xp = namespace(gains)
     if rule.boosting:
         total, l2 = node.channels[0, :], limits[:, L2]
-        return scores > (total * total) * (l2 / (node.weight + l2) + GAIN_FLOOR)
+        return gains > (total * total) * (l2 / (node.weight + l2) + GAIN_FLOOR)
     if rule.criterion == ENTROPY:
-        gains = scores + (_x_log_x(node.weight) - sum_in_order(_x_log_x(node.channels)))
+        decreases = gains + (_x_log_x(node.weight) - sum_in_order(_x_log_x(node.channels)))
     elif rule.criterion == ERRORS:
-        gains = scores - xp.max(node.channels, axis=0)
+        decreases = gains - xp.max(node.channels, axis=0)
     else:
-        gains = scores / node.weight
-    return (limits[:, MIN_GAIN] == 0.0) | (gains >= limits[:, MIN_GAIN])
+        decreases = gains / node.weight
+    return (limits[:, MIN_DECREASE] == 0.0) | (decreases >= limits[:, MIN_DECREASE])

@@ -20,14 +20,14 @@ from gputrees.engines.contract import (
 
 class ArrayGrowth:
     def __init__(
-        self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch, chunk_cells: int
+        self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch, chunk_size: int
     ) -> None:
-        self.search = Search(table, targets, rule, batch, chunk_cells)
+        self.search = Search(table, targets, rule, batch, chunk_size)
         self.xp = self.search.xp
-        self.targets, self.rule, self.batch, self.chunk_cells = targets, rule, batch, chunk_cells
+        self.targets, self.rule, self.batch, self.chunk_size = targets, rule, batch, chunk_size
 
     def _total_roots(self, roots: Array) -> None:
-        for run in runs(roots[:, SIZE], self.chunk_cells):
+        for run in runs(roots[:, SIZE], self.chunk_size):
             rows = Rows.of(roots[run, :], self.batch.draws)
             amounts, n_roots = Amounts.of(rows, self.targets), rows.nodes.shape[0]
             roots[run, WEIGHT] = sum_by(rows.owners, amounts.weights, n_roots)
@@ -38,7 +38,7 @@ class ArrayGrowth:
         xp, labels = self.xp, self.targets.labels
         are_pure = full(nodes, nodes.shape[0], False, xp.bool)
         if labels.shape[1]:
-            for run in runs(nodes[:, SIZE], self.chunk_cells):
+            for run in runs(nodes[:, SIZE], self.chunk_size):
                 rows = Rows.of(nodes[run, :], self.batch.draws)
                 found = lookup(labels, rows.numbers)
                 changes = starts_of(xp.any(found[1:, :] != found[:-1, :], axis=1))
@@ -58,7 +58,7 @@ class ArrayGrowth:
         children = [full(nodes, (0, N_NODE_FIELDS), 0, self.xp.int64)]
         if splits is not None:
             reader, search, draws = self.search.reader, self.rule.search, self.batch.draws
-            for run in runs(lookup(nodes[:, SIZE], splits.node), self.chunk_cells):
+            for run in runs(lookup(nodes[:, SIZE], splits.node), self.chunk_size):
                 some = Splits(*(field[run] for field in splits))
                 children.append(partition(reader, search, draws, nodes, some, 2 * run.start))
         return self.xp.concat(children)

@@ -12,11 +12,11 @@ from gputrees.engines.contract import (
     BINS_ONLY,
     CHILD,
     IS_INTEGER,
-    KEY,
     LEVEL_START,
     MISSING_BIN,
     N_NODE_FIELDS,
     RANDOM,
+    SEED,
     SIZE,
     START,
     TEST,
@@ -115,6 +115,6 @@ def partition(
     children[::2, START] = parents[:, START]
     children[1::2, START] = parents[:, START] + n_left
     children[:, TREE] = xp.repeat(parents[:, TREE], 2)
-    children[:, KEY] = flat(hashing.derive(parents[:, KEY][:, None], arange(nodes, 2)))
+    children[:, SEED] = flat(hashing.derive(parents[:, SEED][:, None], arange(nodes, 2)))
     children[:, TEST] = LEAF
     return children

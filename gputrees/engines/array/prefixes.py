@@ -13,30 +13,30 @@ from gputrees.core.arrays import (
     put,
     where_true,
 )
-from gputrees.engines.array.buckets import MISSING_CUT, Cells
+from gputrees.engines.array.buckets import MISSING_CUT, Buckets
 from gputrees.engines.array.rows import Amounts, Rows, histogram
 
 
 class Histograms(NamedTuple):
-    """The cells that hold some of their node's weight, but not all of it, pair after pair.
+    """The buckets that hold some of their node's weight, but not all of it, pair after pair.
 
     Sums are stacked: weight, the channels, and last the rows if they are counted.
     """
 
     pairs: Array
     cuts: Array
-    sums: Array  # (n_sums, n_cells) int64
+    sums: Array  # (n_sums, n_buckets) int64
     totals: Array  # (n_sums, n_nodes) int64
 
 
 class Candidates(NamedTuple):
-    """Splits, each with the cells up to `last` of its pair on its left."""
+    """Splits, each with the buckets up to `last` of its pair on its left."""
 
     node: Array
     pair: Array
     last: Array
     has_missing: Array
-    skips_missing: Array  # the cell of missing values goes right instead
+    skips_missing: Array  # the bucket of missing values goes right instead
     left: Array  # (n_sums, n_candidates) float64
     right: Array
 
@@ -48,22 +48,22 @@ def node_of(pairs: Array, n_nodes: int) -> Array:
     return pairs - pairs // n_nodes * n_nodes  # NumPy's % is several times slower
 
 
-def _other_sums(cells: Array, n_cells: int, amounts: Amounts, count_rows: bool) -> list[Array]:
-    sums = [amounts.channel_sums(cells, n_cells)]
+def _other_sums(buckets: Array, n_buckets: int, amounts: Amounts, count_rows: bool) -> list[Array]:
+    sums = [amounts.channel_sums(buckets, n_buckets)]
     if count_rows:
-        has_weight = namespace(cells).minimum(amounts.weights, 1)
-        sums.append(histogram(cells, has_weight, n_cells)[None, :])
+        has_weight = namespace(buckets).minimum(amounts.weights, 1)
+        sums.append(histogram(buckets, has_weight, n_buckets)[None, :])
     return sums
 
 
-def histograms(rows: Rows, cells: Cells, amounts: Amounts, count_rows: bool) -> Histograms:
+def histograms(rows: Rows, buckets: Buckets, amounts: Amounts, count_rows: bool) -> Histograms:
     xp, n_nodes = namespace(rows.draws), rows.nodes.shape[0]
     node_weights = histogram(rows.owners, amounts.weights, n_nodes)
     totals = [node_weights[None, :], *_other_sums(rows.owners, n_nodes, amounts, count_rows)]
 
-    weights = histogram(cells.of_rows, amounts.weights, cells.n_cells)
+    weights = histogram(buckets.of_rows, amounts.weights, buckets.n_buckets)
     kept = where_true(weights > 0)
-    pairs, cuts = cells.describe(kept)
+    pairs, cuts = buckets.describe(kept)
     own_weights = lookup(weights, kept)
     varying = where_true(own_weights < lookup(node_weights, node_of(pairs, n_nodes)))
     if varying.shape[0] < kept.shape[0]:
@@ -71,30 +71,31 @@ def histograms(rows: Rows, cells: Cells, amounts: Amounts, count_rows: bool) -> 
             lookup(a, varying) for a in (kept, pairs, cuts, own_weights)
         )
     if amounts.n_channels > 2:
-        # Number the kept cells afresh, so that the many channels skip the others, now cell 0.
+        # Number the kept buckets afresh, so that the many channels skip the others, now bucket 0.
         numbers = xp.zeros_like(weights)
         put(numbers, kept, arange(kept, kept.shape[0]) + 1)
-        renumbered = lookup(numbers, cells.of_rows)
+        renumbered = lookup(numbers, buckets.of_rows)
         sums = [s[:, 1:] for s in _other_sums(renumbered, kept.shape[0] + 1, amounts, count_rows)]
     else:
         sums = [
-            pick(s, kept) for s in _other_sums(cells.of_rows, cells.n_cells, amounts, count_rows)
+            pick(s, kept)
+            for s in _other_sums(buckets.of_rows, buckets.n_buckets, amounts, count_rows)
         ]
     return Histograms(pairs, cuts, xp.concat([own_weights[None, :], *sums]), xp.concat(totals))
 
 
 def candidates(found: Histograms, may_have_missing: bool) -> Candidates:
-    """Every cut between two cells of a pair, with missing values on either side."""
+    """Every cut between two buckets of a pair, with missing values on either side."""
     xp, pairs = namespace(found.pairs), found.pairs
     is_last = xp.concat([pairs[1:] != pairs[:-1], full(pairs, 1, True, xp.bool)])
     ends = where_true(is_last) + 1
     starts = xp.concat([full(pairs, 1, 0, xp.int64), ends[:-1]])
     last = where_true(~is_last)
-    # All but one cell of each pair is in `last`, so what is left over counts the pairs before.
+    # All but one bucket of each pair is in `last`, so what is left over counts the pairs before.
     first = lookup(starts, last - arange(last, last.shape[0]))
     has_missing = skips_missing = full(last, last.shape, False, xp.bool)
     if may_have_missing:
-        # Missing values are the first cell. Skipping it moves each of those cuts one cell on.
+        # Missing values are the first bucket. Skipping it moves each of those cuts one bucket on.
         has_missing = lookup(found.cuts, first) == MISSING_CUT
         plain, moved = where_true(~has_missing | (last > first)), where_true(has_missing)
         both = xp.concat([plain, moved])
@@ -102,7 +103,7 @@ def candidates(found: Histograms, may_have_missing: bool) -> Candidates:
         has_missing = lookup(has_missing, both)
         last, first = (lookup(a, both) + xp.astype(skips_missing, xp.int64) for a in (last, first))
 
-    # One running sum over all the cells, of which a pair's own part is a difference. Unsigned, it
+    # One running sum over all the buckets, of which a pair's own part is a difference. Unsigned, it
     # may wrap round without harm.
     running = xp.cumulative_sum(bit_cast(found.sums, "uint64"), axis=1, include_initial=True)
     left = pick(running, last + 1)

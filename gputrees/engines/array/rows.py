@@ -62,19 +62,21 @@ class Amounts(NamedTuple):
         classes = lookup(flat(targets.labels), rows.numbers) if targets.n_classes else None
         return Amounts(weights, channels, classes, targets.n_classes or width - 1)
 
-    def channel_sums(self, cells: Array, n_cells: int) -> Array:
-        """(n_channels, n_cells): the sums in each cell, given the rows' cells."""
-        xp = namespace(cells)
+    def channel_sums(self, buckets: Array, n_buckets: int) -> Array:
+        """(n_channels, n_buckets): the sums in each bucket, given the rows' buckets."""
+        xp = namespace(buckets)
         if self.classes is None:
-            return xp.stack([histogram(cells, channel, n_cells) for channel in self.targets])
-        sums = histogram(cells + self.classes * n_cells, self.weights, self.n_channels * n_cells)
-        return xp.reshape(sums, (self.n_channels, n_cells))
+            return xp.stack([histogram(buckets, channel, n_buckets) for channel in self.targets])
+        sums = histogram(
+            buckets + self.classes * n_buckets, self.weights, self.n_channels * n_buckets
+        )
+        return xp.reshape(sums, (self.n_channels, n_buckets))
 
 
-def histogram(cells: Array, amounts: Array, n_cells: int) -> Array:
-    """The sum of (n_rows,) `amounts` in each cell, given the (..., n_rows) cells of the rows."""
-    xp = namespace(cells)
-    return sum_by(flat(cells), flat(xp.broadcast_to(amounts, cells.shape)), n_cells)
+def histogram(buckets: Array, amounts: Array, n_buckets: int) -> Array:
+    """The sum of (n_rows,) `amounts` in each bucket, given the rows' (..., n_rows) buckets."""
+    xp = namespace(buckets)
+    return sum_by(flat(buckets), flat(xp.broadcast_to(amounts, buckets.shape)), n_buckets)
 
 
 class Reader:

@@ -1,10 +1,10 @@
 """The split search, for all nodes, features and thresholds at once. This file defines it.
 
-Rows go into histogram cells. Prefix sums over the cells that hold any weight give the left side
+Rows go into histogram buckets. Prefix sums over the buckets that hold any weight give the left side
 of every possible split, and the node's totals then give the right. Of a node's splits, the best
 
 1. has its feature in the earliest group of the node's order that can split it at all,
-2. then has the highest score (classification error next compares Gini),
+2. then has the highest gain (classification error next compares Gini),
 3. then has the most weight on its lighter side,
 4. then comes first in the node's order of features, has the lowest cut, and sends missing right.
 """
@@ -27,7 +27,7 @@ from gputrees.core.arrays import (
 )
 from gputrees.core.keys import MISSING_CODE
 from gputrees.engines.array import gains
-from gputrees.engines.array.buckets import Cells, by_bin, by_code, by_draw
+from gputrees.engines.array.buckets import Buckets, by_bin, by_code, by_draw
 from gputrees.engines.array.gains import Side
 from gputrees.engines.array.prefixes import Candidates, candidates, histograms
 from gputrees.engines.array.rows import Amounts, Reader, Rows
@@ -35,11 +35,11 @@ from gputrees.engines.contract import (
     BINNED,
     ERRORS,
     EXACT,
-    KEY,
     L2,
     MIN_WEIGHT,
     N_BINS,
     RANDOM,
+    SEED,
     SIZE,
     SMALL_NODE,
     TREE,
@@ -50,13 +50,13 @@ from gputrees.engines.contract import (
 )
 
 _FEW_FEATURES = 8
-MakeCells = Callable[[Reader, Rows, Array], Cells]
+MakeBuckets = Callable[[Reader, Rows, Array], Buckets]
 
 
 class Splits(NamedTuple):
     """One split for each of some nodes."""
 
-    node: Array  # its index in the level
+    node: Array  # its index in the frontier
     position: Array  # of the feature, in the node's order
     feature: Array
     by_bin: Array  # the cuts are bins, not codes
@@ -65,8 +65,8 @@ class Splits(NamedTuple):
     missing_left: Array
     left_weight: Array
     left_total: Array
-    score: Array
-    tie_score: Array
+    gain: Array
+    tie_gain: Array
     balance: Array
     worthwhile: Array
 
@@ -96,11 +96,11 @@ class Search:
     """Finds the best splits of the nodes of one batch."""
 
     def __init__(
-        self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch, chunk_cells: int
+        self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch, chunk_size: int
     ) -> None:
         self.reader = Reader(table, batch.places)
         self.xp = self.reader.xp
-        self.targets, self.rule, self.batch, self.chunk_cells = targets, rule, batch, chunk_cells
+        self.targets, self.rule, self.batch, self.chunk_size = targets, rule, batch, chunk_size
         self.n_features = rule.feature_orders.shape[1]
         # Each order twice over, so that a node reads on from its own start with no wrap.
         self.orders_twice = self.xp.astype(
@@ -125,15 +125,15 @@ class Search:
         if not found:
             return None
         splits = Splits(*(xp.concat(fields) for fields in zip(*found, strict=True)))
-        group = splits.position // self.rule.group_size
-        keys = [-group, splits.score, splits.tie_score, splits.balance, -splits.position]
+        group = splits.position // self.rule.max_features
+        keys = [-group, splits.gain, splits.tie_gain, splits.balance, -splits.position]
         best = _best(splits.node, nodes.shape[0], keys)
         best = best[lookup(splits.worthwhile, best)]
         return splits.at(lookup(best, xp.argsort(lookup(splits.node, best))))
 
     def exactly(self, nodes: Array, waiting: Array) -> list[Splits]:
         found: list[Splits] = []
-        if self.rule.group_size > _FEW_FEATURES:
+        if self.rule.max_features > _FEW_FEATURES:
             # Two rows split one way only, so the first feature that splits them wins every tie.
             is_pair = lookup(nodes[:, SIZE], waiting) == 2
             found, unsplit = self.by_groups(nodes, waiting[is_pair], by_code, _FEW_FEATURES // 2)
@@ -141,7 +141,7 @@ class Search:
         return found + self.by_groups(nodes, waiting, by_code)[0]
 
     def by_groups(
-        self, nodes: Array, waiting: Array, make_cells: MakeCells, last: int | None = None
+        self, nodes: Array, waiting: Array, make_buckets: MakeBuckets, last: int | None = None
     ) -> tuple[list[Splits], Array]:
         """Candidates that include each waiting node's best, and the nodes that have none.
 
@@ -149,20 +149,20 @@ class Search:
         """
         found = []
         can_split = full(nodes, nodes.shape[0], False, self.xp.bool)
-        start, width = 0, self.rule.group_size
+        start, width = 0, self.rule.max_features
         while waiting.shape[0] and start < (last or self.n_features):
             stop = min(start + width, last or self.n_features)
             sizes = lookup(nodes[:, SIZE], waiting)
             costs = sizes * (1 + self.n_channels // 8)
-            if make_cells is by_bin:
+            if make_buckets is by_bin:
                 costs = sizes + self.mean_bins * (1 + self.n_channels // 8)
-            for run in runs(costs * (stop - start), self.chunk_cells):
+            for run in runs(costs * (stop - start), self.chunk_size):
                 indices = waiting[run]
                 rows = Rows.of(lookup(nodes, indices), self.batch.draws)
                 amounts = Amounts.of(rows, self.targets)
-                step = max(2 * self.chunk_cells // int(self.xp.sum(costs[run])), 1)
+                step = max(2 * self.chunk_size // int(self.xp.sum(costs[run])), 1)
                 for first in range(start, stop, step):
-                    splits = self.scan(rows, amounts, first, min(first + step, stop), make_cells)
+                    splits = self.scan(rows, amounts, first, min(first + step, stop), make_buckets)
                     if splits is not None:
                         found.append(splits._replace(node=lookup(indices, splits.node)))
                         put(can_split, found[-1].node, found[-1].node >= 0)
@@ -173,9 +173,9 @@ class Search:
 
     def features(self, nodes: Array, start: int, stop: int) -> Array:
         """(stop - start, n_nodes): the features at these positions of each node's order."""
-        orders, keys = self.rule.feature_orders, nodes[:, KEY]
+        orders, seeds = self.rule.feature_orders, nodes[:, SEED]
         positions = arange(nodes, stop - start)[:, None] + start
-        shuffles, shifts = (keys & 0xFFFFFFFF) % orders.shape[0], (keys >> 32) % self.n_features
+        shuffles, shifts = (seeds & 0xFFFFFFFF) % orders.shape[0], (seeds >> 32) % self.n_features
         return lookup(self.orders_twice, shuffles * 2 * self.n_features + shifts + positions)
 
     def _allowed(self, found: Candidates, min_weights: Array) -> Candidates:
@@ -193,42 +193,40 @@ class Search:
         return Side(sums[0, :], sums[1 : 1 + self.n_channels, :])
 
     def scan(
-        self, rows: Rows, amounts: Amounts, start: int, stop: int, make_cells: MakeCells
+        self, rows: Rows, amounts: Amounts, start: int, stop: int, make_buckets: MakeBuckets
     ) -> Splits | None:
         """Each node's best split on the features at these positions, if it has one."""
         xp, rule, n_nodes, side = self.xp, self.rule, rows.nodes.shape[0], self._side
         features = self.features(rows.nodes, start, stop)
-        cells = histograms(
-            rows, make_cells(self.reader, rows, features), amounts, rule.min_rows_leaf > 1
+        buckets = histograms(
+            rows, make_buckets(self.reader, rows, features), amounts, rule.min_rows_leaf > 1
         )
-        if not cells.pairs.shape[0]:
+        if not buckets.pairs.shape[0]:
             return None
         limits = lookup(self.batch.limits, rows.nodes[:, TREE])
-        found = self._allowed(candidates(cells, self.reader.has_missing), limits[:, MIN_WEIGHT])
+        found = self._allowed(candidates(buckets, self.reader.has_missing), limits[:, MIN_WEIGHT])
         if not found.node.shape[0]:
             return None
 
-        if (stop - 1) // rule.group_size > start // rule.group_size:
-            groups = (start + found.pair // n_nodes) // rule.group_size
+        if (stop - 1) // rule.max_features > start // rule.max_features:
+            groups = (start + found.pair // n_nodes) // rule.max_features
             found = found.at(_highest(found.node, n_nodes, -groups))
         l2 = lookup(limits[:, L2], found.node) if rule.boosting else None
-        score = gains.score(rule.criterion, side(found.left), side(found.right), l2)
-        top = _highest(found.node, n_nodes, score)
-        found, score = found.at(top), lookup(score, top)
+        gain = gains.gain(rule.criterion, side(found.left), side(found.right), l2)
+        top = _highest(found.node, n_nodes, gain)
+        found, gain = found.at(top), lookup(gain, top)
 
-        tie_score = (
-            gains.squares(side(found.left), side(found.right))
-            if rule.criterion == ERRORS
-            else score
+        tie_gain = (
+            gains.squares(side(found.left), side(found.right)) if rule.criterion == ERRORS else gain
         )
         balance = xp.minimum(found.left[0, :], found.right[0, :])
         earliness = xp.astype(found.skips_missing, xp.int64) - 2 * found.last
-        ties = [tie_score, balance, earliness] if rule.criterion == ERRORS else [balance, earliness]
+        ties = [tie_gain, balance, earliness] if rule.criterion == ERRORS else [balance, earliness]
         best = _best(found.node, n_nodes, ties)
-        found, score = found.at(best), lookup(score, best)
+        found, gain = found.at(best), lookup(gain, best)
 
-        following = xp.minimum(found.last + 1, cells.cuts.shape[0] - 1)
-        has_next = (following > found.last) & (lookup(cells.pairs, following) == found.pair)
+        following = xp.minimum(found.last + 1, buckets.cuts.shape[0] - 1)
+        has_next = (following > found.last) & (lookup(buckets.pairs, following) == found.pair)
         # A node that holds no missing value sends later ones to its heavier side.
         is_heavier = found.left[0, :] > found.right[0, :]
         whole = side(found.left + found.right)
@@ -236,14 +234,14 @@ class Search:
             node=found.node,
             position=start + found.pair // n_nodes,
             feature=lookup(flat(features), found.pair),
-            by_bin=full(best, best.shape, make_cells is by_bin, xp.bool),
-            cut=lookup(cells.cuts, found.last),
-            next_cut=xp.where(has_next, lookup(cells.cuts, following), MISSING_CODE),
+            by_bin=full(best, best.shape, make_buckets is by_bin, xp.bool),
+            cut=lookup(buckets.cuts, found.last),
+            next_cut=xp.where(has_next, lookup(buckets.cuts, following), MISSING_CODE),
             missing_left=xp.where(found.has_missing, ~found.skips_missing, is_heavier),
             left_weight=xp.astype(found.left[0, :], xp.int64),
             left_total=xp.astype(found.left[1, :], xp.int64),
-            score=score,
-            tie_score=lookup(tie_score, best),
+            gain=gain,
+            tie_gain=lookup(tie_gain, best),
             balance=lookup(balance, best),
-            worthwhile=gains.is_worthwhile(rule, score, whole, lookup(limits, found.node)),
+            worthwhile=gains.is_worthwhile(rule, gain, whole, lookup(limits, found.node)),
         )

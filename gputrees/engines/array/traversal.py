@@ -49,15 +49,15 @@ def walk(trees: Trees, keys: Array, start: int, stop: int) -> Array:
     return xp.reshape(ends, (stop - start, n_rows))
 
 
-def _tree_runs(trees: Trees, n_rows: int, chunk_cells: int) -> list[tuple[int, int]]:
-    step = max(chunk_cells // n_rows, 1)
+def _tree_runs(trees: Trees, n_rows: int, chunk_size: int) -> list[tuple[int, int]]:
+    step = max(chunk_size // n_rows, 1)
     return [(start, min(start + step, trees.n_trees)) for start in range(0, trees.n_trees, step)]
 
 
-def find_leaves(trees: Trees, cells: Array, chunk_cells: int) -> Array:
+def find_leaves(trees: Trees, cells: Array, chunk_size: int) -> Array:
     xp, keys = namespace(cells), keys_of(cells)
     leaves = full(cells, (cells.shape[0], trees.n_trees), 0, xp.int32)
-    for start, stop in _tree_runs(trees, cells.shape[0], chunk_cells):
+    for start, stop in _tree_runs(trees, cells.shape[0], chunk_size):
         ends = walk(trees, keys, start, stop) - trees.tree_starts[start:stop][:, None]
         leaves[:, start:stop] = xp.astype(ends, xp.int32).T
     return leaves
@@ -80,10 +80,10 @@ def _leaf_outputs(trees: Trees, tree: int, ends: Array, n_outputs: int, mode: in
 
 
 def add_leaves(
-    trees: Trees, cells: Array, totals: Array, mode: int, skip: Array | None, chunk_cells: int
+    trees: Trees, cells: Array, totals: Array, mode: int, skip: Array | None, chunk_size: int
 ) -> None:
     xp, keys = namespace(cells), keys_of(cells)
-    for start, stop in _tree_runs(trees, cells.shape[0], chunk_cells):
+    for start, stop in _tree_runs(trees, cells.shape[0], chunk_size):
         ends = walk(trees, keys, start, stop)
         for tree in range(start, stop):
             outputs = _leaf_outputs(trees, tree, ends[tree - start, :], totals.shape[1], mode)

@@ -66,9 +66,9 @@ class CpuEngine:
         counting.assign_bins(np.require(keys, requirements=["C", "W"]), cuts, bins)
         return bins
 
-    def count_draws(self, keys: Array, n_rows: int, n_draws: int) -> Array:
-        counts = np.zeros((len(keys), n_rows), np.int32)
-        counting.count_draws(keys, n_draws, counts)
+    def count_draws(self, seeds: Array, n_rows: int, n_draws: int) -> Array:
+        counts = np.zeros((len(seeds), n_rows), np.int32)
+        counting.count_draws(seeds, n_draws, counts)
         return counts
 
     def level_sums(self, table: EncodedTable, targets: Targets, batch: Batch) -> Array:
@@ -98,12 +98,17 @@ class CpuEngine:
         return RoundGrowth(self.team, self._space[1], targets, rule, batch)
 
     def derivatives(
-        self, loss: int, scores: Array, y: Array, weights: Array, define: Callable[[], Derivatives]
+        self,
+        loss: int,
+        raw_predictions: Array,
+        y: Array,
+        weights: Array,
+        define: Callable[[], Derivatives],
     ) -> Derivatives:
-        return gradients.derivatives(self.team, loss, scores, y, weights)
+        return gradients.derivatives(self.team, loss, raw_predictions, y, weights)
 
-    def add_steps(self, scores: Array, draws: Array, nodes: Array, steps: Array) -> None:
-        gradients.add_steps(self.team, scores, draws, nodes, steps)
+    def add_steps(self, raw_predictions: Array, draws: Array, nodes: Array, steps: Array) -> None:
+        gradients.add_steps(self.team, raw_predictions, draws, nodes, steps)
 
     def find_leaves(self, trees: Trees, cells: Array) -> Array:
         return traversal.find_leaves(self.team, trees, cells)

@@ -1,6 +1,6 @@
-"""A node's histogram for one feature: adding rows to its cells, and scanning them.
+"""A node's histogram for one feature: adding rows to its buckets, and scanning them.
 
-A scan visits only the cells that were counted into, and leaves them empty again.
+A scan visits only the buckets that were counted into, and leaves them empty again.
 """
 
 from typing import Any, NamedTuple
@@ -22,14 +22,14 @@ from gputrees.engines.cpu.native import (
     routine,
 )
 from gputrees.engines.cpu.rows import Rows
-from gputrees.engines.cpu.vectors import add_cell, counted_mask, lane_sum, load, quad, store
+from gputrees.engines.cpu.vectors import add_to_bucket, counted_mask, lane_sum, load, quad, store
 
-# What a cell holds, `search.width` floats in all:
+# What a bucket holds, `search.width` floats in all:
 PAIRS = 0  # a weight and a total
 CLASSES = 1  # a weight for each class
 TARGETS = 2  # a total for each target, and then the weight
 
-# Cells from one feature's histogram to the next: not a power of two, which would crowd cache sets.
+# Buckets from one feature's histogram to the next. A power of two would crowd cache sets.
 STRIDE = 272
 ROUND = 2 * 256  # the ranks that one scan takes
 
@@ -37,10 +37,10 @@ ROUND = 2 * 256  # the ranks that one scan takes
 class Scratch(NamedTuple):
     """One thread's work space."""
 
-    cells: Any  # several histograms, empty between uses
+    buckets: Any  # several histograms, empty between uses
     counts: Any
     totals: Any  # of the node's channels
-    passed: Any  # their sums over the cells that were scanned so far
+    passed: Any  # their sums over the buckets that were scanned so far
     prefixes: Prefixes
     bundle: Any
     slot_codes: Any
@@ -54,22 +54,22 @@ class Scratch(NamedTuple):
 
 @inline
 def add_row(
-    kind: int, search: Record, rows: Rows, i: int, scratch: Scratch, cell: int, width: int
+    kind: int, search: Record, rows: Rows, i: int, scratch: Scratch, bucket: int, width: int
 ) -> None:
     weight, target = rows.amounts[2 * i], rows.amounts[2 * i + 1]
     if kind == PAIRS:
-        scratch.counts[cell] += weight > 0.0
-        add_cell(ahead(scratch.cells, 2 * cell), (weight, target))
+        scratch.counts[bucket] += weight > 0.0
+        add_to_bucket(ahead(scratch.buckets, 2 * bucket), (weight, target))
     elif kind == CLASSES:
-        scratch.counts[cell] += 1
-        scratch.cells[cell * width + np.int64(target)] += weight
+        scratch.counts[bucket] += 1
+        scratch.buckets[bucket * width + np.int64(target)] += weight
     else:
-        scratch.counts[cell] += 1
+        scratch.counts[bucket] += 1
         draw, n_targets = rows.draws[i], search.n_channels
         sums = ahead(rows.sums, (draw & LOW_WORD) * (n_targets + 1) + 1)
         for channel in range(n_targets):
-            scratch.cells[cell * width + channel] += sums[channel] * (draw >> 32)
-        scratch.cells[cell * width + n_targets] += weight
+            scratch.buckets[bucket * width + channel] += sums[channel] * (draw >> 32)
+        scratch.buckets[bucket * width + n_targets] += weight
 
 
 @inline
@@ -80,20 +80,20 @@ def _counted(counts: Pointer, first: int) -> int:
 
 @inline
 def _scan_pairs(
-    search: Record, cells: Pointer, counts: Pointer, n_bins: int, prefixes: Prefixes
+    search: Record, buckets: Pointer, counts: Pointer, n_bins: int, prefixes: Prefixes
 ) -> None:
     n_rows, weight, total = search.passed_rows, search.passed_weight, search.passed_total
     n_prefixes = 0
     for first in range(0, n_bins, 64):
         mask = _counted(counts, first)
         while mask:
-            cell = first + lowest_bit(mask)
+            bucket = first + lowest_bit(mask)
             mask &= mask - 1
-            n_rows += counts[cell]
-            weight += cells[2 * cell]
-            total += cells[2 * cell + 1]
-            counts[cell], cells[2 * cell], cells[2 * cell + 1] = 0, 0.0, 0.0
-            prefixes.bins[n_prefixes], prefixes.rows[n_prefixes] = cell, n_rows
+            n_rows += counts[bucket]
+            weight += buckets[2 * bucket]
+            total += buckets[2 * bucket + 1]
+            counts[bucket], buckets[2 * bucket], buckets[2 * bucket + 1] = 0, 0.0, 0.0
+            prefixes.bins[n_prefixes], prefixes.rows[n_prefixes] = bucket, n_rows
             prefixes.weights[n_prefixes], prefixes.totals[n_prefixes] = weight, total
             n_prefixes += 1
     search.passed_rows, search.passed_weight, search.passed_total = n_rows, weight, total
@@ -104,7 +104,7 @@ def _scan_pairs(
 @inline
 def _scan_channels(
     search: Record,
-    cells: Pointer,
+    buckets: Pointer,
     counts: Pointer,
     n_bins: int,
     prefixes: Prefixes,
@@ -115,32 +115,32 @@ def _scan_channels(
     for first in range(0, n_bins, 64):
         mask = _counted(counts, first)
         while mask:
-            cell = first + lowest_bit(mask)
+            bucket = first + lowest_bit(mask)
             mask &= mask - 1
-            n_rows += counts[cell]
-            counts[cell] = 0
+            n_rows += counts[bucket]
+            counts[bucket] = 0
             left, weights = ahead(prefixes.totals, n_prefixes * width), quad(0.0)
             for at in range(0, width, 4):
-                sums = load(previous, at) + load(cells, cell * width + at)
+                sums = load(previous, at) + load(buckets, bucket * width + at)
                 store(left, at, sums)
-                store(cells, cell * width + at, quad(0.0))
+                store(buckets, bucket * width + at, quad(0.0))
                 weights = weights + sums
             weight = lane_sum(weights) if search.kind == CLASSES else left[search.n_channels]
-            prefixes.bins[n_prefixes], prefixes.rows[n_prefixes] = cell, n_rows
+            prefixes.bins[n_prefixes], prefixes.rows[n_prefixes] = bucket, n_rows
             prefixes.weights[n_prefixes], previous = weight, left
             n_prefixes += 1
     search.passed_rows = n_rows
     for at in range(0, width, 4):
         store(passed, at, load(previous, at))
     if n_prefixes and prefixes.rows[0] < search.n_rows:
-        missing = ahead(cells, MISSING_BIN * width)
+        missing = ahead(buckets, MISSING_BIN * width)
         offer_channel_prefixes(search, prefixes, n_prefixes, totals, missing)
 
 
 @routine
 def scan(
     search: Record,
-    cells: Pointer,
+    buckets: Pointer,
     counts: Pointer,
     n_bins: int,
     rank: int,
@@ -151,12 +151,12 @@ def scan(
 ) -> bool:
     """Offer the cuts in a histogram, from `rank` on. Returns whether one is now the best.
 
-    A feature of more values than cells takes several scans, each going on from the one before.
+    A feature of more values than buckets takes several scans, each going on from the one before.
     """
     compile_apart()
     keep_loops_plain()
     search.rank = rank
-    missing = ahead(cells, MISSING_BIN * search.width)
+    missing = ahead(buckets, MISSING_BIN * search.width)
     if rank & (rank_of(1) - 1) == 0:
         search.passed_rows, search.passed_weight, search.passed_total = 0, 0.0, 0.0
         search.missing_rows = counts[MISSING_BIN]
@@ -171,9 +171,9 @@ def scan(
             is_sum = search.kind == CLASSES
             search.missing_weight = lane_sum(weights) if is_sum else missing[search.n_channels]
     if search.kind == PAIRS:
-        _scan_pairs(search, cells, counts, n_bins, prefixes)
+        _scan_pairs(search, buckets, counts, n_bins, prefixes)
     else:
-        _scan_channels(search, cells, counts, n_bins, prefixes, totals, passed)
+        _scan_channels(search, buckets, counts, n_bins, prefixes, totals, passed)
     if is_last and search.missing_rows:
         for at in range(search.width):
             missing[at] = 0.0
@@ -185,8 +185,8 @@ def scan_slots(
     search: Record, scratch: Scratch, index: int, n_bins: int, rank: int, is_last: int
 ) -> bool:
     """`scan` for one of the thread's histograms."""
-    cells = ahead(scratch.cells, index * STRIDE * search.width)
+    buckets = ahead(scratch.buckets, index * STRIDE * search.width)
     counts, totals, passed = ahead(scratch.counts, index * STRIDE), scratch.totals, scratch.passed
     return scan(
-        search, cells, counts, n_bins, rank, np.int64(is_last), scratch.prefixes, totals, passed
+        search, buckets, counts, n_bins, rank, np.int64(is_last), scratch.prefixes, totals, passed
     )

@@ -1,4 +1,4 @@
-"""Scores cuts where there are several channels: classes, or several targets.
+"""The gains of cuts where there are several channels: classes, or several targets.
 
 Sums come in rows of `search.width` floats, a multiple of four.
 """
@@ -6,7 +6,7 @@ Sums come in rows of `search.width` floats, a multiple of four.
 import numpy as np
 
 from gputrees.engines.contract import ENTROPY, ERRORS, SQUARES
-from gputrees.engines.cpu.gains import Prefixes, allowed_prefixes, offer
+from gputrees.engines.cpu.gains import Prefixes, allowed_prefixes, gain_of, offer, squared_gap
 from gputrees.engines.cpu.native import (
     Pointer,
     Record,
@@ -33,24 +33,22 @@ def _x_log_x(x: float) -> float:
 def _squares(search: Record, left: Pointer, totals: Pointer, weight: float) -> float:
     right_weight, squares = search.weight - weight, 0.0
     for channel in range(search.n_channels):
-        difference = left[channel] * right_weight - (totals[channel] - left[channel]) * weight
-        squares += difference * difference
-    return squares / (weight * right_weight)
+        squares += squared_gap(left[channel], totals[channel], weight, right_weight)
+    return gain_of(squares, weight, right_weight)
 
 
 @inline
 def _rough_squares(search: Record, left: Pointer, totals: Pointer, weight: float) -> float:
     right_weight, squares = search.weight - weight, quad(0.0)
     for at in range(0, search.width, 4):
-        own = load(left, at)
-        difference = own * quad(right_weight) - (load(totals, at) - own) * quad(weight)
-        squares = squares + difference * difference
-    return lane_sum(squares) / (weight * right_weight)
+        gaps = squared_gap(load(left, at), load(totals, at), quad(weight), quad(right_weight))
+        squares = squares + gaps
+    return gain_of(lane_sum(squares), weight, right_weight)
 
 
 @routine
-def _class_score(search: Record, left: Pointer, totals: Pointer, weight: float) -> float:
-    """The score under ENTROPY or ERRORS."""
+def _class_gain(search: Record, left: Pointer, totals: Pointer, weight: float) -> float:
+    """The gain under ENTROPY or ERRORS."""
     compile_apart()
     keep_loops_plain()
     if search.criterion == ENTROPY:
@@ -71,7 +69,7 @@ def offer_channel_prefixes(
     search: Record, prefixes: Prefixes, n_prefixes: int, totals: Pointer, missing: Pointer
 ) -> None:
     """Offer the best cut of a feature. A quick pass finds the few that can be it."""
-    bins, _, weights, lefts, scores = prefixes
+    bins, _, weights, lefts, gains = prefixes
     more_rows, more_weight, width = 0, 0.0, search.width
     for with_missing in range(1 + (search.missing_rows > 0)):
         start, stop = allowed_prefixes(search, prefixes, n_prefixes, more_rows, more_weight)
@@ -82,21 +80,21 @@ def offer_channel_prefixes(
                 for channel in range(0, width, 4):
                     store(left, channel, load(left, channel) + load(missing, channel))
             if search.criterion == SQUARES:
-                scores[at] = _rough_squares(search, left, totals, weight)
+                gains[at] = _rough_squares(search, left, totals, weight)
             else:
-                scores[at] = _class_score(search, left, totals, weight)
-            top = select(scores[at] > top, scores[at], top)
+                gains[at] = _class_gain(search, left, totals, weight)
+            top = select(gains[at] > top, gains[at], top)
         slack = select(search.criterion == SQUARES, top * _SLACK, 0.0)
-        if top + slack >= search.score:
+        if top + slack >= search.gain:
             for at in range(start, stop):
-                if scores[at] >= top - slack:
+                if gains[at] >= top - slack:
                     weight = weights[at] + more_weight
                     squares = _squares(search, ahead(lefts, at * width), totals, weight)
-                    score = select(search.criterion == SQUARES, squares, top)
-                    tie_score = select(search.criterion == ERRORS, squares, score)
+                    gain = select(search.criterion == SQUARES, squares, top)
+                    tie_gain = select(search.criterion == ERRORS, squares, gain)
                     if (
-                        score >= search.score
-                        and offer(search, score, tie_score, weight, bins[at], with_missing)
+                        gain >= search.gain
+                        and offer(search, gain, tie_gain, weight, bins[at], with_missing)
                         and at + 1 < n_prefixes
                     ):
                         search.next_cut = bins[at + 1]
@@ -104,15 +102,15 @@ def offer_channel_prefixes(
 
 
 @routine
-def gain_of_best(search: Record, totals: Pointer) -> float:
+def decrease_of_best(search: Record, totals: Pointer) -> float:
     compile_apart()
     keep_loops_plain()
     if search.criterion == SQUARES:
-        return search.score / search.weight
+        return search.gain / search.weight
     within = most = 0.0
     for channel in range(search.n_channels):
         within += _x_log_x(totals[channel])
         most = select(totals[channel] > most, totals[channel], most)
     if search.criterion == ENTROPY:
-        return search.score + (_x_log_x(search.weight) - within)
-    return search.score - most
+        return search.gain + (_x_log_x(search.weight) - within)
+    return search.gain - most

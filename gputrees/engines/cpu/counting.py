@@ -14,7 +14,7 @@ from gputrees.engines.contract import (
 from gputrees.engines.cpu.native import ahead, kernel, pointer
 from gputrees.engines.cpu.numbers import derive
 from gputrees.engines.cpu.team import claim, claim_next
-from gputrees.engines.cpu.vectors import add_cell
+from gputrees.engines.cpu.vectors import add_to_bucket
 
 
 @kernel
@@ -38,12 +38,12 @@ def assign_bins(keys: np.ndarray, cuts: np.ndarray, bins: np.ndarray) -> None:
 
 
 @kernel
-def count_draws(keys: np.ndarray, n_draws: int, counts: np.ndarray) -> None:
+def count_draws(seeds: np.ndarray, n_draws: int, counts: np.ndarray) -> None:
     n_rows = counts.shape[1]
-    for tree in range(len(keys)):
-        own, key = ahead(pointer(counts), tree * n_rows), keys[tree]
+    for tree in range(len(seeds)):
+        own, seed = ahead(pointer(counts), tree * n_rows), seeds[tree]
         for draw in range(n_draws):
-            lot = derive(key, draw)
+            lot = derive(seed, draw)
             own[((lot >> 32) * n_rows + (((lot & LOW_WORD) * n_rows) >> 32)) >> 31] += 1
 
 
@@ -64,7 +64,7 @@ def sum_levels(
     while task >= 0:
         tree, feature = task // len(features), features[task % len(features)]
         own_sums = ahead(pointer(sums), tree % n_sets * n_rows * n_sums)
-        cells = ahead(pointer(out), (tree * n_levels + columns[feature, LEVEL_START]) * width)
+        buckets = ahead(pointer(out), (tree * n_levels + columns[feature, LEVEL_START]) * width)
         coded = columns[feature, CODE_COLUMN]
         for i in range(roots[tree, START], roots[tree, START] + roots[tree, SIZE]):
             row, times = pointer(draws)[i] & LOW_WORD, pointer(draws)[i] >> 32
@@ -74,13 +74,13 @@ def sum_levels(
                 level = np.int64(pointer(bins)[feature * n_rows + row])
             if level == (MISSING_CODE if coded >= 0 else MISSING_BIN):
                 continue
-            cell, added = ahead(cells, level * width), ahead(own_sums, row * n_sums)
+            bucket, added = ahead(buckets, level * width), ahead(own_sums, row * n_sums)
             if n_sums == 2:
-                add_cell(cell, (added[0] * times, added[1] * times))
+                add_to_bucket(bucket, (added[0] * times, added[1] * times))
             else:
                 for column in range(n_sums):
-                    cell[column] += added[column] * times
+                    bucket[column] += added[column] * times
                 if n_classes:
-                    cell[1 + pointer(labels)[row]] += added[0] * times
+                    bucket[1 + pointer(labels)[row]] += added[0] * times
         task = claim_next(pointer(board))
     return task

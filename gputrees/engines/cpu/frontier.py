@@ -1,4 +1,4 @@
-"""The kernel for a forest's level: each node is searched, then moved while it is in cache."""
+"""The kernel for a forest's frontier: each node is searched, then moved while it is in cache."""
 
 from typing import Any
 
@@ -19,12 +19,11 @@ from gputrees.engines.contract import (
     TREE,
     WEIGHT,
 )
-from gputrees.engines.cpu.buckets import CLASSES, TARGETS, Scratch
-from gputrees.engines.cpu.channels import gain_of_best
+from gputrees.engines.cpu.buckets import CLASSES, TARGETS
+from gputrees.engines.cpu.channels import decrease_of_best
 from gputrees.engines.cpu.gains import (
     has_newton_gain,
     open_node,
-    prefixes_in,
 )
 from gputrees.engines.cpu.native import (
     Pointer,
@@ -46,6 +45,7 @@ from gputrees.engines.cpu.rows import Rows
 from gputrees.engines.cpu.search import search_node
 from gputrees.engines.cpu.team import claim, claim_next
 from gputrees.engines.cpu.vectors import quad, store
+from gputrees.engines.cpu.work_space import WorkSpace, scratch_in
 
 _CACHE_LINE = 64
 _CACHED_BYTES = 2**22
@@ -140,29 +140,15 @@ def _fetch_ahead(node: Pointer, rows: Rows, first_draw: Pointer, by_row: np.ndar
 
 @kernel
 def split_nodes(
-    board: np.ndarray, work: tuple[np.ndarray, ...], level: tuple[Any, ...], fit: tuple[Any, ...]
+    board: np.ndarray, work: WorkSpace, frontier: tuple[Any, ...], fit: tuple[Any, ...]
 ) -> int:
-    """Split the nodes of a level, `step` of them to a task."""
+    """Split the nodes of a frontier, `step` of them to a task."""
     keep_loops_plain()
-    (nodes, splits, step), (table, batch, rule) = level, fit
+    (nodes, splits, step), (table, batch, rule) = frontier, fit
     bins, bins_by_row, codes, columns, values = table
     draws, amounts, limits, places, sums, labels, orders = batch
-    method, group_size, min_rows_split, boosting = rule
-    search, (n_features, n_rows) = work[0][0], bins.shape
-    scratch = Scratch(
-        pointer(work[1]),
-        pointer(work[2]),
-        pointer(work[3]),
-        pointer(work[4]),
-        prefixes_in(work[5], work[6]),
-        pointer(work[7]),
-        pointer(work[8]),
-        pointer(work[9]),
-        pointer(work[10]),
-        pointer(work[11]),
-        pointer(work[12]),
-        pointer(work[13]),
-    )
+    method, max_features, min_rows_split, boosting = rule
+    search, scratch, (n_features, n_rows) = work.search[0], scratch_in(work), bins.shape
     n_ordered = orders.shape[1]
     row_bytes = _CACHE_LINE * (n_features // _CACHE_LINE + 1)
     is_far = bins.size + 4 * codes.size > _CACHED_BYTES
@@ -172,7 +158,7 @@ def split_nodes(
             node = ahead(pointer(nodes), index * N_NODE_FIELDS)
             start, size = node[START], node[SIZE]
             # Read the layout in which this node's bins take fewer cache lines.
-            by_row = group_size * min(n_rows, size * _CACHE_LINE) > size * row_bytes
+            by_row = max_features * min(n_rows, size * _CACHE_LINE) > size * row_bytes
             rows = Rows(
                 size,
                 ahead(pointer(draws), start),
@@ -207,13 +193,16 @@ def split_nodes(
                 search.n_rows -= rows.amounts[2 * i] == 0.0
 
             how = EXACT if method == BINNED and size <= SMALL_NODE else method
-            search_node(search, rows, scratch, pointer(orders), n_ordered, group_size, how)
+            search_node(search, rows, scratch, pointer(orders), n_ordered, max_features, how)
             if search.best_rank < 0 and how == BINNED and rows.n_coded:
                 how = EXACT
-                search_node(search, rows, scratch, pointer(orders), n_ordered, group_size, how)
+                search_node(search, rows, scratch, pointer(orders), n_ordered, max_features, how)
             if search.best_rank < 0 or (boosting and not has_newton_gain(search)):
                 continue
-            if search.min_gain > 0.0 and gain_of_best(search, scratch.totals) < search.min_gain:
+            if (
+                search.min_decrease > 0.0
+                and decrease_of_best(search, scratch.totals) < search.min_decrease
+            ):
                 continue
             split = ahead(pointer(splits), index * N_SPLIT_FIELDS)
             record_split(search, node, split)

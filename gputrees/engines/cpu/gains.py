@@ -1,4 +1,4 @@
-"""Scores the cuts of one feature in one node, and keeps the node's best so far."""
+"""Works out the gains of the cuts of one feature in one node, and keeps the best so far."""
 
 from typing import Any, NamedTuple
 
@@ -7,32 +7,32 @@ import numpy as np
 from gputrees.core.keys import MISSING_CODE
 from gputrees.engines.contract import (
     GAIN_FLOOR,
-    KEY,
     L2,
-    MIN_GAIN,
+    MIN_DECREASE,
     MIN_WEIGHT,
+    SEED,
     TOTAL,
     TREE,
     WEIGHT,
 )
 from gputrees.engines.cpu.native import Pointer, Record, ahead, inline, pointer, select
-from gputrees.engines.cpu.vectors import lane_max, lane_numbers, load, quad, store, where
+from gputrees.engines.cpu.vectors import Quad, lane_max, lane_numbers, load, quad, store, where
 
 # The search of one node: what it holds, the feature in hand, and the best split so far.
 NODE_SEARCH = np.dtype(
     [
-        *((name, "f8") for name in ("weight", "total", "l2", "min_weight", "min_gain")),
+        *((name, "f8") for name in ("weight", "total", "l2", "min_weight", "min_decrease")),
         *(
             (name, "i8")
             for name in ("n_rows", "min_rows", "criterion", "kind", "n_channels", "width")
         ),
-        *((name, "i8") for name in ("key", "order_start", "order_shift")),
+        *((name, "i8") for name in ("seed", "order_start", "order_shift")),
         # The feature in hand. Its values come in rounds of up to 255, if they are too many.
         *((name, "f8") for name in ("missing_weight", "missing_total")),
         *((name, "f8") for name in ("passed_weight", "passed_total")),
         *((name, "i8") for name in ("missing_rows", "passed_rows", "rank")),
         # The best. Of equals, the one of lowest rank wins: see `rank_of`.
-        *((name, "f8") for name in ("score", "tie_score", "balance", "left_weight", "left_total")),
+        *((name, "f8") for name in ("gain", "tie_gain", "balance", "left_weight", "left_total")),
         *((name, "i8") for name in ("best_rank", "feature", "by_bin", "cut", "next_cut")),
         *((name, "i8") for name in ("missing_left", "threshold")),
     ],
@@ -48,7 +48,7 @@ class Prefixes(NamedTuple):
     rows: Any
     weights: Any
     totals: Any
-    scores: Any
+    gains: Any
 
 
 @inline
@@ -66,14 +66,39 @@ def rank_of(position: int) -> int:
 
 
 @inline
+def squared_gap(left: Any, total: Any, left_weight: Any, right_weight: Any) -> Any:
+    """One channel's term of `array.gains.squares`, for floats or for quads alike."""
+    gap = left * right_weight - (total - left) * left_weight
+    return gap * gap
+
+
+@inline
+def gain_of(squared_gaps: Any, left_weight: Any, right_weight: Any) -> Any:
+    return squared_gaps / (left_weight * right_weight)
+
+
+@inline
+def pair_gains(search: Record, left: Quad, left_weight: Quad) -> Quad:
+    """The gains of four cuts, where there is one channel."""
+    l2 = quad(search.l2)
+    left_weight, right_weight = left_weight + l2, (quad(search.weight) - left_weight) + l2
+    gaps = squared_gap(left, quad(search.total), left_weight, right_weight)
+    return gain_of(gaps, left_weight, right_weight)
+
+
+@inline
 def open_node(search: Record, node: Pointer, limits: Pointer, orders: np.ndarray) -> None:
     search.weight, search.total = node[WEIGHT], node[TOTAL]
     limits = ahead(limits, 3 * node[TREE])
-    search.l2, search.min_weight, search.min_gain = limits[L2], limits[MIN_WEIGHT], limits[MIN_GAIN]
+    search.l2, search.min_weight, search.min_decrease = (
+        limits[L2],
+        limits[MIN_WEIGHT],
+        limits[MIN_DECREASE],
+    )
     n_orders, n_features = orders.shape
-    search.order_start = np.int64(np.uint32(node[KEY]) % np.uint32(n_orders)) * n_features
-    search.order_shift = np.uint32(node[KEY] >> 32) % np.uint32(n_features)
-    search.key, search.score, search.best_rank = node[KEY], -np.inf, -1
+    search.order_start = np.int64(np.uint32(node[SEED]) % np.uint32(n_orders)) * n_features
+    search.order_shift = np.uint32(node[SEED] >> 32) % np.uint32(n_features)
+    search.seed, search.gain, search.best_rank = node[SEED], -np.inf, -1
 
 
 @inline
@@ -84,18 +109,18 @@ def feature_at(search: Record, orders: Pointer, n_features: int, position: int) 
 
 @inline
 def offer(
-    search: Record, score: float, tie_score: float, weight: float, cut: int, with_missing: int
+    search: Record, gain: float, tie_gain: float, weight: float, cut: int, with_missing: int
 ) -> bool:
-    """Take a split that scores no less than the best, if it also wins any tie."""
+    """Take a split whose gain is no less than the best, if it also wins any tie."""
     balance = select(weight + weight < search.weight, weight, search.weight - weight)
     rank = search.rank + 2 * cut + with_missing
-    if score == search.score:
-        if tie_score != search.tie_score:
-            if tie_score < search.tie_score:
+    if gain == search.gain:
+        if tie_gain != search.tie_gain:
+            if tie_gain < search.tie_gain:
                 return False
         elif balance < search.balance or (balance == search.balance and rank > search.best_rank):
             return False
-    search.score, search.tie_score, search.balance = score, tie_score, balance
+    search.gain, search.tie_gain, search.balance = gain, tie_gain, balance
     search.best_rank, search.left_weight = rank, weight
     search.cut, search.next_cut = cut, MISSING_CODE
     is_heavier = np.int64(weight + weight > search.weight)
@@ -133,27 +158,23 @@ def allowed_prefixes(
 @inline
 def offer_prefixes(search: Record, prefixes: Prefixes, n_prefixes: int) -> None:
     """Offer the best cut of a feature, where there is one channel."""
-    bins, _, weights, totals, scores = prefixes
+    bins, _, weights, totals, gains = prefixes
     more_rows, more_weight, more_total = 0, 0.0, 0.0
-    weight, total, l2 = quad(search.weight), quad(search.total), quad(search.l2)
     for with_missing in range(1 + (search.missing_rows > 0)):
         start, stop = allowed_prefixes(search, prefixes, n_prefixes, more_rows, more_weight)
         tops, n_left = quad(-1.0), quad(stop - start) - lane_numbers()
         for at in range(start, stop, 4):
-            left_weight = load(weights, at) + quad(more_weight)
             left = load(totals, at) + quad(more_total)
-            left_weight, right_weight = left_weight + l2, (weight - left_weight) + l2
-            difference = left * right_weight - (total - left) * left_weight
-            found = difference * difference / (left_weight * right_weight)
-            store(scores, at, found)
+            found = pair_gains(search, left, load(weights, at) + quad(more_weight))
+            store(gains, at, found)
             tops, n_left = (
                 where((found > tops) & (n_left > quad(0.0)), found, tops),
                 n_left - quad(4.0),
             )
         top = lane_max(tops)
-        if top >= search.score:
+        if top >= search.gain:
             for at in range(start, stop):
-                if scores[at] == top and offer(
+                if gains[at] == top and offer(
                     search, top, top, weights[at] + more_weight, bins[at], with_missing
                 ):
                     search.left_total = totals[at] + more_total
@@ -166,4 +187,4 @@ def offer_prefixes(search: Record, prefixes: Prefixes, n_prefixes: int) -> None:
 @inline
 def has_newton_gain(search: Record) -> bool:
     share = search.l2 / (search.weight + search.l2) + GAIN_FLOOR
-    return search.score > (search.total * search.total) * share
+    return search.gain > (search.total * search.total) * share

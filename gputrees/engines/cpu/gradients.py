@@ -35,69 +35,82 @@ _MAGNITUDE = 2**63 - 1
 
 
 @routine
-def _one_score(
+def _one_output(
     loss: int,
     n: int,
-    scores: Pointer,
+    raw_predictions: Pointer,
     y: Pointer,
     hessians: Pointer,
-    descents: Pointer,
+    negative_gradients: Pointer,
     losses: Pointer,
 ) -> None:
     if loss == SQUARED_LOSS:
         for i in range(n):
-            residual = y[i] - scores[i]
-            hessians[i], descents[i], losses[i] = 1.0, residual, residual * residual
+            residual = y[i] - raw_predictions[i]
+            hessians[i], negative_gradients[i], losses[i] = 1.0, residual, residual * residual
     elif loss == POISSON_LOSS:
         for i in range(n):
-            mean = exp(scores[i])
-            hessians[i], descents[i], losses[i] = mean, y[i] - mean, mean - y[i] * scores[i]
+            mean = exp(raw_predictions[i])
+            hessians[i], negative_gradients[i], losses[i] = (
+                mean,
+                y[i] - mean,
+                mean - y[i] * raw_predictions[i],
+            )
     else:
         # In several short loops, a processor keeps more of the long chains in flight.
         for i in range(n):
-            losses[i] = exp(-abs(scores[i]))
+            losses[i] = exp(-abs(raw_predictions[i]))
         for i in range(n):
             sign, likelier = 2.0 * y[i] - 1.0, 1.0 / (1.0 + losses[i])
             rarer = losses[i] * likelier
             hessians[i] = likelier * rarer
-            descents[i] = sign * select(sign * scores[i] >= 0.0, rarer, likelier)
+            negative_gradients[i] = sign * select(sign * raw_predictions[i] >= 0.0, rarer, likelier)
         for i in range(n):
-            margin = (2.0 * y[i] - 1.0) * scores[i]
+            margin = (2.0 * y[i] - 1.0) * raw_predictions[i]
             losses[i] = log(1.0 + losses[i]) + select(margin < 0.0, -margin, 0.0)
 
 
 @routine
 def _softmax(
-    n: int, n_scores: int, n_rows: int, scores: Pointer, y: Pointer, terms: Pointer, losses: Pointer
+    n: int,
+    n_outputs: int,
+    n_rows: int,
+    raw_predictions: Pointer,
+    y: Pointer,
+    terms: Pointer,
+    losses: Pointer,
 ) -> None:
-    """`terms` holds n hessians and then n descents for each score, 2 * n_rows apart."""
+    """`terms` holds n hessians and then n gradients for each output, 2 * n_rows apart."""
     highest, totals = terms, losses
     for i in range(n):
-        highest[i], totals[i] = scores[i], 0.0
-    for score in range(1, n_scores):
-        own = ahead(scores, score * n_rows)
+        highest[i], totals[i] = raw_predictions[i], 0.0
+    for output in range(1, n_outputs):
+        own = ahead(raw_predictions, output * n_rows)
         for i in range(n):
             highest[i] = select(own[i] > highest[i], own[i], highest[i])
-    for score in range(n_scores):
-        own, odds = ahead(scores, score * n_rows), ahead(terms, 2 * score * n_rows + n)
+    for output in range(n_outputs):
+        own, odds = ahead(raw_predictions, output * n_rows), ahead(terms, 2 * output * n_rows + n)
         for i in range(n):
             odds[i] = exp(own[i] - highest[i])
             totals[i] += odds[i]
-    for score in range(n_scores):
-        shares = ahead(terms, 2 * score * n_rows + n)
+    for output in range(n_outputs):
+        shares = ahead(terms, 2 * output * n_rows + n)
         for i in range(n):
             shares[i] /= totals[i]
     for i in range(n):
         losses[i] = log(totals[i])
     for i in range(n):
-        losses[i] -= scores[np.int64(y[i]) * n_rows + i] - highest[i]
-    for score in range(n_scores):
-        hessians, descents = ahead(terms, 2 * score * n_rows), ahead(terms, 2 * score * n_rows + n)
+        losses[i] -= raw_predictions[np.int64(y[i]) * n_rows + i] - highest[i]
+    for output in range(n_outputs):
+        hessians, negative_gradients = (
+            ahead(terms, 2 * output * n_rows),
+            ahead(terms, 2 * output * n_rows + n),
+        )
         for i in range(n):
-            share = descents[i]
-            hessians[i], descents[i] = (
+            share = negative_gradients[i]
+            hessians[i], negative_gradients[i] = (
                 share * (1.0 - share),
-                select(y[i] == score, 1.0, 0.0) - share,
+                select(y[i] == output, 1.0, 0.0) - share,
             )
 
 
@@ -129,39 +142,39 @@ def _derive(
     found: tuple[np.ndarray, ...],
 ) -> int:
     """First each stretch of rows finds its terms, then, with the largest known, it rounds them."""
-    (scores, y, weights), (sums, losses, largest, loss_totals, scales) = given, found
-    (n_scores, n_rows), n_tasks, has_scales = scores.shape, len(largest), False
+    (raw_predictions, y, weights), (sums, losses, largest, loss_totals, scales) = given, found
+    (n_outputs, n_rows), n_tasks, has_scales = raw_predictions.shape, len(largest), False
     task = claim(pointer(board))
     while task >= 0:
         first = task % n_tasks * _STEP
         n = min(_STEP, n_rows - first)
         terms, own_losses = ahead(pointer(sums), 2 * first), ahead(pointer(losses), first)
         if task < n_tasks:
-            own_scores, own_y = ahead(pointer(scores), first), ahead(pointer(y), first)
+            own_raw, own_y = ahead(pointer(raw_predictions), first), ahead(pointer(y), first)
             if loss <= BINARY_LOSS:
-                _one_score(loss, n, own_scores, own_y, terms, ahead(terms, n), own_losses)
+                _one_output(loss, n, own_raw, own_y, terms, ahead(terms, n), own_losses)
             else:
-                _softmax(n, n_scores, n_rows, own_scores, own_y, terms, own_losses)
+                _softmax(n, n_outputs, n_rows, own_raw, own_y, terms, own_losses)
             own_weights, most = ahead(pointer(weights), first), ahead(pointer(largest), 3 * task)
-            for score in range(n_scores):
-                _weigh(ahead(terms, 2 * score * n_rows), own_weights, n, most)
-                _weigh(ahead(terms, 2 * score * n_rows + n), own_weights, n, ahead(most, 1))
+            for output in range(n_outputs):
+                _weigh(ahead(terms, 2 * output * n_rows), own_weights, n, most)
+                _weigh(ahead(terms, 2 * output * n_rows + n), own_weights, n, ahead(most, 1))
             _weigh(own_losses, own_weights, n, ahead(most, 2))
         else:
             if not has_scales:  # Every thread writes the same.
                 for term in range(3):
                     scales[term] = _quantum(largest, term, headroom)
                 has_scales = True
-            per_hessian, per_descent, per_loss = 1.0 / scales[0], 1.0 / scales[1], 1.0 / scales[2]
+            per_hessian, per_gradient, per_loss = 1.0 / scales[0], 1.0 / scales[1], 1.0 / scales[2]
             pairs = pointer(spare)
-            for score in range(n_scores):
-                own = ahead(terms, 2 * score * n_rows)
+            for output in range(n_outputs):
+                own = ahead(terms, 2 * output * n_rows)
                 for i in range(2 * n):
                     pairs[i] = own[i]
                 for i in range(n):
                     hessian = rounded(pairs[i] * per_hessian)
                     own[2 * i] = select(hessian < 1.0, 1.0, hessian)
-                    own[2 * i + 1] = rounded(pairs[n + i] * per_descent)
+                    own[2 * i + 1] = rounded(pairs[n + i] * per_gradient)
             total = np.int64(0)
             for i in range(n):
                 total += np.int64(rounded(own_losses[i] * per_loss))
@@ -171,15 +184,15 @@ def _derive(
 
 
 def derivatives(
-    team: Team, loss: int, scores: np.ndarray, y: np.ndarray, weights: np.ndarray
+    team: Team, loss: int, raw_predictions: np.ndarray, y: np.ndarray, weights: np.ndarray
 ) -> Derivatives:
     n_rows, n_tasks = len(y), -(-len(y) // _STEP)
-    sums, loss_totals, units = np.empty((*scores.shape, 2)), np.empty(n_tasks), np.empty(3)
+    sums, loss_totals, units = np.empty((*raw_predictions.shape, 2)), np.empty(n_tasks), np.empty(3)
     found = (sums, np.empty(n_rows), np.zeros((n_tasks, 3), np.int64), loss_totals, units)
-    arguments = loss, n_rows.bit_length() - SUM_BITS, (scores, y, weights), found
+    arguments = loss, n_rows.bit_length() - SUM_BITS, (raw_predictions, y, weights), found
     team.run(
         lambda board, _: _derive(board, np.empty(2 * _STEP), *arguments),
-        4 * scores.size,
+        4 * raw_predictions.size,
         n_tasks,
         n_tasks,
     )
@@ -202,7 +215,7 @@ def _first_from(draws: Pointer, size: int, row: int) -> int:
 def _add_steps(
     board: np.ndarray,
     step: int,
-    scores: np.ndarray,
+    raw_predictions: np.ndarray,
     draws: np.ndarray,
     nodes: np.ndarray,
     steps: np.ndarray,
@@ -214,20 +227,20 @@ def _add_steps(
             node = ahead(pointer(nodes), index * N_NODE_FIELDS)
             if node[TEST] < 0:
                 own, added = ahead(pointer(draws), node[START]), steps[index]
-                own_scores = ahead(pointer(scores), node[TREE] * scores.shape[1])
+                own_raw = ahead(pointer(raw_predictions), node[TREE] * raw_predictions.shape[1])
                 start = _first_from(own, node[SIZE], task * step)
                 for i in range(start, _first_from(own, node[SIZE], (task + 1) * step)):
-                    own_scores[own[i] & LOW_WORD] += added
+                    own_raw[own[i] & LOW_WORD] += added
         task = claim_next(pointer(board))
     return task
 
 
 def add_steps(
-    team: Team, scores: np.ndarray, draws: np.ndarray, nodes: np.ndarray, steps: np.ndarray
+    team: Team, raw_predictions: np.ndarray, draws: np.ndarray, nodes: np.ndarray, steps: np.ndarray
 ) -> None:
-    step = max(2**15, 32 * len(nodes) // len(scores))
+    step = max(2**15, 32 * len(nodes) // len(raw_predictions))
     team.run(
-        lambda board, _: _add_steps(board, step, scores, draws, nodes, steps),
-        scores.size,
-        -(-scores.shape[1] // step),
+        lambda board, _: _add_steps(board, step, raw_predictions, draws, nodes, steps),
+        raw_predictions.size,
+        -(-raw_predictions.shape[1] // step),
     )

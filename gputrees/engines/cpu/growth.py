@@ -4,13 +4,11 @@ import numpy as np
 
 from gputrees.engines.contract import N_NODE_FIELDS, SIZE, Batch, EncodedTable, Rule, Targets
 from gputrees.engines.cpu import frontier
-from gputrees.engines.cpu.buckets import CLASSES, PAIRS, STRIDE, TARGETS
-from gputrees.engines.cpu.gains import NODE_SEARCH, PREFIX_LENGTH
+from gputrees.engines.cpu.buckets import CLASSES, PAIRS, TARGETS
+from gputrees.engines.cpu.gains import NODE_SEARCH
 from gputrees.engines.cpu.partition import N_SPLIT_FIELDS, make_children
-from gputrees.engines.cpu.search import BUNDLE, LOOKAHEAD
-from gputrees.engines.cpu.slots import CODE_PADDING, N_DIGITS
-from gputrees.engines.cpu.small import LANE_FLOATS
 from gputrees.engines.cpu.team import Team
+from gputrees.engines.cpu.work_space import WorkSpace, make_work_space
 
 _TASKS_PER_THREAD = 64
 
@@ -32,38 +30,22 @@ class NodeGrowth:
         self.search["kind"] = kind = (
             CLASSES if targets.n_classes else TARGETS if n_sums > 2 else PAIRS
         )
-        self.search["width"] = self.width = 2 if kind == PAIRS else (n_sums + 3) & ~3
+        self.search["width"] = 2 if kind == PAIRS else (n_sums + 3) & ~3
         self.search["n_channels"] = n_sums - 1
         self.search["criterion"], self.search["min_rows"] = rule.criterion, rule.min_rows_leaf
         least = max(rule.min_rows_split, 2 * rule.min_rows_leaf)
         self.fit = (
             (table.bins, table.bins_by_row, table.codes, table.columns, table.values),
             (batch.draws, amounts, batch.limits, batch.places, *targets[:2], rule.feature_orders),
-            (rule.search, rule.group_size, least, int(rule.boosting)),
+            (rule.search, rule.max_features, least, int(rule.boosting)),
         )
-        self.cost = 2 * len(batch.draws) * rule.group_size
+        self.cost = 2 * len(batch.draws) * rule.max_features
         self.longest = int(batch.roots[:, SIZE].max())
-        self.work: dict[int, tuple[np.ndarray, ...]] = {}
+        self.work: dict[int, WorkSpace] = {}
 
-    def _work(self, worker: int) -> tuple[np.ndarray, ...]:
-        """A thread's `NODE_SEARCH`, and the arrays of its `Scratch`."""
+    def _work(self, worker: int) -> WorkSpace:
         if worker not in self.work:
-            self.work[worker] = (
-                self.search.copy(),
-                np.zeros(BUNDLE * STRIDE * self.width),
-                np.zeros(BUNDLE * STRIDE, np.int32),
-                np.zeros(self.width + 4),
-                np.zeros(self.width),
-                np.zeros((2 + self.width, PREFIX_LENGTH)),
-                np.empty((2, PREFIX_LENGTH), np.int64),
-                np.empty(3 * BUNDLE, np.int64),
-                np.empty(STRIDE, np.int32),
-                np.empty(N_DIGITS, np.int32),
-                np.zeros(LANE_FLOATS),
-                np.empty(self.longest + CODE_PADDING, np.int32),
-                np.empty(self.longest, np.uint8),
-                np.empty(3 * self.longest + LOOKAHEAD, np.int64),
-            )
+            self.work[worker] = make_work_space(self.search, self.longest)
         return self.work[worker]
 
     def best_splits(self, nodes: np.ndarray, depth: int) -> np.ndarray:

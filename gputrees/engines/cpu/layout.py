@@ -1,8 +1,8 @@
 """A boosting table laid out for histograms of all its features at once.
 
-A histogram has one run of cells for each feature: a cell for each bin, or for each level of a
+A histogram has one run of buckets for each feature: a bucket for each bin, or for each level of a
 category, and then one for missing values. Most columns are *dense*, and read from a matrix. Where
-one bin holds most of a column, rows list only their other cells, and that bin is found from the
+one bin holds most of a column, rows list only their other buckets, and that bin is found from the
 node's totals. That also spares the processor a chain of additions to one address.
 """
 
@@ -21,32 +21,32 @@ from gputrees.engines.contract import (
 )
 from gputrees.engines.cpu.native import ahead, kernel, pointer, select
 
-TOTAL_CELL = 0  # the node's own sums
-_PADDING = 64  # cells that a vector load may read past the last
+TOTAL_BUCKET = 0  # the node's own sums
+_PADDING = 64  # buckets that a vector load may read past the last
 _SAMPLE_ROWS = 2048
 _SPARSE_SHARE = 0.8
-_LIST_COST = 8  # in cells: a list of unforeseeable length costs each row a mispredicted branch
+_LIST_COST = 8  # in buckets: a list of unforeseeable length costs each row a mispredicted branch
 
 
 class Layout(NamedTuple):
-    starts: np.ndarray  # (n_features + 1,) each feature's first cell
-    common: np.ndarray  # (n_features,) the cell that rows leave out, or -1
-    dense: np.ndarray  # (n_rows, n_dense) uint8: cells, counted from each feature's first
+    starts: np.ndarray  # (n_features + 1,) each feature's first bucket
+    common: np.ndarray  # (n_features,) the bucket that rows leave out, or -1
+    dense: np.ndarray  # (n_rows, n_dense) uint8: buckets, counted from each feature's first
     dense_starts: np.ndarray  # (n_dense,)
     list_starts: np.ndarray  # (n_rows + 1,), or empty if every column is dense
-    listed: np.ndarray  # uint32 cells
+    listed: np.ndarray  # uint32 buckets
 
     @property
-    def n_cells(self) -> int:
+    def n_buckets(self) -> int:
         return int(self.starts[-1]) + _PADDING
 
     @property
-    def cells_per_row(self) -> int:
+    def buckets_per_row(self) -> int:
         return self.dense.shape[1] + len(self.listed) // len(self.dense) + 1
 
 
 @kernel
-def _list_cells(
+def _list_buckets(
     table: tuple[np.ndarray, ...],
     features: np.ndarray,
     starts: np.ndarray,
@@ -64,10 +64,10 @@ def _list_cells(
             if columns[feature, CODE_COLUMN] >= 0:
                 value, missing = np.int64(codes[row, columns[feature, CODE_COLUMN]]), MISSING_CODE
             at = ahead(pointer(starts), feature)
-            cell = select(value == missing, at[1] - 1, at[0] + value)
+            bucket = select(value == missing, at[1] - 1, at[0] + value)
             if len(listed):
-                pointer(listed)[n_listed] = cell
-            n_listed += cell != pointer(common)[feature]
+                pointer(listed)[n_listed] = bucket
+            n_listed += bucket != pointer(common)[feature]
         list_starts[row + 1] = n_listed
 
 
@@ -77,7 +77,7 @@ def lay_out(table: EncodedTable, n_levels: int) -> Layout:
     is_category, is_coded = columns[:, LEVEL_START] >= 0, columns[:, CODE_COLUMN] >= 0
     n_values = columns[:, N_BINS].copy()
     n_values[is_category] = np.diff(columns[is_category, LEVEL_START], append=n_levels)
-    starts = np.concatenate([[0], np.cumsum(n_values + 1)]) + TOTAL_CELL + 1
+    starts = np.concatenate([[0], np.cumsum(n_values + 1)]) + TOTAL_BUCKET + 1
 
     # A bin that holds most of a column holds its median.
     sample = np.sort(table.bins[:, :: n_rows // _SAMPLE_ROWS + 1], axis=1, kind="stable")
@@ -96,7 +96,7 @@ def lay_out(table: EncodedTable, n_levels: int) -> Layout:
     if dense.shape[1] < n_features:
         list_starts = np.zeros(n_rows + 1, np.int64)
         arguments = (bins, table.codes, columns), np.flatnonzero(~is_dense), starts, common
-        _list_cells(*arguments, list_starts, listed)
+        _list_buckets(*arguments, list_starts, listed)
         listed = np.empty(list_starts[-1] + 1, np.uint32)
-        _list_cells(*arguments, list_starts, listed)
+        _list_buckets(*arguments, list_starts, listed)
     return Layout(starts, common, dense, starts[:-1][is_dense], list_starts, listed)

@@ -1,4 +1,4 @@
-"""`hashing`, `cells` and `arithmetic` for one number at a time, with the same bits."""
+"""`hashing`, `keys` and `arithmetic` for one number at a time, with the same bits."""
 
 import numpy as np
 
@@ -24,8 +24,8 @@ _LOW_BITS_BITS = int(np.float64(_LOW_BITS).view(np.int64))
 
 
 @inline
-def derive(key: int, counter: int) -> np.int64:
-    mixed = np.uint64(key) + np.uint64(counter + 1) * _GOLDEN
+def derive(seed: int, counter: int) -> np.int64:
+    mixed = np.uint64(seed) + np.uint64(counter + 1) * _GOLDEN
     mixed = (mixed ^ (mixed >> np.uint64(30))) * _MIX_1
     mixed = (mixed ^ (mixed >> np.uint64(27))) * _MIX_2
     return np.int64((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(1))

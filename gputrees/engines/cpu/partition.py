@@ -1,4 +1,4 @@
-"""Moves a forest node's rows to its two sides, and makes the next level from any splits."""
+"""Moves a forest node's rows to its two sides, and makes the next frontier from any splits."""
 
 import numpy as np
 
@@ -8,9 +8,9 @@ from gputrees.engines.contract import (
     CHILD,
     CODE_COLUMN,
     IS_INTEGER,
-    KEY,
     N_NODE_FIELDS,
     RANDOM,
+    SEED,
     SIZE,
     START,
     TEST,
@@ -144,7 +144,7 @@ def make_children(nodes: np.ndarray, splits: np.ndarray, children: np.ndarray) -
             left[SIZE], right[SIZE] = split[LEFT_SIZE], node[SIZE] - split[LEFT_SIZE]
             left[WEIGHT], right[WEIGHT] = split[LEFT_WEIGHT], node[WEIGHT] - split[LEFT_WEIGHT]
             left[TOTAL], right[TOTAL] = split[LEFT_TOTAL], node[TOTAL] - split[LEFT_TOTAL]
-            left[KEY], right[KEY] = derive(node[KEY], 0), derive(node[KEY], 1)
+            left[SEED], right[SEED] = derive(node[SEED], 0), derive(node[SEED], 1)
             left[TREE] = right[TREE] = node[TREE]
             left[TEST] = right[TEST] = LEAF
             n_children += 2

@@ -51,9 +51,9 @@ def sort_stretch(
 
 @inline
 def return_stretch(
-    move: int, level: tuple[np.ndarray, ...], draws: Pointer, spare: Pointer
+    move: int, frontier: tuple[np.ndarray, ...], draws: Pointer, spare: Pointer
 ) -> None:
-    nodes, splits, _, _, moves = level
+    nodes, splits, _, _, moves = frontier
     index, start = moves[move, NODE], moves[move, FIRST_ROW]
     size, n_left, node_start = moves[move, N_ROWS], moves[move, RESULT], nodes[index, START]
     first = move

@@ -1,4 +1,4 @@
-"""Divides a boosting level into tasks, and hands out the histograms of the pool."""
+"""Divides a boosting frontier into tasks, and hands out the histograms of the pool."""
 
 import numpy as np
 
@@ -31,15 +31,15 @@ def _cut_up(node: Pointer, index: int, n_parts: int, stretches: Pointer) -> None
 
 
 @kernel
-def plan_level(
+def plan_frontier(
     above: tuple[np.ndarray, np.ndarray],
-    level: tuple[np.ndarray, ...],
+    frontier: tuple[np.ndarray, ...],
     is_free: np.ndarray,
     least_kept: int,
     n_parts: int,
 ) -> tuple[int, int]:
     """Hand out histograms and cut up the rows. Returns the numbers of fills and of moves."""
-    (parents, parent_plans), (nodes, _, plans, fills, moves) = above, level
+    (parents, parent_plans), (nodes, _, plans, fills, moves) = above, frontier
     for slot in range(len(is_free)):
         is_free[slot] = True
     n_free, n_rows, index = len(is_free), 0, 0

@@ -1,4 +1,4 @@
-"""One boosting round on its way down. All threads share each level, in four phases.
+"""One boosting round on its way down. All threads share each frontier, in four phases.
 
 1. Fill the histograms of the smaller children, a stretch of rows to a task.
 2. For each pair of siblings: join the stretches, subtract from the parent, and search both.
@@ -8,7 +8,7 @@
 A node too small for subtraction to pay keeps no histogram: phase 2 fills one and drops it.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,8 +38,8 @@ from gputrees.engines.cpu.gains import (
     prefixes_in,
 )
 from gputrees.engines.cpu.growth import children_of
-from gputrees.engines.cpu.histograms import FOLDED_CELLS, Cell, fill, search_histogram
-from gputrees.engines.cpu.layout import TOTAL_CELL, Layout
+from gputrees.engines.cpu.histograms import FOLDED_BUCKETS, Bucket, fill, search_histogram
+from gputrees.engines.cpu.layout import TOTAL_BUCKET, Layout
 from gputrees.engines.cpu.native import Pointer, ahead, inline, kernel, pointer, routine
 from gputrees.engines.cpu.partition import N_SPLIT_FIELDS, record_split
 from gputrees.engines.cpu.round_moves import return_stretch, sort_stretch
@@ -55,33 +55,43 @@ from gputrees.engines.cpu.round_plan import (
     NODE,
     RESULT,
     SLOT,
-    plan_level,
+    plan_frontier,
 )
 from gputrees.engines.cpu.team import Team, claim, claim_next
 
 POOL_BYTES = 2**28
 
 
+class RoundWork(NamedTuple):
+    """One thread's work space."""
+
+    search: Any  # a `NODE_SEARCH`
+    prefix_floats: Any
+    prefix_integers: Any
+    histogram: Any  # for a node that keeps none
+    folded: Any  # the bins of a category
+
+
 @routine
-def _add_histogram(cells: Pointer, other: Pointer, length: int, sign: float) -> None:
+def _add_histogram(buckets: Pointer, other: Pointer, length: int, sign: float) -> None:
     for at in range(length):
-        cells[at] += sign * other[at]
+        buckets[at] += sign * other[at]
 
 
 @inline
 def _search_family(
     first: int,
     n_nodes: int,
-    work: tuple[np.ndarray, ...],
-    level: tuple[np.ndarray, ...],
+    work: RoundWork,
+    frontier: tuple[np.ndarray, ...],
     fit: tuple[Any, ...],
-    empty: Cell,
+    empty: Bucket,
 ) -> None:
-    (nodes, splits, plans, fills, _), (table, batch, layout, pool, rule) = level, fit
+    (nodes, splits, plans, fills, _), (table, batch, layout, pool, rule) = frontier, fit
     (_, _, columns, values), (draws, _, sums, limits, places, orders) = table, batch
-    group_size, least, length = rule[0], rule[1], pool.shape[1]
-    search, prefixes = work[0][0], prefixes_in(work[1], work[2])
-    search.min_rows = rule[2]
+    (max_features, least, min_rows), length = rule, pool.shape[1]
+    search, prefixes = work.search[0], prefixes_in(work.prefix_floats, work.prefix_integers)
+    search.min_rows = min_rows
     for index in range(first, first + n_nodes):
         for part in range(1, plans[index, N_FILLS]):
             other = ahead(pointer(pool), fills[plans[index, FIRST_FILL] + part, RESULT] * length)
@@ -94,28 +104,28 @@ def _search_family(
         node = ahead(pointer(nodes), index * N_NODE_FIELDS)
         if node[SIZE] < least and n_nodes > 1:
             continue
-        cells = ahead(pointer(pool), plans[index, SLOT] * length)
+        buckets = ahead(pointer(pool), plans[index, SLOT] * length)
         if plans[index, SLOT] < 0:
-            cells = pointer(work[3])
+            buckets = pointer(work.histogram)
             own_sums = ahead(pointer(sums), 2 * (node[TREE] % len(sums)) * sums.shape[1])
             own_draws = ahead(pointer(draws), node[START])
-            fill(cells, length // len(empty), own_draws, node[SIZE], own_sums, layout, empty)
-        totals = ahead(cells, TOTAL_CELL * len(empty))
+            fill(buckets, length // len(empty), own_draws, node[SIZE], own_sums, layout, empty)
+        totals = ahead(buckets, TOTAL_BUCKET * len(empty))
         node[WEIGHT], node[TOTAL] = np.int64(totals[0]), np.int64(totals[1])
         if node[SIZE] < least:
             continue
         open_node(search, node, pointer(limits), orders)
         search_histogram(
             search,
-            cells,
-            pointer(layout[0]),
-            pointer(layout[1]),
+            buckets,
+            pointer(layout.starts),
+            pointer(layout.common),
             pointer(columns),
             ahead(pointer(places), node[TREE] * places.shape[1]),
             pointer(orders),
             orders.shape[1],
-            group_size,
-            pointer(work[4]),
+            max_features,
+            pointer(work.folded),
             prefixes,
             empty,
         )
@@ -131,15 +141,15 @@ def _search_family(
 
 
 @kernel
-def _split_level(
+def _split_frontier(
     board: np.ndarray,
-    work: tuple[np.ndarray, ...],
+    work: RoundWork,
     phases: tuple[int, ...],
-    level: tuple[np.ndarray, ...],
+    frontier: tuple[np.ndarray, ...],
     fit: tuple[Any, ...],
-    empty: Cell,
+    empty: Bucket,
 ) -> int:
-    (nodes, _, plans, fills, moves), (table, batch, layout, pool, _) = level, fit
+    (nodes, _, plans, fills, moves), (table, batch, layout, pool, _) = frontier, fit
     (draws, spare, sums, _, places, _), (n_fills, n_families, n_moves, _) = batch, phases
     family = len(nodes) // n_families
     task = claim(pointer(board))
@@ -147,12 +157,12 @@ def _split_level(
         move = task - n_fills - n_families
         if task < n_fills:
             tree = nodes[fills[task, NODE], TREE]
-            cells = ahead(pointer(pool), fills[task, RESULT] * pool.shape[1])
+            buckets = ahead(pointer(pool), fills[task, RESULT] * pool.shape[1])
             own_sums = ahead(pointer(sums), 2 * (tree % len(sums)) * sums.shape[1])
             own_draws, size = ahead(pointer(draws), fills[task, FIRST_ROW]), fills[task, N_ROWS]
-            fill(cells, pool.shape[1] // len(empty), own_draws, size, own_sums, layout, empty)
+            fill(buckets, pool.shape[1] // len(empty), own_draws, size, own_sums, layout, empty)
         elif move < 0:
-            _search_family((task - n_fills) * family, family, work, level, fit, empty)
+            _search_family((task - n_fills) * family, family, work, frontier, fit, empty)
         elif nodes[moves[move % n_moves, NODE], TEST] < 0:
             pass
         elif move < n_moves:
@@ -167,7 +177,7 @@ def _split_level(
                 ahead(pointer(places), nodes[index, TREE] * places.shape[1]),
             )
         else:
-            return_stretch(move - n_moves, level, pointer(draws), pointer(spare))
+            return_stretch(move - n_moves, frontier, pointer(draws), pointer(spare))
         task = claim_next(pointer(board))
     return task
 
@@ -178,22 +188,21 @@ class RoundSpace:
     def __init__(self, table: EncodedTable, layout: Layout, rule: Rule, n_draws: int) -> None:
         self.table, self.layout = table, layout
         self.empty = (0.0,) * (2 if rule.min_rows_leaf == 1 else 4)
-        length = layout.n_cells * len(self.empty)
-        self.least_kept = layout.n_cells // layout.cells_per_row + 1
+        length = layout.n_buckets * len(self.empty)
+        self.least_kept = layout.n_buckets // layout.buckets_per_row + 1
         n_slots = min(POOL_BYTES // (8 * length), 2 * n_draws // self.least_kept + 2, 4096)
         self.pool, self.is_free = np.empty((n_slots, length)), np.empty(n_slots, bool)
         self.spare = np.empty(n_draws, np.int64)
-        self._work: dict[int, tuple[np.ndarray, ...]] = {}
+        self._work: dict[int, RoundWork] = {}
 
-    def work(self, worker: int) -> tuple[np.ndarray, ...]:
-        """A thread's `NODE_SEARCH`, prefixes, own histogram, and bins of a category."""
+    def work(self, worker: int) -> RoundWork:
         if worker not in self._work:
-            self._work[worker] = (
+            self._work[worker] = RoundWork(
                 np.zeros(1, NODE_SEARCH),
                 np.zeros((3, PREFIX_LENGTH)),
                 np.empty((2, PREFIX_LENGTH), np.int64),
                 np.empty(self.pool.shape[1]),
-                np.zeros(FOLDED_CELLS * len(self.empty)),
+                np.zeros(FOLDED_BUCKETS * len(self.empty)),
             )
         return self._work[worker]
 
@@ -214,9 +223,9 @@ class RoundGrowth:
                 batch.places,
                 rule.feature_orders,
             ),
-            tuple(space.layout),
+            space.layout,
             space.pool,
-            (rule.group_size, least, rule.min_rows_leaf),
+            (rule.max_features, least, rule.min_rows_leaf),
         )
         self.above = batch.roots[:0], np.empty((0, N_PLAN_FIELDS), np.int64)
 
@@ -228,14 +237,16 @@ class RoundGrowth:
         plans = np.empty((n_nodes, N_PLAN_FIELDS), np.int64)
         fills = np.empty((n_nodes + n_parts, N_STRETCH_FIELDS), np.int64)
         moves = np.empty((n_nodes + n_draws // MOVE_ROWS, N_STRETCH_FIELDS), np.int64)
-        level = nodes, splits, plans, fills, moves
-        n_fills, n_moves = plan_level(self.above, level, space.is_free, space.least_kept, n_parts)
+        frontier = nodes, splits, plans, fills, moves
+        n_fills, n_moves = plan_frontier(
+            self.above, frontier, space.is_free, space.least_kept, n_parts
+        )
         phases = n_fills, n_nodes // 2 if depth else n_nodes, n_moves, n_moves
         self.team.run(
-            lambda board, worker: _split_level(
-                board, space.work(worker), phases, level, self.fit, space.empty
+            lambda board, worker: _split_frontier(
+                board, space.work(worker), phases, frontier, self.fit, space.empty
             ),
-            n_draws * space.layout.cells_per_row // 2 + n_nodes * space.pool.shape[1],
+            n_draws * space.layout.buckets_per_row // 2 + n_nodes * space.pool.shape[1],
             *phases,
         )
         self.above = nodes, plans

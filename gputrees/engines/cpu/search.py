@@ -36,7 +36,7 @@ from gputrees.engines.cpu.native import (
 )
 from gputrees.engines.cpu.rows import Rows, column_of, read_codes
 from gputrees.engines.cpu.small import fill_lane, search_lanes
-from gputrees.engines.cpu.vectors import add_cell
+from gputrees.engines.cpu.vectors import add_to_bucket
 
 BUNDLE = 8  # features whose histograms fill in one pass over the rows
 LOOKAHEAD = 32  # rows
@@ -55,7 +55,7 @@ def _bins_of(rows: Rows, i: int, lowest: int, highest: int) -> Pointer:
 
 @routine
 def _fill_bundle(
-    rows: Rows, offsets: Pointer, n_features: int, cells: Pointer, counts: Pointer, width: int
+    rows: Rows, offsets: Pointer, n_features: int, buckets: Pointer, counts: Pointer, width: int
 ) -> None:
     """`add_row` for PAIRS or CLASSES, for several features at once: a forest's hottest loops."""
     compile_apart()
@@ -71,26 +71,26 @@ def _fill_bundle(
             for k in range(BUNDLE):  # a fixed count, so that it is unrolled
                 if k == n_features:
                     break
-                cell = k * STRIDE + bins[offsets[k]]
-                counts[cell] += added[0] > 0.0
-                add_cell(ahead(cells, 2 * cell), added)
+                bucket = k * STRIDE + bins[offsets[k]]
+                counts[bucket] += added[0] > 0.0
+                add_to_bucket(ahead(buckets, 2 * bucket), added)
     else:
         for i in range(rows.size):
             bins, weight = _bins_of(rows, i, lowest, highest), rows.amounts[2 * i]
-            of_class = ahead(cells, int(rows.amounts[2 * i + 1]))
+            of_class = ahead(buckets, int(rows.amounts[2 * i + 1]))
             for k in range(BUNDLE):
                 if k == n_features:
                     break
-                cell = k * STRIDE + bins[offsets[k]]
-                counts[cell] += 1
-                of_class[cell * width] += weight
+                bucket = k * STRIDE + bins[offsets[k]]
+                counts[bucket] += 1
+                of_class[bucket * width] += weight
 
 
 @inline
 def _search_bundle(search: Record, rows: Rows, scratch: Scratch, n_features: int) -> None:
     bundle = scratch.bundle
     offsets = ahead(bundle, _OFFSETS)
-    _fill_bundle(rows, offsets, n_features, scratch.cells, scratch.counts, search.width)
+    _fill_bundle(rows, offsets, n_features, scratch.buckets, scratch.counts, search.width)
     for k in range(n_features):
         n_bins = column_of(rows, bundle[k])[N_BINS]
         if scan_slots(search, scratch, k, n_bins, rank_of(bundle[_POSITIONS + k]), 1):
@@ -148,7 +148,7 @@ def _search_codes(
             low, high = slotting.code_range(codes, size)
             cut, n_slots = high, 2
             if low < high:
-                threshold, cut = slotting.draw_threshold(rows, search.key, feature, low, high)
+                threshold, cut = slotting.draw_threshold(rows, search.seed, feature, low, high)
             slot_codes[0], slot_codes[1] = cut, high
             for i in range(size):
                 slots[i] = select(codes[i] == MISSING_CODE, MISSING_BIN, codes[i] > cut)
@@ -184,7 +184,7 @@ def search_node(
     scratch: Scratch,
     orders: Pointer,
     n_features: int,
-    group_size: int,
+    max_features: int,
     method: int,
 ) -> None:
     """Search group after group by one method, until one of them can split the node."""
@@ -192,9 +192,9 @@ def search_node(
     keep_loops_plain()
     bundle, position, in_lanes = scratch.bundle, 0, _suits_lanes(search, rows, method)
     # Two rows split one way only, so the first feature that splits them wins every tie.
-    group_size = select(rows.size == 2, 1, group_size)
+    max_features = select(rows.size == 2, 1, max_features)
     while position < n_features and search.best_rank < 0:
-        stop = select(position + group_size < n_features, position + group_size, n_features)
+        stop = select(position + max_features < n_features, position + max_features, n_features)
         # Even bundles: a last one of a single feature would wait on its own additions.
         n_bundles = (stop - position + BUNDLE - 1) // BUNDLE
         n_waiting, most = 0, 4 if in_lanes else (stop - position + n_bundles - 1) // n_bundles

@@ -1,4 +1,4 @@
-"""Gives each of a node's codes a histogram cell, its *slot*, where bins will not do."""
+"""Gives each of a node's codes a histogram bucket, its *slot*, where bins will not do."""
 
 from typing import Any
 
@@ -88,11 +88,13 @@ def radix_sort(
 
 
 @inline
-def draw_threshold(rows: Rows, node_key: int, feature: int, low: int, high: int) -> tuple[Any, Any]:
+def draw_threshold(
+    rows: Rows, node_seed: int, feature: int, low: int, high: int
+) -> tuple[Any, Any]:
     """A key drawn between two codes, and the highest code that is not above it."""
     column = column_of(rows, feature)
     low_key, high_key = key_of_code(rows, feature, low), key_of_code(rows, feature, high)
-    share = (derive(node_key, FIRST_THRESHOLD + feature) >> 10) * 2.0**-53
+    share = (derive(node_seed, FIRST_THRESHOLD + feature) >> 10) * 2.0**-53
     if column[IS_INTEGER]:
         span = np.float64(np.uint64(high_key) - np.uint64(low_key))
         drawn = np.int64(np.uint64(low_key) + np.uint64(span * share))

@@ -10,7 +10,7 @@ import numpy as np
 from gputrees.core.keys import MISSING_CODE
 from gputrees.engines.contract import SMALL_NODE
 from gputrees.engines.cpu.buckets import PAIRS
-from gputrees.engines.cpu.gains import offer, rank_of
+from gputrees.engines.cpu.gains import gain_of, offer, pair_gains, rank_of, squared_gap
 from gputrees.engines.cpu.native import (
     Pointer,
     Record,
@@ -53,31 +53,29 @@ def _sum_classes(search: Record, rows: Rows, lanes: Pointer) -> None:
 
 
 @inline
-def _score_classes(
+def _gain_of_classes(
     search: Record, sums: Pointer, length: int, totals: Pointer
 ) -> tuple[Quad, Quad]:
-    """The left weight of a cut, and its score."""
+    """The left weight of a cut, and its gain."""
     left_weight = squares = quad(0.0)
     for channel in range(search.n_channels):
         left_weight = left_weight + load(sums, channel * length)
     right_weight = quad(search.weight) - left_weight
     for channel in range(search.n_channels):
-        left = load(sums, channel * length)
-        difference = left * right_weight - (quad(totals[channel]) - left) * left_weight
-        squares = squares + difference * difference
-    return left_weight, squares / (left_weight * right_weight)
+        left, total = load(sums, channel * length), quad(totals[channel])
+        squares = squares + squared_gap(left, total, left_weight, right_weight)
+    return left_weight, gain_of(squares, left_weight, right_weight)
 
 
 @inline
-def _score_pairs(search: Record, rows: Rows, lanes: Pointer, cut: Quad) -> tuple[Quad, Quad]:
+def _gain_of_pairs(search: Record, rows: Rows, lanes: Pointer, cut: Quad) -> tuple[Quad, Quad]:
     right_weight = right = quad(0.0)
     for row in range(rows.size):
         is_right = load(lanes, 4 * row) > cut
         right_weight = right_weight + where(is_right, quad(rows.amounts[2 * row]), quad(0.0))
         right = right + where(is_right, quad(rows.amounts[2 * row + 1]), quad(0.0))
-    left_weight, l2 = quad(search.weight) - right_weight, quad(search.l2)
-    difference = (quad(search.total) - right) * (right_weight + l2) - right * (left_weight + l2)
-    return left_weight, difference * difference / ((left_weight + l2) * (right_weight + l2))
+    left_weight = quad(search.weight) - right_weight
+    return left_weight, pair_gains(search, quad(search.total) - right, left_weight)
 
 
 @routine
@@ -99,14 +97,14 @@ def search_lanes(
     for at in range(0, 4 * rows.size, 4):
         cut = load(lanes, at)
         if search.kind == PAIRS:
-            weight, score = _score_pairs(search, rows, lanes, cut)
+            weight, gain = _gain_of_pairs(search, rows, lanes, cut)
         else:
-            weight, score = _score_classes(search, ahead(lanes, _SUMS + at), 4 * rows.size, totals)
+            weight, gain = _gain_of_classes(search, ahead(lanes, _SUMS + at), 4 * rows.size, totals)
         other = quad(search.weight) - weight
         balance = where(weight > other, other, weight)
         wins_tie = (balance > top_balance) | ((balance == top_balance) & (top_cut > cut))
-        wins = ((score > top) | ((score == top) & wins_tie)) & (other > quad(0.0))
-        top, top_balance = where(wins, score, top), where(wins, balance, top_balance)
+        wins = ((gain > top) | ((gain == top) & wins_tie)) & (other > quad(0.0))
+        top, top_balance = where(wins, gain, top), where(wins, balance, top_balance)
         top_cut, top_weight = where(wins, cut, top_cut), where(wins, weight, top_weight)
     found = ahead(lanes, _SUMS)
     store(found, 0, top)
@@ -118,8 +116,8 @@ def search_lanes(
         is_evener = (found[lane] == found[best]) & (found[4 + lane] > found[4 + best])
         best = select((found[lane] > found[best]) | is_evener, lane, best)
     search.rank, search.missing_rows = rank_of(positions[best]), 0
-    score, cut_code = found[best], found[8 + best]
-    if score >= search.score and offer(search, score, score, found[12 + best], 0, 0):
+    gain, cut_code = found[best], found[8 + best]
+    if gain >= search.gain and offer(search, gain, gain, found[12 + best], 0, 0):
         total = 0.0
         for row in range(rows.size):
             total += rows.amounts[2 * row + 1] * (lanes[4 * row + best] <= cut_code)

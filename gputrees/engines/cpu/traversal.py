@@ -153,7 +153,7 @@ def _add_leaf(word: int, columns: Pointer, values: Pointer, totals: Pointer, mod
 
 
 @routine
-def _descend_block(
+def _traverse_block(
     block: Block,
     first_row: int,
     n_rows: int,
@@ -209,7 +209,7 @@ def _descend_block(
 
 
 @kernel
-def _descend(
+def _traverse(
     board: np.ndarray,
     work: np.ndarray,
     cells: np.ndarray,
@@ -226,7 +226,7 @@ def _descend(
         size = min(step, n_rows - task * step)
         own = ahead(pointer(cells), task * step * n_features)
         block = _load_block(own, size, n_features, group, keys)
-        _descend_block(block, task * step, size, trees, results, mode, walks)
+        _traverse_block(block, task * step, size, trees, results, mode, walks)
         task = claim_next(pointer(board))
     return task
 
@@ -250,7 +250,7 @@ def _run(team: Team, trees: Trees, cells: np.ndarray, results: tuple[Any, ...], 
     arguments = _read_only(cells), step, group, tuple(map(_read_only, trees[:7])), results, mode
     work_size = 5 * _LANES + (step + 7) * (2 * n_features + 1)
     team.run(
-        lambda board, _: _descend(board, np.empty(work_size, np.int64), *arguments),
+        lambda board, _: _traverse(board, np.empty(work_size, np.int64), *arguments),
         16 * n_rows * trees.n_trees,
         -(-n_rows // step),
     )

@@ -124,7 +124,7 @@ def lane_max(_: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def add_cell(_: Any, address: Any, amounts: Any) -> Any:
+def add_to_bucket(_: Any, address: Any, amounts: Any) -> Any:
     """Add a tuple of floats to as many in memory, in one instruction."""
 
     def build(builder: Any, at: Any, values: Any) -> None:
@@ -154,16 +154,16 @@ def counted_mask(_: Any, counts: Any) -> Any:
 
 
 @intrinsic
-def weighted_mask(_: Any, cells: Any, like: Any) -> Any:
-    """A bit for each of 8 cells as wide as the tuple `like`: whether its first is above zero."""
+def weighted_mask(_: Any, buckets: Any, like: Any) -> Any:
+    """A bit for each of 8 buckets as wide as the tuple `like`: whether its first is above zero."""
 
     def build(builder: Any, at: Any, _: Any) -> Any:
         found = _load(builder, at, _F64, 8 * len(like))
-        lanes = ir.Constant(ir.VectorType(_I32, 8), [len(like) * cell for cell in range(8)])
+        lanes = ir.Constant(ir.VectorType(_I32, 8), [len(like) * bucket for bucket in range(8)])
         firsts = builder.shuffle_vector(found, found, lanes)
         return _mask(builder, builder.fcmp_ordered(">", firsts, ir.Constant(firsts.type, None)))
 
-    return operation(types.int64, (cells, like), build)
+    return operation(types.int64, (buckets, like), build)
 
 
 @intrinsic

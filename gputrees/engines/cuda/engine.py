@@ -23,7 +23,7 @@ from gputrees.engines.contract import (
     Targets,
 )
 from gputrees.engines.cuda import layout, programs, traversal
-from gputrees.engines.cuda.growth import CudaGrowth, chunk_cells_for
+from gputrees.engines.cuda.growth import CudaGrowth, chunk_size_for
 from gputrees.engines.cuda.launcher import Launcher, blocks_for
 from gputrees.engines.cuda.options import Options
 from gputrees.engines.cuda.rows import table_struct, targets_struct
@@ -38,8 +38,8 @@ class DeviceArrayEngine(ArrayEngine):
     """The array engine on a GPU."""
 
     def __init__(self, runtime: Runtime, options: Options) -> None:
-        chunk_cells = chunk_cells_for(options, runtime.free_bytes())
-        super().__init__(runtime.xp, runtime.device, runtime.name, 1, chunk_cells)
+        chunk_size = chunk_size_for(options, runtime.free_bytes())
+        super().__init__(runtime.xp, runtime.device, runtime.name, 1, chunk_size)
         self.runtime = runtime
 
     def scope(self) -> AbstractContextManager[Any]:
@@ -78,7 +78,7 @@ class CudaEngine:
 
     def work_bytes(self, table: EncodedTable, targets: Targets, rule: Rule, n_draws: int) -> int:
         n_trees = 2 * blocks_for(n_draws, table.bins.shape[1])
-        # Two levels are alive at once, and no level of a real tree has a node for every other row.
+        # Two frontiers are alive at once, and none in a real tree has a node for every other row.
         n_nodes = min(n_draws, 2 * n_trees << min(rule.max_depth, 31))
         free, problem = self.free_bytes(), (table, targets, rule)
         sizing = size_up(
@@ -87,7 +87,7 @@ class CudaEngine:
         needed = 8 * n_draws + _NODE_BYTES * n_nodes + sizing.global_bytes
         if rule.search == EXACT or (rule.search == BINNED and table.codes.shape[1]):
             handed_over = n_draws if rule.search == EXACT else min(n_draws, table.bins.shape[1])
-            array_engine = ArrayEngine(chunk_cells=chunk_cells_for(self.options, free))
+            array_engine = ArrayEngine(chunk_size=chunk_size_for(self.options, free))
             needed += array_engine.work_bytes(table, targets, rule, handed_over)
         return needed
 
@@ -109,17 +109,17 @@ class CudaEngine:
         )
         return bins
 
-    def count_draws(self, keys: Array, n_rows: int, n_draws: int) -> Array:
-        n_keys, threads = keys.shape[0], self.options.threads
-        counts = self.runtime.zeros((n_keys, n_rows), np.int32)
+    def count_draws(self, seeds: Array, n_rows: int, n_draws: int) -> Array:
+        n_seeds, threads = seeds.shape[0], self.options.threads
+        counts = self.runtime.zeros((n_seeds, n_rows), np.int32)
         # As if for one tree: then few trees are under way at once, and their counts stay in cache.
         n_shares = self.launcher.shares(1, n_draws, threads)
         self.launcher.launch(
             programs.PREPARATION,
             "count_draws",
-            n_keys * n_shares,
+            n_seeds * n_shares,
             threads,
-            *(self.asarray(keys), n_rows, n_draws, n_shares, counts),
+            *(self.asarray(seeds), n_rows, n_draws, n_shares, counts),
         )
         return counts
 
@@ -155,14 +155,26 @@ class CudaEngine:
         return CudaGrowth(self.launcher, self.options, (table, targets, rule), batch, spare_bytes)
 
     def derivatives(
-        self, loss: int, scores: Array, y: Array, weights: Array, define: Callable[[], Derivatives]
+        self,
+        loss: int,
+        raw_predictions: Array,
+        y: Array,
+        weights: Array,
+        define: Callable[[], Derivatives],
     ) -> Derivatives:
-        (n_scores, n_rows), threads = scores.shape, self.options.threads
-        sums = self.runtime.empty((n_scores, n_rows, 2), np.float64)
+        (n_outputs, n_rows), threads = raw_predictions.shape, self.options.threads
+        sums = self.runtime.empty((n_outputs, n_rows, 2), np.float64)
         zeros = self.runtime.zeros(6, np.float64)
         largest, scales = zeros[:3], zeros[3:]
         n_blocks = self.launcher.shares(1, n_rows, threads)
-        data = loss, self.asarray(scores), n_scores, n_rows, self.asarray(y), self.asarray(weights)
+        data = (
+            loss,
+            self.asarray(raw_predictions),
+            n_outputs,
+            n_rows,
+            self.asarray(y),
+            self.asarray(weights),
+        )
         launch = self.launcher.launch
         launch(programs.BOOSTING, "measure_derivatives", n_blocks, threads, *data, largest)
         launch(
@@ -170,7 +182,7 @@ class CudaEngine:
         )
         return Derivatives(sums, scales)
 
-    def add_steps(self, scores: Array, draws: Array, nodes: Array, steps: Array) -> None:
+    def add_steps(self, raw_predictions: Array, draws: Array, nodes: Array, steps: Array) -> None:
         threads, n_tiles = self.options.threads, blocks_for(draws.shape[0], layout.STEP_TILE)
         owners = self.runtime.empty(n_tiles, np.int64)
         for kernel, n_warps in (("add_first_steps", nodes.shape[0]), ("add_other_steps", n_tiles)):
@@ -179,7 +191,7 @@ class CudaEngine:
                 kernel,
                 blocks_for(n_warps * layout.WARP, threads),
                 threads,
-                *(scores, scores.shape[1], draws, nodes, n_warps, steps, owners),
+                *(raw_predictions, raw_predictions.shape[1], draws, nodes, n_warps, steps, owners),
             )
 
     def find_leaves(self, trees: Trees, cells: Array) -> Array:

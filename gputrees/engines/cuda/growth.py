@@ -1,8 +1,8 @@
 """One batch of trees on its way down, in fused kernels.
 
-Each level's nodes are listed by size on the device, and blocks loop over those lists, so the host
-need not know their lengths. A forest reads one small record per level, to size the next. Boosting
-pads its levels instead, and reads nothing.
+Each frontier's nodes are listed by size on the device, and blocks loop over those lists, so the
+host need not know their lengths. A forest reads one small record at each depth, to size the next
+frontier. Boosting pads its frontiers instead, and reads nothing.
 """
 
 from functools import cached_property
@@ -30,11 +30,11 @@ from gputrees.engines.cuda.signatures import Struct
 from gputrees.engines.cuda.sizing import size_up
 
 _COUNTERS_AT_ONCE = 2**14
-_BYTES_PER_CHUNK_CELL = 1024  # generous: the array engine's search sorts twice its chunk
+_BYTES_PER_CHUNK_ITEM = 1024  # generous: the array engine's search sorts twice its chunk
 
 
-class Level(NamedTuple):
-    """A level, and the work space that goes with it."""
+class Frontier(NamedTuple):
+    """A frontier, and the work space that goes with it."""
 
     nodes: Array
     lists: Array
@@ -43,9 +43,9 @@ class Level(NamedTuple):
     struct: Struct
 
 
-def chunk_cells_for(options: Options, free_bytes: int) -> int:
+def chunk_size_for(options: Options, free_bytes: int) -> int:
     """The chunks in which array code can work."""
-    return min(max(free_bytes // _BYTES_PER_CHUNK_CELL, 2**12), options.chunk_cells)
+    return min(max(free_bytes // _BYTES_PER_CHUNK_ITEM, 2**12), options.chunk_size)
 
 
 class CudaGrowth:
@@ -66,11 +66,11 @@ class CudaGrowth:
         self.most_blocks = self.runtime.limits.n_processors * options.blocks_per_processor
         self.zeros = self.runtime.zeros(_COUNTERS_AT_ONCE, np.int64)
         self.spare_bytes = spare_bytes
-        # Once a level has no large or no huge node, nor has any below it.
+        # Once a frontier has no large or no huge node, nor has any below it.
         self.has_large = self.has_stored = True
 
     def _counters(self, count: int) -> Array:
-        """Zeros, cut from a larger array to save a launch for each level."""
+        """Zeros, cut from a larger array to save a launch for each frontier."""
         if count > self.zeros.shape[0]:
             self.zeros = self.runtime.zeros(max(count, _COUNTERS_AT_ONCE), np.int64)
         counters, self.zeros = self.zeros[:count], self.zeros[count:]
@@ -117,7 +117,7 @@ class CudaGrowth:
             n_orders=rule.feature_orders.shape[0],
             order_length=rule.feature_orders.shape[1],
             search=rule.search,
-            group_size=min(rule.group_size, table.bins.shape[0]),
+            max_features=min(rule.max_features, table.bins.shape[0]),
             least_rows=min(max(rule.min_rows_split, 2 * rule.min_rows_leaf), MAX_ROWS),
             min_rows_leaf=min(rule.min_rows_leaf, MAX_ROWS),
             boosting=bool(rule.boosting),
@@ -125,17 +125,17 @@ class CudaGrowth:
         )
         self.has_stored = sizing.n_slots > 0
         self.next_slot = n_trees
-        self.level = self._level_of(roots)
+        self.frontier = self._frontier_of(roots)
         threads = self.options.threads
         self.launcher.launch(
             programs.GROWTH,
             "plan_roots",
             blocks_for(n_trees, threads),
             threads,
-            *(self.targets, self.growth, self.level.struct),
+            *(self.targets, self.growth, self.frontier.struct),
         )
 
-    def _level_of(self, nodes: Array) -> Level:
+    def _frontier_of(self, nodes: Array) -> Frontier:
         n_nodes, threads = nodes.shape[0], self.options.threads
         chunk_nodes = threads * max(blocks_for(n_nodes, threads * self.options.most_chunks), 1)
         n_chunks = blocks_for(n_nodes, chunk_nodes)
@@ -143,7 +143,7 @@ class CudaGrowth:
         lists = self.runtime.empty((layout.N_LISTS, list_size), np.int32)
         counters = self._counters(layout.CHUNK_SPLITS + n_chunks)
         struct = self.launcher.struct(
-            "Level",
+            "Frontier",
             nodes=nodes,
             notes=self.runtime.empty((n_nodes, layout.NOTE_WORDS), np.int64),
             lists=lists,
@@ -153,10 +153,10 @@ class CudaGrowth:
             chunk_nodes=chunk_nodes,
             first_slot=self.next_slot,
         )
-        return Level(nodes, lists, counters, n_chunks, struct)
+        return Frontier(nodes, lists, counters, n_chunks, struct)
 
     def _most_large_nodes(self) -> int:
-        return min(self.level.nodes.shape[0], self.n_draws // (self.sizing.small_rows + 1))
+        return min(self.frontier.nodes.shape[0], self.n_draws // (self.sizing.small_rows + 1))
 
     def _tile_blocks(self, n_nodes: int, per_tile: int = 1) -> int:
         """Blocks for the tiles of at most this many nodes."""
@@ -164,7 +164,7 @@ class CudaGrowth:
         return min(n_tiles * per_tile, self.most_blocks)
 
     def _fill_histograms(self) -> None:
-        sizing, level, threads = self.sizing, self.level.struct, self.options.fill_threads
+        sizing, frontier, threads = self.sizing, self.frontier.struct, self.options.fill_threads
         n_runs = blocks_for(sizing.n_stored, sizing.fill_width)
         n_blocks = self._tile_blocks(min(self._most_large_nodes(), sizing.n_slots), n_runs)
         # Few of these large blocks run at once, so even those with no work would take their time.
@@ -172,26 +172,26 @@ class CudaGrowth:
         program = self.programs.histograms
         if self.rule.search == RANDOM:
             self.launcher.launch(
-                program, "find_ranges", n_blocks, threads, self.table, self.growth, level
+                program, "find_ranges", n_blocks, threads, self.table, self.growth, frontier
             )
         self.launcher.launch(
             program,
             "fill_histograms",
             n_blocks,
             threads,
-            *(self.table, self.targets, self.growth, level),
+            *(self.table, self.targets, self.growth, frontier),
             shared_bytes=sizing.fill_bytes,
         )
 
     def _search_large(self) -> None:
-        sizing, options, level = self.sizing, self.options, self.level.struct
+        sizing, options, frontier = self.sizing, self.options, self.frontier.struct
         if self.has_labels:
             self.launcher.launch(
                 programs.GROWTH,
                 "find_mixed",
                 self._tile_blocks(self._most_large_nodes()),
                 options.tile_threads,
-                *(self.targets, self.growth, level),
+                *(self.targets, self.growth, frontier),
             )
         if self.has_stored:
             self._fill_histograms()
@@ -201,7 +201,7 @@ class CudaGrowth:
             "search_large",
             min(self._most_large_nodes(), sizing.n_spills or self.most_blocks),
             min(threads, layout.MOST_SPILL_THREADS) if sizing.n_spills else threads,
-            *(self.table, self.targets, self.growth, level),
+            *(self.table, self.targets, self.growth, frontier),
             shared_bytes=sizing.search_bytes,
         )
 
@@ -210,22 +210,22 @@ class CudaGrowth:
         self.launcher.launch(
             self.programs.small,
             "search_small",
-            min(blocks_for(self.level.nodes.shape[0] * layout.WARP, threads), self.most_blocks),
+            min(blocks_for(self.frontier.nodes.shape[0] * layout.WARP, threads), self.most_blocks),
             threads,
-            *(self.table, self.targets, self.growth, self.level.struct),
+            *(self.table, self.targets, self.growth, self.frontier.struct),
         )
 
     @cached_property
     def _exact_search(self) -> Search:
         table, targets, rule = self.problem
-        chunk_cells = chunk_cells_for(self.options, self.runtime.free_bytes())
-        return Search(table, targets, rule._replace(search=EXACT), self.batch, chunk_cells)
+        chunk_size = chunk_size_for(self.options, self.runtime.free_bytes())
+        return Search(table, targets, rule._replace(search=EXACT), self.batch, chunk_size)
 
     def _hand_over(self, n_nodes: int) -> int:
         """Have the array engine search the large nodes that need it. Returns how many split."""
-        xp, level, threads = self.runtime.xp, self.level, self.options.threads
-        indices = xp.sort(xp.astype(level.lists[layout.HANDED_OVER, :n_nodes], xp.int64))
-        splits = self._exact_search.best_splits(level.nodes, indices)
+        xp, frontier, threads = self.runtime.xp, self.frontier, self.options.threads
+        indices = xp.sort(xp.astype(frontier.lists[layout.HANDED_OVER, :n_nodes], xp.int64))
+        splits = self._exact_search.best_splits(frontier.nodes, indices)
         if splits is None:
             return 0
         n_splits = splits.node.shape[0]
@@ -238,12 +238,12 @@ class CudaGrowth:
             "adopt_splits",
             blocks_for(n_splits, threads),
             threads,
-            *(level.struct, n_splits, *map(self.runtime.asarray, fields)),
+            *(frontier.struct, n_splits, *map(self.runtime.asarray, fields)),
         )
         return n_splits
 
     def best_splits(self, nodes: Array, depth: int) -> int:
-        """Record each split beside its node, and return the size of the next level.
+        """Record each split beside its node, and return the size of the next frontier.
 
         Small nodes move their rows at once, while they hold them.
         """
@@ -253,9 +253,9 @@ class CudaGrowth:
             self._search_large()
         if self.sizing.small_rows:
             self._search_small()
-        if self.sizing.level_sizes:
-            return self.sizing.level_sizes[depth + 1]
-        counts = self.runtime.read(self.level.counters)
+        if self.sizing.frontier_sizes:
+            return self.sizing.frontier_sizes[depth + 1]
+        counts = self.runtime.read(self.frontier.counters)
         self.has_large = bool(counts[layout.LARGE_NODES])
         self.has_stored = bool(counts[layout.SLOTS])
         n_splits = int(counts[layout.CHUNK_SPLITS :].sum())
@@ -264,7 +264,7 @@ class CudaGrowth:
         return 2 * n_splits
 
     def partition(self, nodes: Array, splits: int, depth: int) -> Array:
-        options, launch, level = self.options, self.launcher.launch, self.level
+        options, launch, frontier = self.options, self.launcher.launch, self.frontier
         children = self.runtime.empty((splits, N_NODE_FIELDS), np.int64)
         if not splits:
             return children
@@ -280,19 +280,28 @@ class CudaGrowth:
                 threads,
                 self.table,
                 self.growth,
-                level.struct,
+                frontier.struct,
             )
-            launch(programs.PARTITION, "move_tiles", n_blocks, threads, self.growth, level.struct)
-        self.level = self._level_of(children)
+            launch(
+                programs.PARTITION, "move_tiles", n_blocks, threads, self.growth, frontier.struct
+            )
+        self.frontier = self._frontier_of(children)
         if self.sizing.subtracts:
             self.next_slot += nodes.shape[0]
         is_last = depth + 1 == self.rule.max_depth
         launch(
             programs.GROWTH,
             "make_children",
-            level.n_chunks,
+            frontier.n_chunks,
             options.threads,
-            *(self.table, self.targets, self.growth, level.struct, self.level.struct, is_last),
+            *(
+                self.table,
+                self.targets,
+                self.growth,
+                frontier.struct,
+                self.frontier.struct,
+                is_last,
+            ),
         )
         return children
 

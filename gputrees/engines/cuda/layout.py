@@ -14,7 +14,7 @@ MOST_SEARCH_THREADS = 512
 MOST_SPILL_THREADS = 256
 MOST_SMALL_THREADS = 128
 
-# A level's lists, each with a counter of the same number. They are filled in no order. List k
+# A frontier's lists, each with a counter of the same number. They are filled in no order. List k
 # below LARGE_NODES holds the open nodes that fit a team of 2 << k lanes.
 LARGE_NODES = 5
 HANDED_OVER = 6  # nodes for the array engine's exact search

@@ -22,7 +22,7 @@ class Options(NamedTuple):
     search_threads: int = 128
     fill_threads: int = 1024
     tile_threads: int = 128
-    descend_threads: int = 128
+    traversal_threads: int = 128
     # Boosting has few nodes, so each takes a larger block, and all the shared memory it can use.
     boosting_search_threads: int = 512
     boosting_tile_threads: int = 256
@@ -31,16 +31,16 @@ class Options(NamedTuple):
     least_tile_rows: int = 2048
     most_tile_rows: int = 8192
     blocks_per_processor: int = 128  # the most in a grid whose blocks loop over their work
-    most_chunks: int = 2048  # of nodes, in numbering a level's children
+    most_chunks: int = 2048  # of nodes, in numbering a frontier's children
 
     search_shared_bytes: int = 36 * 1024
-    descend_shared_bytes: int = 40 * 1024
+    traversal_shared_bytes: int = 40 * 1024
     histogram_bytes: int = 2**32  # the most for histograms in global memory
-    padded_nodes: int = 2**14  # the widest last level for which boosting takes fixed shapes
+    padded_nodes: int = 2**14  # the widest last frontier for which boosting takes fixed shapes
     few_rows: int = 2**15  # below this, a prediction walks all its trees at once
 
     batch_draws: int = 2**27
-    chunk_cells: int = 2**24  # the most for the array engine, where it takes over
+    chunk_size: int = 2**24  # the most for the array engine, where it takes over
 
     def check(self) -> None:
         """Refuse blocks that the kernels were not compiled for."""

@@ -7,7 +7,7 @@ from gputrees.engines.contract import ENTROPY, ERRORS, SQUARES
 from gputrees.engines.cuda.sources import Program
 
 BOOSTING = Program("boosting.cu")
-DESCEND = Program("traversal.cu")
+TRAVERSAL = Program("traversal.cu")
 GROWTH = Program("growth.cu")
 PARTITION = Program("partition.cu")
 PREPARATION = Program("preparation.cu")
@@ -25,15 +25,15 @@ class Searches(NamedTuple):
 def searches(one_channel: bool, criterion: int, spills: bool) -> Searches:
     """For the switches, see `gains.cuh` and `search_large.cu`."""
     channels = (("ONE_CHANNEL", int(one_channel)),)
-    scores = (*channels, ("CRITERION", criterion))
+    gains = (*channels, ("CRITERION", criterion))
     return Searches(
         Program("histograms.cu", channels),
-        Program("search_large.cu", (*scores, ("SPILLS", int(spills)))),
-        Program("search_small.cu", scores),
+        Program("search_large.cu", (*gains, ("SPILLS", int(spills)))),
+        Program("search_small.cu", gains),
     )
 
 
 def all_programs() -> list[Program]:
     kinds = [(True, SQUARES), (False, SQUARES), (False, ENTROPY), (False, ERRORS)]
     variants = [searches(*kind, spills) for kind in kinds for spills in (False, True)]
-    return sorted({BOOSTING, DESCEND, GROWTH, PARTITION, PREPARATION}.union(*variants))
+    return sorted({BOOSTING, TRAVERSAL, GROWTH, PARTITION, PREPARATION}.union(*variants))

@@ -65,11 +65,11 @@ class Struct:
 
     def packed(self, address_of: Callable[[Array], int]) -> np.ndarray:
         """The struct's bytes, as an array of one element."""
-        cells = tuple(
+        members = tuple(
             address_of(value) if field.is_array else value
             for field, value in zip(self.fields, self.values, strict=True)
         )
-        return np.array([cells], layout_of(self.fields))
+        return np.array([members], layout_of(self.fields))
 
 
 _layouts: dict[tuple[Parameter, ...], np.dtype] = {}
@@ -78,10 +78,10 @@ _layouts: dict[tuple[Parameter, ...], np.dtype] = {}
 def layout_of(fields: tuple[Parameter, ...]) -> np.dtype:
     """The fields as C++ lays them out."""
     if fields not in _layouts:
-        cells = [
+        members = [
             (field.name, _POINTER if field.is_array else _DTYPES[field.type]) for field in fields
         ]
-        _layouts[fields] = np.dtype(cells, align=True)
+        _layouts[fields] = np.dtype(members, align=True)
     return _layouts[fields]
 
 

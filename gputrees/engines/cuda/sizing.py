@@ -25,7 +25,9 @@ _TILES_PER_PROCESSOR = 8
 class Sizing(NamedTuple):
     """The fields from `small_rows` on go to the kernels' `Growth` under the same names."""
 
-    level_sizes: tuple[int, ...]  # of every level, if they are padded to fixed shapes; else empty
+    frontier_sizes: tuple[
+        int, ...
+    ]  # of every frontier, if they are padded to fixed shapes; else empty
     n_slots: int  # stored histograms
     fill_bytes: int  # of shared memory
     search_bytes: int
@@ -37,11 +39,11 @@ class Sizing(NamedTuple):
     subtracts: bool  # every node has all its features stored, and one of two siblings is filled
     n_stored: int  # features in a slot
     slot_words: int  # int64
-    n_cells: int  # for each feature, that of missing values included
+    n_buckets: int  # for each feature, that of missing values included
     is_narrow: bool
     fill_width: int  # features that a block fills at once
     fill_pitch: int  # the columns that they take, with their copies
-    search_cells: int
+    search_buckets: int
     search_words: int  # of shared memory, for a block's histogram
     spill_words: int
 
@@ -54,7 +56,7 @@ class Sizing(NamedTuple):
         return dict(zip(self._fields[first:], self[first:], strict=True))  # type: ignore[arg-type]
 
 
-def _level_sizes(rule: Rule, options: Options, n_trees: int, n_draws: int) -> tuple[int, ...]:
+def _frontier_sizes(rule: Rule, options: Options, n_trees: int, n_draws: int) -> tuple[int, ...]:
     is_shallow = n_trees << min(rule.max_depth, 62) <= options.padded_nodes
     if not (rule.boosting and rule.search == BINS_ONLY and is_shallow):
         return ()
@@ -80,51 +82,51 @@ def size_up(
     table, targets, rule = problem
     n_features, n_rows = table.bins.shape
     n_processors = launcher.runtime.limits.n_processors
-    group_size = min(rule.group_size, rule.feature_orders.shape[1])
+    max_features = min(rule.max_features, rule.feature_orders.shape[1])
     spare_bytes = min(spare_bytes, options.histogram_bytes)
-    level_sizes = _level_sizes(rule, options, n_trees, n_draws)
+    frontier_sizes = _frontier_sizes(rule, options, n_trees, n_draws)
     tile_rows = _tile_rows(options, n_processors, n_rows, n_draws)
 
-    n_cells = 3 if rule.search == RANDOM else int(table.host_columns[:, N_BINS].max()) + 1
+    n_buckets = 3 if rule.search == RANDOM else int(table.host_columns[:, N_BINS].max()) + 1
     n_sums = (targets.n_classes or targets.sums.shape[2] - 1) + 1 + (rule.min_rows_leaf > 1)
-    cell_bytes = n_sums * _WORD_BYTES * (1 if is_narrow else 2)
-    fill_pitch = min(launcher.max_shared_bytes // (n_cells * cell_bytes), WARP)
-    feature_words = n_cells * n_sums + 1  # with its range
+    bucket_bytes = n_sums * _WORD_BYTES * (1 if is_narrow else 2)
+    fill_pitch = min(launcher.max_shared_bytes // (n_buckets * bucket_bytes), WARP)
+    feature_words = n_buckets * n_sums + 1  # with its range
 
     # A root takes a slot, and after that the smaller of each two children.
-    n_slots = n_trees + sum(level_sizes[:-2])
+    n_slots = n_trees + sum(frontier_sizes[:-2])
     subtracts = (
-        bool(level_sizes)
+        bool(frontier_sizes)
         and fill_pitch > 0
         and not targets.labels.shape[1]
         and 8 * n_slots * n_features * feature_words <= spare_bytes
     )
     n_stored, stored_rows = n_features, 0
     if not subtracts:
-        n_stored = group_size
+        n_stored = max_features
         room = spare_bytes // (8 * n_stored * feature_words)
         stored_rows = min(max(tile_rows, n_draws // (room + 1)), n_rows)
         if rule.search == EXACT or not fill_pitch:
             stored_rows = n_rows
         n_slots = n_draws // (stored_rows + 1) if stored_rows < n_rows else 0
 
-    # Room for copies of the cells, even if every feature has few values.
-    search_cells = max(n_cells, WARP)
-    column_bytes = search_cells * cell_bytes
+    # Room for copies of the buckets, even if every feature has few values.
+    search_buckets = max(n_buckets, WARP)
+    column_bytes = search_buckets * bucket_bytes
     class_bytes = 2 * _WORD_BYTES * blocks_for(targets.n_classes, 32)
     most_bytes = launcher.max_shared_bytes - class_bytes
     if not subtracts:
         most_bytes = min(most_bytes, options.search_shared_bytes)
-    histogram_bytes = min((min(group_size, WARP - 1) | 1) * column_bytes, most_bytes)
+    histogram_bytes = min((min(max_features, WARP - 1) | 1) * column_bytes, most_bytes)
     n_spills = 0
     if column_bytes > most_bytes and rule.search != EXACT:
         n_spills = min(spare_bytes // column_bytes, 8 * n_processors, n_draws // SMALL_NODE)
         n_spills = max(n_spills, 1)
 
     return Sizing(
-        level_sizes=level_sizes,
+        frontier_sizes=frontier_sizes,
         n_slots=n_slots,
-        fill_bytes=fill_pitch * n_cells * cell_bytes,
+        fill_bytes=fill_pitch * n_buckets * bucket_bytes,
         search_bytes=class_bytes + histogram_bytes,
         n_spills=n_spills,
         small_rows=0 if rule.search == BINS_ONLY else SMALL_NODE,
@@ -133,11 +135,11 @@ def size_up(
         subtracts=subtracts,
         n_stored=n_stored,
         slot_words=n_stored * feature_words,
-        n_cells=n_cells,
+        n_buckets=n_buckets,
         is_narrow=is_narrow,
         fill_width=blocks_for(n_stored, blocks_for(n_stored, max(fill_pitch, 1))),
         fill_pitch=fill_pitch,
-        search_cells=search_cells,
+        search_buckets=search_buckets,
         search_words=histogram_bytes // _WORD_BYTES,
         spill_words=column_bytes // _WORD_BYTES,
     )

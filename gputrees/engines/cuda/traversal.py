@@ -17,10 +17,10 @@ _CELL_TYPES = {
 _MOST_LEAVES_HELD = 2**22
 
 
-def _descent(launcher: Launcher, trees: Trees, cells: Array) -> Struct:
+def _traversal(launcher: Launcher, trees: Trees, cells: Array) -> Struct:
     here = launcher.runtime.asarray
     return launcher.struct(
-        "Descent",
+        "Traversal",
         nodes=here(trees.nodes),
         tree_starts=here(trees.tree_starts),
         entry_starts=here(trees.entry_starts),
@@ -41,11 +41,16 @@ def find_leaves(launcher: Launcher, options: Options, trees: Trees, cells: Array
     leaves = launcher.runtime.empty((cells.shape[0], trees.n_trees), np.int32)
     n_warps, threads = (
         blocks_for(cells.shape[0], layout.WARP) * trees.n_trees,
-        options.descend_threads,
+        options.traversal_threads,
     )
     n_blocks = blocks_for(n_warps * layout.WARP, threads)
     launcher.launch(
-        programs.DESCEND, "find_leaves", n_blocks, threads, _descent(launcher, trees, cells), leaves
+        programs.TRAVERSAL,
+        "find_leaves",
+        n_blocks,
+        threads,
+        _traversal(launcher, trees, cells),
+        leaves,
     )
     return leaves
 
@@ -59,7 +64,7 @@ def add_leaves(
     mode: int,
     skip: Array | None,
 ) -> None:
-    runtime, threads = launcher.runtime, options.descend_threads
+    runtime, threads = launcher.runtime, options.traversal_threads
     (n_rows, n_features), n_outputs = cells.shape, totals.shape[1]
     # A few rows would leave the device idle while each walks its trees in turn.
     has_leaves = n_rows < options.few_rows and 1 < trees.n_trees <= _MOST_LEAVES_HELD // max(
@@ -69,16 +74,16 @@ def add_leaves(
         find_leaves(launcher, options, trees, cells) if has_leaves else runtime.empty(0, np.int32)
     )
 
-    room = min(options.descend_shared_bytes, launcher.max_shared_bytes) // (8 * threads)
+    room = min(options.traversal_shared_bytes, launcher.max_shared_bytes) // (8 * threads)
     n_keys = n_features if n_features <= room and not has_leaves else 0
     n_totals = n_outputs if n_keys + n_outputs <= room else 0
     sums = runtime.asarray(totals)
     launcher.launch(
-        programs.DESCEND,
+        programs.TRAVERSAL,
         "add_leaves",
         blocks_for(n_rows, threads),
         threads,
-        *(_descent(launcher, trees, cells), sums, n_outputs, mode),
+        *(_traversal(launcher, trees, cells), sums, n_outputs, mode),
         *(skip is not None, runtime.empty(0, np.bool_) if skip is None else runtime.asarray(skip)),
         *(has_leaves, leaves, n_keys > 0, n_totals > 0),
         shared_bytes=8 * threads * (n_keys + n_totals),

@@ -1,4 +1,4 @@
-"""What a level and a boosting round would cost in launches, host reads and allocations."""
+"""What a frontier and a boosting round would cost in launches, host reads and allocations."""
 
 from collections import Counter
 
@@ -13,16 +13,16 @@ from tests.engines.cuda.emulator.counting import CountingRuntime
 from tests.engines.problems import Problem, prepare
 
 
-def level_costs(problem: Problem) -> list[tuple[int, Counter]]:
-    """The nodes in each level, and what it took to split them."""
+def frontier_costs(problem: Problem) -> list[tuple[int, Counter]]:
+    """The nodes in each frontier, and what it took to split them."""
     runtime = CountingRuntime()
     engine = CudaEngine(runtime, QUICK)
     table, targets, rule, batch = prepare(problem).on(engine)
-    levels = grow(engine.start(table, targets, rule, batch), batch.roots, rule.max_depth)
+    frontiers = grow(engine.start(table, targets, rule, batch), batch.roots, rule.max_depth)
     costs = []
     while True:
         with runtime.counting() as counts:
-            nodes = next(levels, None)
+            nodes = next(frontiers, None)
         if nodes is None:
             return costs
         costs.append((len(nodes), counts))

@@ -8,17 +8,17 @@ from gputrees.core.arrays import to_host, where_true
 from gputrees.engines.contract import BINNED, BINS_ONLY, RANDOM
 from gputrees.engines.cuda import CudaEngine, Options
 from gputrees.training.memory import TreeStore
-from tests.engines.cuda.costs import level_costs, round_costs
+from tests.engines.cuda.costs import frontier_costs, round_costs
 from tests.engines.cuda.emulator.counting import CountingRuntime
 from tests.engines.problems import Problem
 
 
 @pytest.mark.parametrize(("search", "most_launches"), [(BINNED, 7), (RANDOM, 8)])
 @pytest.mark.parametrize("n_trees", [1, 12])
-def test_a_level_takes_one_read_and_a_few_launches_however_many_its_nodes(
+def test_a_frontier_takes_one_read_and_a_few_launches_however_many_its_nodes(
     n_trees, search, most_launches
 ):
-    (_, first), *others = level_costs(Problem(search, n_features=8, n_trees=n_trees))
+    (_, first), *others = frontier_costs(Problem(search, n_features=8, n_trees=n_trees))
     assert max(n_nodes for n_nodes, _ in others) > 20 * n_trees
     assert first["launches"] <= most_launches + 2
     assert first["reads"] == 2
@@ -30,8 +30,8 @@ def test_a_level_takes_one_read_and_a_few_launches_however_many_its_nodes(
 
 
 @pytest.mark.parametrize("n_trees", [1, 5])
-def test_a_boosting_level_takes_five_launches_and_no_read(n_trees):
-    costs = level_costs(Problem(BINS_ONLY, boosting=True, n_trees=n_trees, max_depth=5))
+def test_a_boosting_frontier_takes_five_launches_and_no_read(n_trees):
+    costs = frontier_costs(Problem(BINS_ONLY, boosting=True, n_trees=n_trees, max_depth=5))
     assert [n_nodes for n_nodes, _ in costs] == [n_trees << depth for depth in range(6)]
     assert [counts["launches"] for _, counts in costs] == [7, 5, 5, 5, 5, 0]
     assert not any(counts["reads"] for _, counts in costs)

@@ -1,4 +1,4 @@
-"""Every level's records and the order of the draws equal the array engine's."""
+"""Every frontier's records and the order of the draws equal the array engine's."""
 
 import numpy as np
 import pytest
@@ -21,10 +21,10 @@ LIMITS = {
     "rows": {"min_rows_leaf": 3, "min_rows_split": 9},
     "many-rows": {"min_rows_leaf": 40},
     "weight": {"min_leaf_share": 0.01},
-    "gain": {"min_gain": 0.002},
+    "gain": {"min_decrease": 0.002},
     "depth": {"max_depth": 3},
 }
-BOOSTING = Problem(search=BINS_ONLY, boosting=True, group_size=10, max_depth=4)
+BOOSTING = Problem(search=BINS_ONLY, boosting=True, max_features=10, max_depth=4)
 
 
 def cases(name, named):
@@ -50,10 +50,10 @@ def test_limits_stop_the_same_nodes(make_engine, target, limits):
         "plain": BOOSTING,
         "one-tree": BOOSTING._replace(n_trees=1, max_depth=7),
         "stump": BOOSTING._replace(max_depth=1),
-        "some-features": BOOSTING._replace(group_size=2),
+        "some-features": BOOSTING._replace(max_features=2),
         "rows-in-a-leaf": BOOSTING._replace(min_rows_leaf=30),
         "few-rows": BOOSTING._replace(n_rows=9, max_depth=6),
-        "few-bins": BOOSTING._replace(n_features=70, group_size=70, max_bins=7),
+        "few-bins": BOOSTING._replace(n_features=70, max_features=70, max_bins=7),
         "unlimited": BOOSTING._replace(n_rows=150, max_depth=2**31 - 1),
         "exact": BOOSTING._replace(search=EXACT, max_depth=9, min_rows_leaf=2),
     },
@@ -94,16 +94,16 @@ def test_forty_targets_need_not_fit_in_shared_memory(make_engine):
 
 @pytest.mark.parametrize("n_rows", [12, 70])
 def test_66000_columns_are_all_searched(make_engine, n_rows):
-    problem = Problem(n_features=66_000, group_size=66_000, n_rows=n_rows, n_trees=1, max_depth=1)
+    problem = Problem(n_features=66_000, max_features=66_000, n_rows=n_rows, n_trees=1, max_depth=1)
     assert_same_growth(make_engine(), problem._replace(max_bins=4))
 
 
 def test_nodes_that_no_bin_can_split_are_searched_exactly(make_engine):
-    assert_same_growth(make_engine(), Problem(n_features=2, group_size=1, max_bins=2))
+    assert_same_growth(make_engine(), Problem(n_features=2, max_features=1, max_bins=2))
 
 
 def test_later_features_are_searched_only_if_the_first_cannot_split(make_engine):
-    assert_same_growth(make_engine(), Problem(group_size=1, n_trees=12, max_depth=2))
+    assert_same_growth(make_engine(), Problem(max_features=1, n_trees=12, max_depth=2))
 
 
 @pytest.mark.parametrize("odd_row", [None, 40, 699])

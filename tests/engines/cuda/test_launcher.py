@@ -11,7 +11,7 @@ from gputrees.engines.cuda.launcher import Launcher
 from tests.engines.cuda.emulator import EmulatedRuntime, emulated_engine
 
 GOOD = {
-    "keys": np.zeros(2, np.int64),
+    "seeds": np.zeros(2, np.int64),
     "n_rows": 5,
     "n_draws": 5,
     "n_shares": 1,
@@ -35,10 +35,10 @@ def count_draws(n_blocks=2, n_threads=32, shared_bytes=0, **changes):
 @pytest.mark.parametrize(
     "changes",
     [
-        {"keys": np.zeros(2, np.int32)},
-        {"keys": np.zeros(4, np.int64)[::2]},
-        {"keys": [0, 0]},
-        {"keys": 0},
+        {"seeds": np.zeros(2, np.int32)},
+        {"seeds": np.zeros(4, np.int64)[::2]},
+        {"seeds": [0, 0]},
+        {"seeds": 0},
         {"n_rows": 5.0},
         {"n_rows": np.array([5], np.int32)},
         {"counts": np.zeros((5, 2), np.int32).T},
@@ -72,8 +72,8 @@ def test_an_empty_grid_is_not_launched():
 
 
 def test_a_struct_needs_exactly_its_fields():
-    with pytest.raises(TypeError, match="Level has the fields"):
-        Launcher(EmulatedRuntime()).struct("Level", n_nodes=1)
+    with pytest.raises(TypeError, match="Frontier has the fields"):
+        Launcher(EmulatedRuntime()).struct("Frontier", n_nodes=1)
 
 
 def test_a_block_larger_than_its_kernel_allows_is_refused():

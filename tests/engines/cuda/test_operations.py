@@ -30,8 +30,8 @@ def test_bins_are_the_same(make_engine, dtype, missing):
 
 @pytest.mark.parametrize(("n_rows", "n_draws"), [(1, 1), (1000, 37), (13, 5000)])
 def test_bags_are_the_same(make_engine, n_rows, n_draws):
-    keys = np.array([0, 7, 2**63 - 1])
-    assert_same(make_engine(), lambda on: on.count_draws(on.asarray(keys), n_rows, n_draws))
+    seeds = np.array([0, 7, 2**63 - 1])
+    assert_same(make_engine(), lambda on: on.count_draws(on.asarray(seeds), n_rows, n_draws))
 
 
 @pytest.mark.parametrize("shared_bytes", [0, 60_000])
@@ -61,11 +61,13 @@ def test_level_sums_are_the_same(make_engine, problem, shared_bytes):
 )
 def test_derivatives_are_the_same(make_engine, loss, spread):
     rng, engine = np.random.default_rng(0), make_engine()
-    scores = rng.normal(size=(loss.n_scores, 1001)) * spread
-    y, weights = rng.integers(0, max(loss.n_scores, 2), 1001).astype(float), rng.random(1001)
-    expected = losses.in_fixed_point(*loss.pointwise(scores, y), weights)
+    raw_predictions = rng.normal(size=(loss.n_outputs, 1001)) * spread
+    y, weights = rng.integers(0, max(loss.n_outputs, 2), 1001).astype(float), rng.random(1001)
+    expected = losses.in_fixed_point(*loss.pointwise(raw_predictions, y), weights)
     with engine.scope():
-        found = engine.derivatives(loss.kernel, *map(engine.asarray, (scores, y, weights)), None)
+        found = engine.derivatives(
+            loss.kernel, *map(engine.asarray, (raw_predictions, y, weights)), None
+        )
         np.testing.assert_equal(tuple(map(to_host, found)), tuple(expected))
 
 
@@ -74,10 +76,10 @@ def test_steps_reach_the_same_rows(make_engine, max_depth):
     ready = prepare(Problem(BINS_ONLY, boosting=True, n_rows=1500, max_depth=max_depth))
     nodes, draws, _ = grown(ArrayEngine(), ready)
     rng = np.random.default_rng(0)
-    steps, scores = rng.normal(size=len(nodes)), rng.normal(size=(2, 1500))
+    steps, raw_predictions = rng.normal(size=len(nodes)), rng.normal(size=(2, 1500))
 
     def add_steps(engine):
-        changed = engine.asarray(scores.copy())
+        changed = engine.asarray(raw_predictions.copy())
         engine.add_steps(changed, *map(engine.asarray, (draws, nodes, steps)))
         return changed
 
@@ -128,7 +130,7 @@ def test_rows_end_at_the_same_leaves(make_engine, kind):
 
 @pytest.mark.parametrize(
     "options",
-    [{"few_rows": 1000}, {"few_rows": 0}, {"few_rows": 0, "descend_shared_bytes": 0}],
+    [{"few_rows": 1000}, {"few_rows": 0}, {"few_rows": 0, "traversal_shared_bytes": 0}],
     ids=["all-trees-at-once", "in-shared-memory", "in-global-memory"],
 )
 @pytest.mark.parametrize("skips", [False, True])

@@ -29,7 +29,7 @@ struct Growth {
   const uint16* places;
   int64* draws;
   int64* spare_draws;
-  int64* histograms;  // stored ones: (slot, cell, feature, sum), each slot ending in its ranges
+  int64* histograms;  // stored ones: (slot, bucket, feature, sum), each slot ending in its ranges
   unsigned* spilled;  // a histogram for each block, where shared memory is too small
   int64 n_levels;
   int64 slot_words;
@@ -37,25 +37,25 @@ struct Growth {
   int n_orders;
   int order_length;
   int search;
-  int group_size;
+  int max_features;
   int least_rows;  // of a node that is searched
   int min_rows_leaf;
   int small_rows;
   int tile_rows;
   int stored_rows;
   int n_stored;
-  int n_cells;
+  int n_buckets;
   int fill_width;
   int fill_pitch;
-  int search_cells;
+  int search_buckets;
   int search_words;
   bool boosting;
   bool subtracts;
   bool is_narrow;
 };
 
-// A level's nodes, and the work space that goes with them. See layout.py.
-struct Level {
+// A frontier's nodes, and the work space that goes with them. See layout.py.
+struct Frontier {
   int64* nodes;
   int64* notes;
   int* lists;
@@ -63,11 +63,11 @@ struct Level {
   int64 list_size;
   int n_nodes;
   int chunk_nodes;
-  int first_slot;  // the first stored histogram that no earlier level uses
+  int first_slot;  // the first stored histogram that no earlier frontier uses
 };
 
 // As in trees.py, with the cells to send down them.
-struct Descent {
+struct Traversal {
   const int64* nodes;
   const int64* tree_starts;
   const int64* entry_starts;

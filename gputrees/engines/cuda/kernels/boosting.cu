@@ -1,44 +1,48 @@
 // The two ends of a boosting round: its gradients, as in losses.py, and its steps.
 #include "arithmetic.cuh"
 
-// Calls `take(score, descent, hessian)` for each score of one row, and returns the row's loss.
+// Calls `take(output, negative_gradient, hessian)` for each output of one row, and returns the
+// row's loss.
 template <class Take>
-__device__ __forceinline__ double pointwise(int loss, const double* scores, int n_scores,
+__device__ __forceinline__ double pointwise(int loss, const double* raw_predictions, int n_outputs,
                                             int64 n_rows, double y, Take take) {
-  const double score = scores[0];
+  const double raw = raw_predictions[0];
   if (loss == SQUARED_LOSS) {
-    const double residual = y - score;
+    const double residual = y - raw;
     take(0, residual, 1.0);
     return residual * residual;
   }
   if (loss == POISSON_LOSS) {
-    const double mean = portable_exp(score);
+    const double mean = portable_exp(raw);
     take(0, y - mean, mean);
-    return mean - y * score;
+    return mean - y * raw;
   }
   if (loss == BINARY_LOSS) {
-    const double sign = 2.0 * y - 1.0, margin = sign * score;
-    const double odds = portable_exp(-fabs(score));
+    const double sign = 2.0 * y - 1.0, margin = sign * raw;
+    const double odds = portable_exp(-fabs(raw));
     const double likelier = 1.0 / (1.0 + odds), rarer = odds * likelier;
     take(0, sign * (margin >= 0.0 ? rarer : likelier), likelier * rarer);
     return portable_log(1.0 + odds) + greater(-margin, 0.0);
   }
-  double highest = score, total = 0, of_class = 0;
-  for (int index = 1; index < n_scores; ++index) highest = greater(highest, scores[index * n_rows]);
-  for (int index = 0; index < n_scores; ++index)
-    total += portable_exp(scores[index * n_rows] - highest);
-  for (int index = 0; index < n_scores; ++index) {
-    const double shifted = scores[index * n_rows] - highest, share = portable_exp(shifted) / total;
+  double highest = raw, total = 0, of_class = 0;
+  for (int index = 1; index < n_outputs; ++index)
+    highest = greater(highest, raw_predictions[index * n_rows]);
+  for (int index = 0; index < n_outputs; ++index)
+    total += portable_exp(raw_predictions[index * n_rows] - highest);
+  for (int index = 0; index < n_outputs; ++index) {
+    const double shifted = raw_predictions[index * n_rows] - highest,
+                 share = portable_exp(shifted) / total;
     if (index == y) of_class = shifted;
     take(index, (index == y ? 1.0 : 0.0) - share, share * (1.0 - share));
   }
   return portable_log(total) - of_class;
 }
 
-// One thread owns some rows. `largest` gets the largest weighted hessian, descent and loss.
-extern "C" __global__ void measure_derivatives(int loss, const double* scores, int n_scores,
-                                               int64 n_rows, const double* y, const double* weights,
-                                               double* largest) {
+// One thread owns some rows. `largest` gets the largest weighted hessian, negative_gradient and
+// loss.
+extern "C" __global__ void measure_derivatives(int loss, const double* raw_predictions,
+                                               int n_outputs, int64 n_rows, const double* y,
+                                               const double* weights, double* largest) {
   // The bits of magnitudes sort as they do, and put a NaN above all.
   int64 bits[3] = {};
   const auto see = [](int64& highest, double term) {
@@ -46,10 +50,10 @@ extern "C" __global__ void measure_derivatives(int loss, const double* scores, i
   };
   for (int64 row = thread_in_grid(); row < n_rows; row += threads_in_grid()) {
     const double weight = weights[row];
-    const double row_loss = pointwise(loss, scores + row, n_scores, n_rows, y[row],
-                                      [&](int, double descent, double hessian) {
+    const double row_loss = pointwise(loss, raw_predictions + row, n_outputs, n_rows, y[row],
+                                      [&](int, double negative_gradient, double hessian) {
                                         see(bits[0], hessian * weight);
-                                        see(bits[1], descent * weight);
+                                        see(bits[1], negative_gradient * weight);
                                       });
     see(bits[2], row_loss * weight);
   }
@@ -62,21 +66,21 @@ extern "C" __global__ void measure_derivatives(int loss, const double* scores, i
 
 // One thread owns some rows. It works out their derivatives again, which is cheaper than storing
 // them, and rounds them to the units that `largest` allows. `scales` starts at zero.
-extern "C" __global__ void round_derivatives(int loss, const double* scores, int n_scores,
+extern "C" __global__ void round_derivatives(int loss, const double* raw_predictions, int n_outputs,
                                              int64 n_rows, const double* y, const double* weights,
                                              const double* largest, double* sums, double* scales) {
   const double hessian_unit = quantum(largest[0], n_rows),
-               descent_unit = quantum(largest[1], n_rows);
+               gradient_unit = quantum(largest[1], n_rows);
   const double loss_unit = quantum(largest[2], n_rows);
   double total = 0;
   for (int64 row = thread_in_grid(); row < n_rows; row += threads_in_grid()) {
     const double weight = weights[row];
-    const double row_loss = pointwise(loss, scores + row, n_scores, n_rows, y[row],
-                                      [&](int score, double descent, double hessian) {
-                                        double* pair = sums + 2 * (score * n_rows + row);
+    const double row_loss = pointwise(loss, raw_predictions + row, n_outputs, n_rows, y[row],
+                                      [&](int output, double negative_gradient, double hessian) {
+                                        double* pair = sums + 2 * (output * n_rows + row);
                                         pair[0] =
                                             greater(rint(hessian * weight / hessian_unit), 1.0);
-                                        pair[1] = rint(descent * weight / descent_unit);
+                                        pair[1] = rint(negative_gradient * weight / gradient_unit);
                                       });
     total += rint(row_loss * weight / loss_unit);
   }
@@ -85,35 +89,35 @@ extern "C" __global__ void round_derivatives(int loss, const double* scores, int
   if (threadIdx.x == 0) atomicAdd(scales + 2, total * loss_unit);
   if (thread_in_grid() == 0) {
     scales[0] = hessian_unit;
-    scales[1] = descent_unit;
+    scales[1] = gradient_unit;
   }
 }
 
 // One warp adds a leaf's step for the draws from `start` to `stop`, at most STEP_TILE of them.
-__device__ __forceinline__ void add_step(double* scores, const int64* draws, int64 start,
+__device__ __forceinline__ void add_step(double* raw_predictions, const int64* draws, int64 start,
                                          int64 stop, double step) {
   constexpr int N_TURNS = STEP_TILE / WARP;
   if (start >= stop) return;
   int rows[N_TURNS];
-  double old_scores[N_TURNS];
+  double old_raw[N_TURNS];
   start += lane_number();
 #pragma unroll
   for (int turn = 0; turn < N_TURNS; ++turn)
     rows[turn] = start + turn * WARP < stop ? row_of(draws[start + turn * WARP]) : -1;
 #pragma unroll
   for (int turn = 0; turn < N_TURNS; ++turn)
-    old_scores[turn] = rows[turn] < 0 ? 0.0 : scores[rows[turn]];
+    old_raw[turn] = rows[turn] < 0 ? 0.0 : raw_predictions[rows[turn]];
 #pragma unroll
   for (int turn = 0; turn < N_TURNS; ++turn) {
-    if (rows[turn] >= 0) scores[rows[turn]] = old_scores[turn] + step;
+    if (rows[turn] >= 0) raw_predictions[rows[turn]] = old_raw[turn] + step;
   }
 }
 
 // The draws are cut at every multiple of STEP_TILE. One warp owns one leaf: it adds the step up to
 // the leaf's first cut, and writes the leaf's number in `owners` for each of its cuts.
-extern "C" __global__ void add_first_steps(double* scores, int64 n_rows, const int64* draws,
-                                           const int64* nodes, int64 n_nodes, const double* steps,
-                                           int64* owners) {
+extern "C" __global__ void add_first_steps(double* raw_predictions, int64 n_rows,
+                                           const int64* draws, const int64* nodes, int64 n_nodes,
+                                           const double* steps, int64* owners) {
   const int64 index = thread_in_grid() / WARP;
   if (index >= n_nodes) return;
   const int64* node = nodes + index * N_NODE_FIELDS;
@@ -122,17 +126,18 @@ extern "C" __global__ void add_first_steps(double* scores, int64 n_rows, const i
               first_tile = (node[START] + STEP_TILE - 1) / STEP_TILE;
   for (int64 tile = first_tile + lane_number(); tile * STEP_TILE < stop; tile += WARP)
     owners[tile] = index;
-  add_step(scores + node[TREE] * n_rows, draws, node[START], lesser(first_tile * STEP_TILE, stop),
-           steps[index]);
+  add_step(raw_predictions + node[TREE] * n_rows, draws, node[START],
+           lesser(first_tile * STEP_TILE, stop), steps[index]);
 }
 
 // One warp owns the draws from one cut to the next, or to the end of their leaf.
-extern "C" __global__ void add_other_steps(double* scores, int64 n_rows, const int64* draws,
-                                           const int64* nodes, int64 n_tiles, const double* steps,
-                                           const int64* owners) {
+extern "C" __global__ void add_other_steps(double* raw_predictions, int64 n_rows,
+                                           const int64* draws, const int64* nodes, int64 n_tiles,
+                                           const double* steps, const int64* owners) {
   const int64 tile = thread_in_grid() / WARP;
   if (tile >= n_tiles) return;
   const int64* node = nodes + owners[tile] * N_NODE_FIELDS;
   const int64 stop = lesser(node[START] + node[SIZE], (tile + 1) * STEP_TILE);
-  add_step(scores + node[TREE] * n_rows, draws, tile * STEP_TILE, stop, steps[owners[tile]]);
+  add_step(raw_predictions + node[TREE] * n_rows, draws, tile * STEP_TILE, stop,
+           steps[owners[tile]]);
 }

@@ -1,24 +1,24 @@
-// Puts rows into histogram cells: by bin, or by a drawn threshold. Cell 0 holds missing values.
+// Puts rows into histogram buckets: by bin, or by a drawn threshold. Bucket 0 holds missing values.
 #include "rows.cuh"
 
-// A block's sums for a few features, as (sum, half, cell, column) words. With neighbouring lanes
+// A block's sums for a few features, as (sum, half, bucket, column) words. With neighbouring lanes
 // on neighbouring columns, their atomics meet neither at one address nor, mostly, in one bank.
 struct Histogram {
   unsigned* words;
-  int n_cells, pitch;
+  int n_buckets, pitch;
   bool is_narrow;  // every sum fits one word
 
-  __device__ __forceinline__ int half_size() const { return n_cells * pitch; }
+  __device__ __forceinline__ int half_size() const { return n_buckets * pitch; }
   __device__ __forceinline__ int sum_size() const {
     return is_narrow ? half_size() : 2 * half_size();
   }
-  __device__ __forceinline__ unsigned* at(int sum, int cell, int column) const {
-    return words + (sum * sum_size() + cell * pitch + column);
+  __device__ __forceinline__ unsigned* at(int sum, int bucket, int column) const {
+    return words + (sum * sum_size() + bucket * pitch + column);
   }
 
-  __device__ __forceinline__ void add(int sum, int cell, int column, int64 amount) const {
+  __device__ __forceinline__ void add(int sum, int bucket, int column, int64 amount) const {
     if (!amount) return;
-    unsigned* low = at(sum, cell, column);
+    unsigned* low = at(sum, bucket, column);
     if (is_narrow) {
       atomicAdd(low, (unsigned)amount);
     } else {
@@ -26,19 +26,19 @@ struct Histogram {
     }
   }
 
-  __device__ __forceinline__ int64 get(int sum, int cell, int column) const {
-    const unsigned* low = at(sum, cell, column);
+  __device__ __forceinline__ int64 get(int sum, int bucket, int column) const {
+    const unsigned* low = at(sum, bucket, column);
     return is_narrow ? (int)*low : join_halves(*low, low[half_size()]);
   }
 
-  __device__ __forceinline__ void set(int sum, int cell, int column, int64 value) const {
-    unsigned* low = at(sum, cell, column);
+  __device__ __forceinline__ void set(int sum, int bucket, int column, int64 value) const {
+    unsigned* low = at(sum, bucket, column);
     *low = (unsigned)value;
     if (!is_narrow) low[half_size()] = (unsigned)(value >> 32);
   }
 };
 
-// A cell's sums are its weight, its rows if they matter, and its channels.
+// A bucket's sums are its weight, its rows if they matter, and its channels.
 constexpr int WEIGHT_SUM = 0, ROWS_SUM = 1;
 
 __device__ __forceinline__ int first_channel(const Growth& growth) {
@@ -48,7 +48,7 @@ __device__ __forceinline__ int channels_of(const Targets& targets) {
   return ONE_CHANNEL ? 1 : targets.n_classes ? targets.n_classes : targets.width - 1;
 }
 
-// What one thread owns of a histogram: one column, and every `step`-th row or cell from `first`.
+// What one thread owns of a histogram: one column, and every `step`-th row or bucket from `first`.
 struct Share {
   int column;
   int feature;  // among the block's
@@ -96,13 +96,13 @@ __device__ __forceinline__ Range* stored_ranges(const Growth& growth, int slot) 
   return (Range*)(stored_histogram(growth, slot + 1) - growth.n_stored);
 }
 
-// Adds this thread's share of the draws to its column, from cell `first_cell` on.
+// Adds this thread's share of the draws to its column, from bucket `first_bucket` on.
 // `channel_of` numbers the classes.
 template <class ChannelOf>
 __device__ __forceinline__ void add_rows(const Histogram& histogram, const Table& table,
                                          const Targets& targets, const Growth& growth,
                                          const Column& column, int64 threshold, const Share& share,
-                                         int first_cell, int tree, const int64* draws, int size,
+                                         int first_bucket, int tree, const int64* draws, int size,
                                          ChannelOf channel_of) {
   // Several rows at a time, each kind of load for all of them before the next, to overlap waits.
   constexpr int AT_ONCE = ONE_CHANNEL ? 4 : 2;
@@ -139,9 +139,10 @@ __device__ __forceinline__ void add_rows(const Histogram& histogram, const Table
 #pragma unroll
     for (int turn = 0; turn < AT_ONCE; ++turn) {
       if (first + turn * share.step >= (unsigned)size) break;
-      const int cell = first_cell + (uint8)(bins[turn] + 1);  // The missing bin wraps round to 0.
+      const int bucket =
+          first_bucket + (uint8)(bins[turn] + 1);  // The missing bin wraps round to 0.
       const auto add = [&](int sum, int64 amount) {
-        histogram.add(sum, cell, share.column, amount);
+        histogram.add(sum, bucket, share.column, amount);
       };
       const int64 weight = (int64)weights[turn];
       add(WEIGHT_SUM, weight);

@@ -1,4 +1,4 @@
-// A level's records, and the lists by which kernels find their work.
+// A frontier's records, and the lists by which kernels find their work.
 #include "arguments.cuh"
 
 // What the kernels tell each other about a node.
@@ -14,43 +14,43 @@ struct Note {
 };
 static_assert(sizeof(Note) == NOTE_WORDS * sizeof(int64), "See layout.py.");
 
-__device__ __forceinline__ int64* node_at(const Level& level, int index) {
-  return level.nodes + (int64)index * N_NODE_FIELDS;
+__device__ __forceinline__ int64* node_at(const Frontier& frontier, int index) {
+  return frontier.nodes + (int64)index * N_NODE_FIELDS;
 }
-__device__ __forceinline__ Note& note_at(const Level& level, int index) {
-  return ((Note*)level.notes)[index];
+__device__ __forceinline__ Note& note_at(const Frontier& frontier, int index) {
+  return ((Note*)frontier.notes)[index];
 }
-__device__ __forceinline__ int* list_of(const Level& level, int list) {
-  return level.lists + list * level.list_size;
+__device__ __forceinline__ int* list_of(const Frontier& frontier, int list) {
+  return frontier.lists + list * frontier.list_size;
 }
-__device__ __forceinline__ int length_of(const Level& level, int list) {
-  return (int)level.counters[list];
+__device__ __forceinline__ int length_of(const Frontier& frontier, int list) {
+  return (int)frontier.counters[list];
 }
 
 // The counter of the splits in a node's chunk.
-__device__ __forceinline__ int split_counter(const Level& level, int index) {
-  return CHUNK_SPLITS + index / level.chunk_nodes;
+__device__ __forceinline__ int split_counter(const Frontier& frontier, int index) {
+  return CHUNK_SPLITS + index / frontier.chunk_nodes;
 }
 
 // Takes the next number from a counter, or none from counter -1. All lanes call it together, and
 // those that name one counter share one atomic.
-__device__ __forceinline__ int take_number(const Level& level, int counter) {
+__device__ __forceinline__ int take_number(const Frontier& frontier, int counter) {
   const unsigned peers = __match_any_sync(ALL_LANES, counter);
   const int leader = __ffs(peers) - 1;
   int first = 0;
   if (counter >= 0 && lane_number() == leader) {
-    first = (int)atomicAdd((uint64*)level.counters + counter, (uint64)__popc(peers));
+    first = (int)atomicAdd((uint64*)frontier.counters + counter, (uint64)__popc(peers));
   }
   return __shfl_sync(ALL_LANES, first, leader) + __popc(peers & lanes_before());
 }
 
 // Takes `count` consecutive numbers from a counter. All lanes call it together, for one counter.
-__device__ __forceinline__ int take_numbers(const Level& level, int counter, int count) {
+__device__ __forceinline__ int take_numbers(const Frontier& frontier, int counter, int count) {
   if (!__any_sync(ALL_LANES, count > 0)) return 0;
   const int running = warp_running_sum(count);
   int first = 0;
   if (lane_number() == WARP - 1)
-    first = (int)atomicAdd((uint64*)level.counters + counter, (uint64)running);
+    first = (int)atomicAdd((uint64*)frontier.counters + counter, (uint64)running);
   return __shfl_sync(ALL_LANES, first, WARP - 1) + running - count;
 }
 
@@ -62,10 +62,10 @@ struct Tile {
   int n_before;  // rows of the node
   int start, size;
 
-  __device__ __forceinline__ Tile(const Growth& growth, const Level& level, int tile) {
-    index = list_of(level, TILES)[tile];
-    node = node_at(level, index);
-    first_tile = note_at(level, index).first_tile;
+  __device__ __forceinline__ Tile(const Growth& growth, const Frontier& frontier, int tile) {
+    index = list_of(frontier, TILES)[tile];
+    node = node_at(frontier, index);
+    first_tile = note_at(frontier, index).first_tile;
     n_before = (tile - first_tile) * growth.tile_rows;
     start = (int)node[START] + n_before;
     size = lesser((int)node[SIZE] - n_before, growth.tile_rows);
@@ -73,11 +73,11 @@ struct Tile {
 };
 
 // Makes a node a split. Its rows are still to be moved.
-__device__ __forceinline__ void record_split(const Level& level, int index, int feature,
+__device__ __forceinline__ void record_split(const Frontier& frontier, int index, int feature,
                                              bool missing_left, int64 left_weight,
                                              int64 left_total) {
-  node_at(level, index)[TEST] = 2 * feature + !missing_left;
-  Note& note = note_at(level, index);
+  node_at(frontier, index)[TEST] = 2 * feature + !missing_left;
+  Note& note = note_at(frontier, index);
   note.left_weight = left_weight;
   note.left_total = left_total;
   note.n_left = 0;

@@ -18,12 +18,12 @@ __device__ __forceinline__ Side operator+(const Side& a, const Side& b) {
 
 __device__ __forceinline__ double x_log_x(double x) { return x * portable_log(x); }
 
-// A split's score, built up one channel at a time.
-struct Score {
+// A split's gain, built up one channel at a time.
+struct Gain {
   bool needs_gain;
   double left_weight, right_weight;
   double sum = 0, left_most = 0, right_most = 0;
-  double of_node = 0;  // the part of the gain that no split changes
+  double of_node = 0;  // the part of the decrease that no split changes
 
   __device__ __forceinline__ void add(double left, double right) {
     if (CRITERION == ENTROPY) {
@@ -40,7 +40,7 @@ struct Score {
     }
   }
 
-  __device__ __forceinline__ double tie_score() const {
+  __device__ __forceinline__ double tie_gain() const {
     if (CRITERION == ENTROPY) return sum - (x_log_x(left_weight) + x_log_x(right_weight));
     return sum / (left_weight * right_weight);
   }
@@ -48,12 +48,12 @@ struct Score {
 
 // What makes one split of a node better than another.
 struct Rank {
-  double score, tie_score, balance;
+  double gain, tie_gain, balance;
   int64 order;  // the last tie-break: lower is better
 
   __device__ __forceinline__ bool beats(const Rank& other) const {
-    if (score != other.score) return score > other.score;
-    if (CRITERION == ERRORS && tie_score != other.tie_score) return tie_score > other.tie_score;
+    if (gain != other.gain) return gain > other.gain;
+    if (CRITERION == ERRORS && tie_gain != other.tie_gain) return tie_gain > other.tie_gain;
     return balance != other.balance ? balance > other.balance : order < other.order;
   }
 
@@ -62,8 +62,8 @@ struct Rank {
   __device__ __forceinline__ bool wins(Highest highest) const {
     bool is_in = balance > 0;
     const auto narrow = [&](double key) { is_in = (key == highest(is_in ? key : WORST)) && is_in; };
-    narrow(score);
-    if (CRITERION == ERRORS) narrow(tie_score);
+    narrow(gain);
+    if (CRITERION == ERRORS) narrow(tie_gain);
     narrow(balance);
     narrow(-(double)order);
     return is_in;
@@ -82,7 +82,7 @@ struct Best {
   __device__ __forceinline__ bool exists() const { return rank.balance > 0; }
 
   // Considers the splits at one cut: with missing values on the right, then on the left. Returns
-  // whether either is the best so far. `add_channels(score, with_missing)` feeds a `Score`.
+  // whether either is the best so far. `add_channels(gain, with_missing)` feeds a `Gain`.
   template <class AddChannels>
   __device__ __forceinline__ bool consider(const Growth& growth, const double* limits,
                                            const Side& below_cut, const Side& missing,
@@ -103,15 +103,15 @@ struct Best {
         continue;
 
       const double l2 = growth.boosting ? limits[L2] : 0.0;
-      Score parts{limits[MIN_GAIN] != 0, left.weight + l2, right_weight + l2};
+      Gain parts{limits[MIN_DECREASE] != 0, left.weight + l2, right_weight + l2};
       if (ONE_CHANNEL) {
         parts.add(left.total, node.total - left.total);
       } else {
         add_channels(parts, with_missing);
       }
-      const double tie_score = parts.tie_score();
-      const double score = CRITERION == ERRORS ? parts.left_most + parts.right_most : tie_score;
-      const Rank candidate{score, tie_score, lighter, 2 * cut_order + with_missing};
+      const double tie_gain = parts.tie_gain();
+      const double gain = CRITERION == ERRORS ? parts.left_most + parts.right_most : tie_gain;
+      const Rank candidate{gain, tie_gain, lighter, 2 * cut_order + with_missing};
       if (!candidate.beats(rank)) continue;
       rank = candidate;
       left_weight = left.weight;
@@ -127,16 +127,16 @@ struct Best {
 
   __device__ __forceinline__ bool is_worthwhile(const Growth& growth, const double* limits,
                                                 const Side& node) const {
-    const double score = rank.score;
+    const double gain = rank.gain;
     if (growth.boosting) {
       const double l2 = limits[L2];
-      return score > (node.total * node.total) * (l2 / (node.weight + l2) + GAIN_FLOOR);
+      return gain > (node.total * node.total) * (l2 / (node.weight + l2) + GAIN_FLOOR);
     }
-    if (limits[MIN_GAIN] == 0) return true;
-    const double gain = CRITERION == ENTROPY  ? score + (x_log_x(node.weight) - of_node)
-                        : CRITERION == ERRORS ? score - of_node
-                                              : score / node.weight;
-    return gain >= limits[MIN_GAIN];
+    if (limits[MIN_DECREASE] == 0) return true;
+    const double decrease = CRITERION == ENTROPY  ? gain + (x_log_x(node.weight) - of_node)
+                            : CRITERION == ERRORS ? gain - of_node
+                                                  : gain / node.weight;
+    return decrease >= limits[MIN_DECREASE];
   }
 };
 

@@ -1,11 +1,11 @@
-// Makes the records of each level, and sorts its nodes by the kernel that suits their size.
+// Makes the records of each frontier, and sorts its nodes by the kernel that suits their size.
 #include "frontier.cuh"
 #include "rows.cuh"
 
 // Lists a node for the kernels that will search it. All lanes call this together; one with no node
 // gives a size of 0. `slot` and `subtracts` matter only where every node has a stored histogram.
 __device__ __forceinline__ void plan_node(const Targets& targets, const Growth& growth,
-                                          const Level& level, int index, int start, int size,
+                                          const Frontier& frontier, int index, int start, int size,
                                           int slot, bool subtracts) {
   // A node too small to split may still hold the histogram that its sibling needs.
   bool is_open = size >= (growth.subtracts ? 1 : growth.least_rows);
@@ -15,27 +15,27 @@ __device__ __forceinline__ void plan_node(const Targets& targets, const Growth& 
     const int n_read = lesser(size, SMALL_NODE);
     int at = 1;
     while (at < n_read && !labels_differ(targets, draws[at], draws[0])) ++at;
-    if (at == n_read && (n_read == size || is_open)) node_at(level, index)[TEST] = PURE;
+    if (at == n_read && (n_read == size || is_open)) node_at(frontier, index)[TEST] = PURE;
     if (at == size) is_open = false;
   }
   const bool is_large = is_open && size > growth.small_rows;
   const int list = is_large ? LARGE_NODES : is_open ? 31 - __clz(size - 1) : -1;
-  const int entry = take_number(level, list);
-  if (is_open) list_of(level, list)[entry] = index;
+  const int entry = take_number(frontier, list);
+  if (is_open) list_of(frontier, list)[entry] = index;
 
   const bool fills = is_large && (growth.subtracts ? !subtracts : size > growth.stored_rows);
   const int n_tiles = is_large ? (size - 1) / growth.tile_rows + 1 : 0;
-  const int first_tile = take_numbers(level, TILES, n_tiles);
-  const int first_fill = take_numbers(level, FILL_TILES, fills ? n_tiles : 0);
-  if (!growth.subtracts) slot = take_numbers(level, SLOTS, fills);
+  const int first_tile = take_numbers(frontier, TILES, n_tiles);
+  const int first_fill = take_numbers(frontier, FILL_TILES, fills ? n_tiles : 0);
+  if (!growth.subtracts) slot = take_numbers(frontier, SLOTS, fills);
   if (!is_large) return;
-  Note& note = note_at(level, index);
+  Note& note = note_at(frontier, index);
   note.first_tile = first_tile;
   note.slot = growth.subtracts || fills ? slot : -1;
   note.subtracts = growth.subtracts && subtracts;
   for (int tile = 0; tile < n_tiles; ++tile) {
-    list_of(level, TILES)[first_tile + tile] = index;
-    if (fills) list_of(level, FILL_TILES)[first_fill + tile] = first_tile + tile;
+    list_of(frontier, TILES)[first_tile + tile] = index;
+    if (fills) list_of(frontier, FILL_TILES)[first_fill + tile] = first_tile + tile;
   }
 }
 
@@ -69,17 +69,17 @@ extern "C" __global__ void total_roots(Targets targets, const int64* draws, int6
 }
 
 // One thread owns one root.
-extern "C" __global__ void plan_roots(Targets targets, Growth growth, Level level) {
-  const int index = (int)lesser(thread_in_grid(), level.n_nodes - 1LL);
-  const int64* root = node_at(level, index);
+extern "C" __global__ void plan_roots(Targets targets, Growth growth, Frontier frontier) {
+  const int index = (int)lesser(thread_in_grid(), frontier.n_nodes - 1LL);
+  const int64* root = node_at(frontier, index);
   const int size = index == thread_in_grid() ? (int)root[SIZE] : 0;
-  plan_node(targets, growth, level, index, (int)root[START], size, index, false);
+  plan_node(targets, growth, frontier, index, (int)root[START], size, index, false);
 }
 
 // One block owns one tile of a large node that looked pure, and looks for a row that differs.
-extern "C" __global__ void find_mixed(Targets targets, Growth growth, Level level) {
-  for (int number = blockIdx.x; number < length_of(level, TILES); number += gridDim.x) {
-    const Tile tile(growth, level, number);
+extern "C" __global__ void find_mixed(Targets targets, Growth growth, Frontier frontier) {
+  for (int number = blockIdx.x; number < length_of(frontier, TILES); number += gridDim.x) {
+    const Tile tile(growth, frontier, number);
     if (tile.node[TEST] != PURE) continue;
     const int64 first_draw = growth.draws[tile.node[START]];
     for (int at = threadIdx.x; at < tile.size; at += blockDim.x) {
@@ -92,17 +92,17 @@ extern "C" __global__ void find_mixed(Targets targets, Growth growth, Level leve
 }
 
 // One thread owns one of the splits that the array engine found.
-extern "C" __global__ void adopt_splits(Level level, int n_splits, const int64* nodes,
+extern "C" __global__ void adopt_splits(Frontier frontier, int n_splits, const int64* nodes,
                                         const int64* features, const int64* cuts,
                                         const bool* missing_left, const int64* left_weights,
                                         const int64* left_totals) {
   const int64 split = thread_in_grid();
   const int index = split < n_splits ? (int)nodes[split] : -1;
-  take_number(level, index < 0 ? -1 : split_counter(level, index));
+  take_number(frontier, index < 0 ? -1 : split_counter(frontier, index));
   if (index < 0) return;
-  record_split(level, index, (int)features[split], missing_left[split], left_weights[split],
+  record_split(frontier, index, (int)features[split], missing_left[split], left_weights[split],
                left_totals[split]);
-  Note& note = note_at(level, index);
+  Note& note = note_at(frontier, index);
   note.by_bin = false;
   note.cut = note.next_cut = (int)cuts[split];
 }
@@ -115,11 +115,11 @@ __device__ __forceinline__ int64 threshold_between(const Table& table, const Gro
 }
 
 __device__ __forceinline__ void write_leaf(int64* leaf, int64 start, int64 size, int64 tree,
-                                           int64 key, int64 weight, int64 total) {
+                                           int64 seed, int64 weight, int64 total) {
   leaf[START] = start;
   leaf[SIZE] = size;
   leaf[TREE] = tree;
-  leaf[KEY] = key;
+  leaf[SEED] = seed;
   leaf[WEIGHT] = weight;
   leaf[TOTAL] = total;
   leaf[TEST] = LEAF;
@@ -128,11 +128,11 @@ __device__ __forceinline__ void write_leaf(int64* leaf, int64 start, int64 size,
 
 // One block owns one chunk of nodes, and in each turn one thread owns one of them. It finishes the
 // node's record, and writes and plans its children. Any room left in `next` is padded.
-extern "C" __global__ void make_children(Table table, Targets targets, Growth growth, Level level,
-                                         Level next, bool is_last) {
+extern "C" __global__ void make_children(Table table, Targets targets, Growth growth,
+                                         Frontier frontier, Frontier next, bool is_last) {
   int n_earlier = 0, n_splits = 0;
   for (int chunk = threadIdx.x; chunk < gridDim.x; chunk += blockDim.x) {
-    const int in_chunk = length_of(level, CHUNK_SPLITS + chunk);
+    const int in_chunk = length_of(frontier, CHUNK_SPLITS + chunk);
     n_splits += in_chunk;
     if (chunk < blockIdx.x) n_earlier += in_chunk;
   }
@@ -143,11 +143,11 @@ extern "C" __global__ void make_children(Table table, Targets targets, Growth gr
     write_leaf(node_at(next, (int)unused), 0, 0, 0, 0, 0, 0);
   }
 
-  const int64 chunk_start = (int64)blockIdx.x * level.chunk_nodes;
-  const int64 chunk_stop = lesser(chunk_start + level.chunk_nodes, (int64)level.n_nodes);
+  const int64 chunk_start = (int64)blockIdx.x * frontier.chunk_nodes;
+  const int64 chunk_stop = lesser(chunk_start + frontier.chunk_nodes, (int64)frontier.n_nodes);
   for (int64 first = chunk_start; first < chunk_stop; first += blockDim.x) {
     const int index = (int)lesser(first + threadIdx.x, chunk_stop - 1);
-    int64* node = node_at(level, index);
+    int64* node = node_at(frontier, index);
     const bool is_split = index == first + threadIdx.x && node[TEST] >= 0;
     int in_turn;
     const int split = n_earlier + block_sum_before((int)is_split, in_turn);
@@ -155,18 +155,18 @@ extern "C" __global__ void make_children(Table table, Targets targets, Growth gr
 
     int start = 0, n_left = 0, n_right = 0, parent_slot = -1;
     if (is_split) {
-      const Note note = note_at(level, index);
+      const Note note = note_at(frontier, index);
       start = (int)node[START];
       n_left = note.n_left;
       n_right = (int)node[SIZE] - n_left;
       parent_slot = note.slot;
-      const int64 tree = node[TREE], key = node[KEY], weight = node[WEIGHT], total = node[TOTAL];
+      const int64 tree = node[TREE], seed = node[SEED], weight = node[WEIGHT], total = node[TOTAL];
       if (growth.search == EXACT || growth.search == BINNED)
         node[THRESHOLD] = threshold_between(table, growth, node, note);
       node[CHILD] = 2 * split;
-      write_leaf(node_at(next, 2 * split), start, n_left, tree, derive(key, 0), note.left_weight,
+      write_leaf(node_at(next, 2 * split), start, n_left, tree, derive(seed, 0), note.left_weight,
                  note.left_total);
-      write_leaf(node_at(next, 2 * split + 1), start + n_left, n_right, tree, derive(key, 1),
+      write_leaf(node_at(next, 2 * split + 1), start + n_left, n_right, tree, derive(seed, 1),
                  weight - note.left_weight, total - note.left_total);
     }
     if (is_last) continue;

@@ -7,27 +7,27 @@
 // one tile, and `width` of the stored features from `first` on.
 template <class Work>
 __device__ __forceinline__ void for_each_piece(const Table& table, const Growth& growth,
-                                               const Level& level, Work work) {
+                                               const Frontier& frontier, Work work) {
   const int n_runs = (growth.n_stored + growth.fill_width - 1) / growth.fill_width;
-  const int64 n_pieces = (int64)length_of(level, FILL_TILES) * n_runs;
+  const int64 n_pieces = (int64)length_of(frontier, FILL_TILES) * n_runs;
   for (int64 piece = blockIdx.x; piece < n_pieces; piece += gridDim.x) {
-    const Tile tile(growth, level, list_of(level, FILL_TILES)[piece / n_runs]);
+    const Tile tile(growth, frontier, list_of(frontier, FILL_TILES)[piece / n_runs]);
     if (tile.node[TEST] == PURE) continue;
     const int first = (int)(piece % n_runs) * growth.fill_width;
     const int width = lesser(growth.fill_width, growth.n_stored - first);
     const Share share(growth.fill_pitch, width, growth.fill_pitch / width);
     int feature = first + share.feature;
-    if (!growth.subtracts) feature = FeatureOrder(growth, tile.node[KEY]).at(feature);
+    if (!growth.subtracts) feature = FeatureOrder(growth, tile.node[SEED]).at(feature);
     const Column column = column_of(table, growth, (int)tile.node[TREE], feature);
-    work(tile, note_at(level, tile.index).slot, first, width, share, column);
+    work(tile, note_at(frontier, tile.index).slot, first, width, share, column);
   }
 }
 
 // One block owns one tile and a run of features, and widens their ranges in the node's slot.
 extern "C" __global__ void __launch_bounds__(MOST_FILL_THREADS)
-    find_ranges(Table table, Growth growth, Level level) {
+    find_ranges(Table table, Growth growth, Frontier frontier) {
   __shared__ Range ranges[WARP];
-  for_each_piece(table, growth, level,
+  for_each_piece(table, growth, frontier,
                  [&](const Tile& tile, int slot, int first, int width, const Share& share,
                      const Column& column) {
                    if (threadIdx.x < width) ranges[threadIdx.x] = {};
@@ -47,12 +47,12 @@ extern "C" __global__ void __launch_bounds__(MOST_FILL_THREADS)
 // One block owns one tile and a run of features. It sums them in shared memory, where each lane
 // has a column of its own if there is room for 32, and adds the result to the node's slot.
 extern "C" __global__ void __launch_bounds__(MOST_FILL_THREADS)
-    fill_histograms(Table table, Targets targets, Growth growth, Level level) {
+    fill_histograms(Table table, Targets targets, Growth growth, Frontier frontier) {
   extern __shared__ unsigned words[];
-  const Histogram histogram{words, growth.n_cells, growth.fill_pitch, growth.is_narrow};
+  const Histogram histogram{words, growth.n_buckets, growth.fill_pitch, growth.is_narrow};
   const int n_sums = first_channel(growth) + channels_of(targets);
   for_each_piece(
-      table, growth, level,
+      table, growth, frontier,
       [&](const Tile& tile, int slot, int first, int width, const Share& share,
           const Column& column) {
         for (int word = threadIdx.x; word < n_sums * histogram.sum_size(); word += blockDim.x)
@@ -63,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(MOST_FILL_THREADS)
           if (growth.search == RANDOM) {
             const Range range = stored_ranges(growth, slot)[first + share.feature];
             threshold =
-                column.draw_threshold(table, tile.node[KEY], range.lowest(), range.highest());
+                column.draw_threshold(table, tile.node[SEED], range.lowest(), range.highest());
           }
           add_rows(histogram, table, targets, growth, column, threshold, share, 0,
                    (int)tile.node[TREE], growth.draws + tile.start, tile.size,
@@ -73,13 +73,13 @@ extern "C" __global__ void __launch_bounds__(MOST_FILL_THREADS)
 
         const Share output(width, width, 1);
         int64* stored = stored_histogram(growth, slot) + (int64)(first + output.column) * n_sums;
-        for (int cell = output.first; output.is_active && cell < growth.n_cells;
-             cell += output.step) {
+        for (int bucket = output.first; output.is_active && bucket < growth.n_buckets;
+             bucket += output.step) {
           for (int sum = 0; sum < n_sums; ++sum) {
             int64 total = 0;
             for (int copy = 0; copy + width <= histogram.pitch; copy += width)
-              total += histogram.get(sum, cell, copy + output.column);
-            if (total) atomic_add(stored + (int64)cell * growth.n_stored * n_sums + sum, total);
+              total += histogram.get(sum, bucket, copy + output.column);
+            if (total) atomic_add(stored + (int64)bucket * growth.n_stored * n_sums + sum, total);
           }
         }
         __syncthreads();  // The next piece clears the words.

@@ -38,12 +38,12 @@ struct Splitter {
 };
 
 // One block owns one tile. In each turn one warp owns AT_ONCE consecutive runs of 32 rows.
-extern "C" __global__ void split_tiles(Table table, Growth growth, Level level) {
-  for (int number = blockIdx.x; number < length_of(level, TILES); number += gridDim.x) {
-    const Tile tile(growth, level, number);
+extern "C" __global__ void split_tiles(Table table, Growth growth, Frontier frontier) {
+  for (int number = blockIdx.x; number < length_of(frontier, TILES); number += gridDim.x) {
+    const Tile tile(growth, frontier, number);
     const int test = (int)tile.node[TEST];
     if (test < 0) continue;
-    Note& note = note_at(level, tile.index);
+    Note& note = note_at(frontier, tile.index);
     Splitter splitter{column_of(table, growth, (int)tile.node[TREE], test / 2),
                       tile.node[THRESHOLD],
                       note.cut,
@@ -94,7 +94,7 @@ extern "C" __global__ void split_tiles(Table table, Growth growth, Level level) 
       if (lane_number() == 0 && high != MISSING_CODE) atomicMin(&note.high, high);
     }
     if (threadIdx.x == 0) {
-      list_of(level, TILE_LEFTS)[number] = n_left;
+      list_of(frontier, TILE_LEFTS)[number] = n_left;
       atomicAdd(&note.n_left, n_left);
     }
   }
@@ -108,10 +108,10 @@ __device__ __forceinline__ void copy_sides(const int64* __restrict__ spare, int 
 }
 
 // One block owns one tile.
-extern "C" __global__ void move_tiles(Growth growth, Level level) {
-  const int* tile_lefts = list_of(level, TILE_LEFTS);
-  for (int number = blockIdx.x; number < length_of(level, TILES); number += gridDim.x) {
-    const Tile tile(growth, level, number);
+extern "C" __global__ void move_tiles(Growth growth, Frontier frontier) {
+  const int* tile_lefts = list_of(frontier, TILE_LEFTS);
+  for (int number = blockIdx.x; number < length_of(frontier, TILES); number += gridDim.x) {
+    const Tile tile(growth, frontier, number);
     if (tile.node[TEST] < 0) continue;
     int lefts_before = 0;
     if (number > tile.first_tile) {
@@ -121,6 +121,6 @@ extern "C" __global__ void move_tiles(Growth growth, Level level) {
     }
     int64* draws = growth.draws + tile.node[START];
     copy_sides(growth.spare_draws + tile.start, tile.size, tile_lefts[number], draws + lefts_before,
-               draws + note_at(level, tile.index).n_left + (tile.n_before - lefts_before));
+               draws + note_at(frontier, tile.index).n_left + (tile.n_before - lefts_before));
   }
 }

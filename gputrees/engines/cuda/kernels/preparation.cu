@@ -32,12 +32,12 @@ extern "C" __global__ void bin_keys(const int64* keys, const int64* cuts, int64 
 }
 
 // One block owns a share of the draws of one tree.
-extern "C" __global__ void count_draws(const int64* keys, int n_rows, int64 n_draws, int n_shares,
+extern "C" __global__ void count_draws(const int64* seeds, int n_rows, int64 n_draws, int n_shares,
                                        int* counts) {
-  const int64 tree = blockIdx.x / n_shares, key = keys[tree];
+  const int64 tree = blockIdx.x / n_shares, seed = seeds[tree];
   for (int64 draw = blockIdx.x % n_shares * blockDim.x + threadIdx.x; draw < n_draws;
        draw += n_shares * blockDim.x) {
-    atomicAdd(counts + tree * n_rows + below(derive(key, draw), n_rows), 1);
+    atomicAdd(counts + tree * n_rows + below(derive(seed, draw), n_rows), 1);
   }
 }
 
@@ -54,12 +54,12 @@ extern "C" __global__ void level_sums(Table table, Targets targets, const int64*
   for (int word = threadIdx.x; word < 2 * half_size; word += blockDim.x) words[word] = 0;
   __syncthreads();
 
-  const auto add = [&](int64 cell, double amount) {
+  const auto add = [&](int64 bucket, double amount) {
     if (n_copies) {
-      unsigned* low = words + cell * n_copies + lane_number() % n_copies;
+      unsigned* low = words + bucket * n_copies + lane_number() % n_copies;
       add_in_halves(low, low + half_size, (int64)amount);
     } else {
-      atomicAdd(sums + cell, amount);
+      atomicAdd(sums + bucket, amount);
     }
   };
   const int64* root = roots + (int64)tree * N_NODE_FIELDS;
@@ -82,10 +82,10 @@ extern "C" __global__ void level_sums(Table table, Targets targets, const int64*
   }
   __syncthreads();
 
-  for (int cell = threadIdx.x; n_copies && cell * n_copies < half_size; cell += blockDim.x) {
+  for (int bucket = threadIdx.x; n_copies && bucket * n_copies < half_size; bucket += blockDim.x) {
     int64 total = 0;
-    for (int word = cell * n_copies; word < (cell + 1) * n_copies; ++word)
+    for (int word = bucket * n_copies; word < (bucket + 1) * n_copies; ++word)
       total += join_halves(words[word], words[word + half_size]);
-    if (total) atomicAdd(sums + cell, (double)total);
+    if (total) atomicAdd(sums + bucket, (double)total);
   }
 }

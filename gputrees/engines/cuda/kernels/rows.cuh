@@ -37,11 +37,11 @@ struct Column {
   }
 
   // A key from the lowest value up to, but not at, the highest.
-  __device__ __forceinline__ int64 draw_threshold(const Table& table, int64 node_key, int lowest,
+  __device__ __forceinline__ int64 draw_threshold(const Table& table, int64 node_seed, int lowest,
                                                   int highest) const {
     if (lowest >= highest) return HIGHEST_KEY;
     const int64 low = key(table, lowest), high = key(table, highest);
-    const double share = fraction(derive(node_key, feature + FIRST_THRESHOLD));
+    const double share = fraction(derive(node_seed, feature + FIRST_THRESHOLD));
     const int64 drawn =
         is_integer ? (int64)((uint64)low + (uint64)((double)((uint64)high - (uint64)low) * share))
                    : key_of(float_of(low) * (1.0 - share) + float_of(high) * share);
@@ -73,10 +73,10 @@ struct FeatureOrder {
   const int* shuffle;
   int start, n_features;
 
-  __device__ __forceinline__ FeatureOrder(const Growth& growth, int64 node_key)
+  __device__ __forceinline__ FeatureOrder(const Growth& growth, int64 node_seed)
       : shuffle(growth.feature_orders +
-                (int64)((unsigned)node_key % growth.n_orders) * growth.order_length),
-        start((unsigned)(node_key >> 32) % growth.order_length),
+                (int64)((unsigned)node_seed % growth.n_orders) * growth.order_length),
+        start((unsigned)(node_seed >> 32) % growth.order_length),
         n_features(growth.order_length) {}
 
   __device__ __forceinline__ int at(int position) const {

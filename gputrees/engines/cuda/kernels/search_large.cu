@@ -49,35 +49,35 @@ __device__ __forceinline__ void subtract(int64* __restrict__ parent,
   for (int64 word = threadIdx.x; word < n_words; word += blockDim.x) parent[word] -= sibling[word];
 }
 
-// How a feature uses its column. One of few values fills several copies of its cells, so that
+// How a feature uses its column. One of few values fills several copies of its buckets, so that
 // the lanes of a warp do not queue at one address.
 struct Usage {
-  int n_cells, n_copies;
+  int n_buckets, n_copies;
   int feature;
   int64 threshold;  // if it was drawn
 };
 
-// One warp turns one sum of one column into running sums from cell 1 on.
+// One warp turns one sum of one column into running sums from bucket 1 on.
 __device__ __forceinline__ void accumulate(const Histogram& histogram, int sum, int column,
                                            const Usage& usage) {
   if (usage.n_copies > 1) {
-    for (int cell = lane_number(); cell < usage.n_cells; cell += WARP) {
+    for (int bucket = lane_number(); bucket < usage.n_buckets; bucket += WARP) {
       int64 total = 0;
       for (int copy = 0; copy < usage.n_copies; ++copy)
-        total += histogram.get(sum, copy * usage.n_cells + cell, column);
-      histogram.set(sum, cell, column, total);
+        total += histogram.get(sum, copy * usage.n_buckets + bucket, column);
+      histogram.set(sum, bucket, column, total);
     }
     __syncwarp();
   }
   // With an odd run and an odd pitch, the lanes fall in different banks.
-  const int run = (usage.n_cells + WARP - 2) / WARP | 1;
-  const int start = 1 + lane_number() * run, stop = lesser(start + run, usage.n_cells);
+  const int run = (usage.n_buckets + WARP - 2) / WARP | 1;
+  const int start = 1 + lane_number() * run, stop = lesser(start + run, usage.n_buckets);
   int64 own = 0;
-  for (int cell = start; cell < stop; ++cell) own += histogram.get(sum, cell, column);
+  for (int bucket = start; bucket < stop; ++bucket) own += histogram.get(sum, bucket, column);
   int64 running = warp_running_sum(own) - own;
-  for (int cell = start; cell < stop; ++cell) {
-    running += histogram.get(sum, cell, column);
-    histogram.set(sum, cell, column, running);
+  for (int bucket = start; bucket < stop; ++bucket) {
+    running += histogram.get(sum, bucket, column);
+    histogram.set(sum, bucket, column, running);
   }
 }
 
@@ -85,7 +85,7 @@ __device__ __forceinline__ void accumulate(const Histogram& histogram, int sum, 
 struct Searched {
   const int64* draws;
   const double* limits;
-  int64 key;
+  int64 seed;
   int size, tree, slot;
   Side all;
   Channels channels;
@@ -95,16 +95,16 @@ __device__ __forceinline__ bool wins_in_warp(const Rank& rank) {
   return rank.wins([](double key) { return warp_reduce(key, Greatest{}); });
 }
 
-// The next cell that holds any weight is the first with a higher running sum.
-__device__ __forceinline__ int next_filled_cell(const Histogram& histogram, int column, int cell,
-                                                int last) {
-  const int64 weight = histogram.get(WEIGHT_SUM, cell, column);
-  while (last - cell > 1) {
-    const int middle = (cell + last) / 2;
+// The next bucket that holds any weight is the first with a higher running sum.
+__device__ __forceinline__ int next_filled_bucket(const Histogram& histogram, int column,
+                                                  int bucket, int last) {
+  const int64 weight = histogram.get(WEIGHT_SUM, bucket, column);
+  while (last - bucket > 1) {
+    const int middle = (bucket + last) / 2;
     if (histogram.get(WEIGHT_SUM, middle, column) > weight) {
       last = middle;
     } else {
-      cell = middle;
+      bucket = middle;
     }
   }
   return last;
@@ -112,31 +112,31 @@ __device__ __forceinline__ int next_filled_cell(const Histogram& histogram, int 
 
 // The best of this thread's share of the cuts of its column.
 __device__ __forceinline__ Best scan(const Histogram& histogram, const Growth& growth,
-                                     const Searched& node, const Share& share, int n_cells,
+                                     const Searched& node, const Share& share, int n_buckets,
                                      int position) {
-  const int last = n_cells - 1, channel_0 = first_channel(growth);
-  const auto get = [&](int sum, int cell) { return histogram.get(sum, cell, share.column); };
-  const auto side = [&](int cell) {
-    return Side{(double)get(WEIGHT_SUM, cell), ONE_CHANNEL ? (double)get(channel_0, cell) : 0.0,
-                growth.min_rows_leaf > 1 ? (int)get(ROWS_SUM, cell) : 0};
+  const int last = n_buckets - 1, channel_0 = first_channel(growth);
+  const auto get = [&](int sum, int bucket) { return histogram.get(sum, bucket, share.column); };
+  const auto side = [&](int bucket) {
+    return Side{(double)get(WEIGHT_SUM, bucket), ONE_CHANNEL ? (double)get(channel_0, bucket) : 0.0,
+                growth.min_rows_leaf > 1 ? (int)get(ROWS_SUM, bucket) : 0};
   };
   const Side missing = side(0);
   const Side all{node.all.weight, node.all.total, missing.n_rows + side(last).n_rows};
 
   Best best{};
   best.clear();
-  for (int cell = 1 + share.first; share.is_active && cell <= last; cell += share.step) {
-    if (get(WEIGHT_SUM, cell) == (cell > 1 ? get(WEIGHT_SUM, cell - 1) : 0)) continue;
-    const auto add_channels = [&](Score& score, bool with_missing) {
+  for (int bucket = 1 + share.first; share.is_active && bucket <= last; bucket += share.step) {
+    if (get(WEIGHT_SUM, bucket) == (bucket > 1 ? get(WEIGHT_SUM, bucket - 1) : 0)) continue;
+    const auto add_channels = [&](Gain& gain, bool with_missing) {
 #pragma unroll 1
       for (int sum = channel_0; sum < channel_0 + node.channels.count; ++sum) {
-        const int64 left = get(sum, cell) + (with_missing ? get(sum, 0) : 0);
-        score.add((double)left, (double)(get(sum, last) + get(sum, 0) - left));
+        const int64 left = get(sum, bucket) + (with_missing ? get(sum, 0) : 0);
+        gain.add((double)left, (double)(get(sum, last) + get(sum, 0) - left));
       }
     };
-    const int64 cut_order = (int64)position * (MISSING_BIN + 1) + cell;
-    if (best.consider(growth, node.limits, side(cell), missing, all, cut_order, add_channels)) {
-      best.cut = cell - 1;
+    const int64 cut_order = (int64)position * (MISSING_BIN + 1) + bucket;
+    if (best.consider(growth, node.limits, side(bucket), missing, all, cut_order, add_channels)) {
+      best.cut = bucket - 1;
     }
   }
   return best;
@@ -152,12 +152,13 @@ __device__ __forceinline__ void search_features(Best& best_of_warp, const Histog
   const Share share(histogram.pitch, width, 1);
   const int position = start + share.feature;
   const Column column =
-      column_of(table, growth, node.tree, FeatureOrder(growth, node.key).at(position));
+      column_of(table, growth, node.tree, FeatureOrder(growth, node.seed).at(position));
   const int n_sums = first_channel(growth) + node.channels.count;
   const bool is_stored = node.slot >= 0 && start < growth.n_stored;
   Usage usage{growth.search == RANDOM ? 3 : column.n_bins + 1, 1, column.feature, 0};
   if (!is_stored)
-    usage.n_copies = lesser(histogram.n_cells / usage.n_cells, (WARP - 1) / histogram.pitch + 1);
+    usage.n_copies =
+        lesser(histogram.n_buckets / usage.n_buckets, (WARP - 1) / histogram.pitch + 1);
 
   __syncthreads();  // The last features may still be scanned.
   if (threadIdx.x < width) {
@@ -170,15 +171,16 @@ __device__ __forceinline__ void search_features(Best& best_of_warp, const Histog
                           (int64)(growth.subtracts ? column.feature : position) * n_sums;
     for (int sum = 0; sum < n_sums; ++sum) {
 #pragma unroll 4
-      for (int cell = share.first; cell < usage.n_cells; cell += share.step) {
-        histogram.set(sum, cell, share.column,
-                      stored[(int64)cell * growth.n_stored * n_sums + sum]);
+      for (int bucket = share.first; bucket < usage.n_buckets; bucket += share.step) {
+        histogram.set(sum, bucket, share.column,
+                      stored[(int64)bucket * growth.n_stored * n_sums + sum]);
       }
     }
   } else if (share.is_active) {
     for (int sum = 0; sum < n_sums; ++sum) {
-      for (int cell = share.first; cell < usage.n_cells * usage.n_copies; cell += share.step)
-        histogram.set(sum, cell, share.column, 0);
+      for (int bucket = share.first; bucket < usage.n_buckets * usage.n_copies;
+           bucket += share.step)
+        histogram.set(sum, bucket, share.column, 0);
     }
   }
   __syncthreads();
@@ -189,12 +191,12 @@ __device__ __forceinline__ void search_features(Best& best_of_warp, const Histog
       widen(&ranges[share.feature], table, column, share, node.draws, node.size);
     __syncthreads();
     const Range range = ranges[share.feature];
-    threshold = column.draw_threshold(table, node.key, range.lowest(), range.highest());
+    threshold = column.draw_threshold(table, node.seed, range.lowest(), range.highest());
     if (threadIdx.x < width) usages[share.column].threshold = threshold;
   }
   if (share.is_active && !is_stored) {
     add_rows(histogram, table, targets, growth, column, threshold, share,
-             share.first % usage.n_copies * usage.n_cells, node.tree, node.draws, node.size,
+             share.first % usage.n_copies * usage.n_buckets, node.tree, node.draws, node.size,
              node.channels);
   }
   __syncthreads();  // The histogram is full.
@@ -204,25 +206,26 @@ __device__ __forceinline__ void search_features(Best& best_of_warp, const Histog
   }
   __syncthreads();  // The running sums are ready.
 
-  Best best = scan(histogram, growth, node, share, usage.n_cells, position);
+  Best best = scan(histogram, growth, node, share, usage.n_buckets, position);
   if (wins_in_warp(best.rank) && best.rank.beats(best_of_warp.rank)) {
     best.feature = usages[share.column].feature;
     best.threshold = usages[share.column].threshold;
     best.next_cut =
         best.takes_all
             ? MISSING_CODE
-            : next_filled_cell(histogram, share.column, best.cut + 1, usage.n_cells - 1) - 1;
+            : next_filled_bucket(histogram, share.column, best.cut + 1, usage.n_buckets - 1) - 1;
     best_of_warp = best;
   }
 }
 
 __device__ __forceinline__ void record_best(const Best& best, const Table& table,
-                                            const Growth& growth, const Level& level, int index) {
-  record_split(level, index, best.feature, best.missing_left, (int64)best.left_weight,
+                                            const Growth& growth, const Frontier& frontier,
+                                            int index) {
+  record_split(frontier, index, best.feature, best.missing_left, (int64)best.left_weight,
                (int64)best.left_total);
-  atomic_add(level.counters + split_counter(level, index), 1);
-  int64* node = node_at(level, index);
-  Note& note = note_at(level, index);
+  atomic_add(frontier.counters + split_counter(frontier, index), 1);
+  int64* node = node_at(frontier, index);
+  Note& note = note_at(frontier, index);
   note.by_bin = growth.search != RANDOM;
   note.cut = best.cut;
   note.next_cut = best.next_cut;
@@ -241,13 +244,14 @@ __device__ __forceinline__ void record_best(const Best& best, const Table& table
 
 // Returns whether any feature can split the node, worthwhile or not.
 __device__ __forceinline__ bool search_node(const Table& table, const Targets& targets,
-                                            const Growth& growth, const Level& level, int index) {
+                                            const Growth& growth, const Frontier& frontier,
+                                            int index) {
   extern __shared__ unsigned words[];
   // These are in shared memory to leave registers for more blocks.
   __shared__ Searched node;
   __shared__ Best bests[MOST_SEARCH_THREADS / WARP];
-  const int64* record = node_at(level, index);
-  const Note& note = note_at(level, index);
+  const int64* record = node_at(frontier, index);
+  const Note& note = note_at(frontier, index);
   __syncthreads();  // The last node's best may still be read.
   Channels channels{nullptr, nullptr, channels_of(targets)};
   if (class_words(targets) && note.slot < 0) {
@@ -258,7 +262,7 @@ __device__ __forceinline__ bool search_node(const Table& table, const Targets& t
     const Side all{(double)record[WEIGHT], (double)record[TOTAL], 0};
     node = {growth.draws + record[START],
             limits_of(growth, tree),
-            record[KEY],
+            record[SEED],
             (int)record[SIZE],
             tree,
             note.slot,
@@ -268,11 +272,11 @@ __device__ __forceinline__ bool search_node(const Table& table, const Targets& t
   if (threadIdx.x < MOST_SEARCH_THREADS / WARP) bests[threadIdx.x].clear();
   if (note.subtracts) {
     subtract(stored_histogram(growth, note.slot),
-             stored_histogram(growth, note_at(level, index ^ 1).slot), growth.slot_words);
+             stored_histogram(growth, note_at(frontier, index ^ 1).slot), growth.slot_words);
   }
   __syncthreads();  // The node is ready.
 
-  Histogram histogram{words + 2 * class_words(targets), growth.search_cells, 1, growth.is_narrow};
+  Histogram histogram{words + 2 * class_words(targets), growth.search_buckets, 1, growth.is_narrow};
   int widest = lesser(
       growth.search_words / ((first_channel(growth) + node.channels.count) * histogram.sum_size()),
       WARP);
@@ -281,7 +285,7 @@ __device__ __forceinline__ bool search_node(const Table& table, const Targets& t
 
   bool can_split = false;
   for (int start = 0; start < growth.order_length && !can_split;) {
-    const int stop = lesser(start + growth.group_size, growth.order_length);
+    const int stop = lesser(start + growth.max_features, growth.order_length);
     for (int n_passes = (stop - start + widest - 1) / widest; n_passes; --n_passes) {
       const int width = (stop - start + n_passes - 1) / n_passes;
       histogram.pitch = width | 1;
@@ -292,7 +296,7 @@ __device__ __forceinline__ bool search_node(const Table& table, const Targets& t
     can_split = __syncthreads_or(bests[warp_number()].exists());
   }
   if (node.slot >= 0 && !growth.subtracts) {
-    // The next level finds the slot empty.
+    // The next frontier finds the slot empty.
     int64* stored = stored_histogram(growth, node.slot);
     for (int64 word = threadIdx.x; word < growth.slot_words; word += blockDim.x) stored[word] = 0;
   }
@@ -300,7 +304,7 @@ __device__ __forceinline__ bool search_node(const Table& table, const Targets& t
     const Best& best = bests[lane_number() % (MOST_SEARCH_THREADS / WARP)];
     const bool wins = wins_in_warp(best.rank) && lane_number() < MOST_SEARCH_THREADS / WARP;
     if (wins && best.is_worthwhile(growth, node.limits, node.all))
-      record_best(best, table, growth, level, index);
+      record_best(best, table, growth, frontier, index);
   }
   return can_split;
 }
@@ -308,16 +312,17 @@ __device__ __forceinline__ bool search_node(const Table& table, const Targets& t
 // One block owns one large node. In each pass over a few features, one thread owns one feature,
 // with a share of its rows and then a share of its cuts.
 extern "C" __global__ void __launch_bounds__(SPILLS ? MOST_SPILL_THREADS : MOST_SEARCH_THREADS, 1)
-    search_large(Table table, Targets targets, Growth growth, Level level) {
-  for (int entry = blockIdx.x; entry < length_of(level, LARGE_NODES); entry += gridDim.x) {
-    const int index = list_of(level, LARGE_NODES)[entry];
-    const int64* node = node_at(level, index);
+    search_large(Table table, Targets targets, Growth growth, Frontier frontier) {
+  for (int entry = blockIdx.x; entry < length_of(frontier, LARGE_NODES); entry += gridDim.x) {
+    const int index = list_of(frontier, LARGE_NODES)[entry];
+    const int64* node = node_at(frontier, index);
     if (node[TEST] == PURE || node[SIZE] < growth.least_rows) continue;
-    if (growth.search != EXACT && search_node(table, targets, growth, level, index)) continue;
+    if (growth.search != EXACT && search_node(table, targets, growth, frontier, index)) continue;
     // Without codes every bin is one value, and the search was exact already.
     const bool may_split = growth.search == EXACT || (growth.search == BINNED && table.n_coded);
     if (may_split && threadIdx.x == 0) {
-      list_of(level, HANDED_OVER)[atomicAdd((uint64*)level.counters + HANDED_OVER, 1ULL)] = index;
+      list_of(frontier, HANDED_OVER)[atomicAdd((uint64*)frontier.counters + HANDED_OVER, 1ULL)] =
+          index;
     }
   }
 }

@@ -39,8 +39,8 @@ struct __align__(16) Seat {
   };
 };
 
-// Feeds `score` with each channel's sums over the seats in `left`, and over the others.
-__device__ __forceinline__ void add_channels(Score& score, const Targets& targets, int tree,
+// Feeds `gain` with each channel's sums over the seats in `left`, and over the others.
+__device__ __forceinline__ void add_channels(Gain& gain, const Targets& targets, int tree,
                                              const Seat* seats, int size, unsigned left) {
   double on_left = 0, on_right = 0;
   const auto add = [&](int seat, double amount) {
@@ -48,7 +48,7 @@ __device__ __forceinline__ void add_channels(Score& score, const Targets& target
     on_right += left >> seat & 1 ? 0.0 : amount;
   };
   const auto end_channel = [&] {
-    score.add(on_left, on_right);
+    gain.add(on_left, on_right);
     on_left = on_right = 0;
   };
   if (targets.n_classes) {
@@ -68,7 +68,7 @@ __device__ __forceinline__ void add_channels(Score& score, const Targets& target
 // One team splits the node at `index`, or keeps in step if that is -1. One lane owns one row, and
 // the cut just above that row's value.
 __device__ __forceinline__ void split_small_node(const Table& table, const Targets& targets,
-                                                 const Growth& growth, const Level& level,
+                                                 const Growth& growth, const Frontier& frontier,
                                                  Team team, int index) {
   __shared__ Seat block_seats[MOST_SMALL_THREADS];
   __shared__ int block_values[MOST_SMALL_THREADS];
@@ -76,7 +76,7 @@ __device__ __forceinline__ void split_small_node(const Table& table, const Targe
   Seat* seats = block_seats + team.first_thread();
   int* values = block_values + team.first_thread();
 
-  int64* node = node_at(level, greater(index, 0));
+  int64* node = node_at(frontier, greater(index, 0));
   const int size = index < 0 ? 0 : (int)node[SIZE], tree = (int)node[TREE];
   const bool has_row = team.member() < size;
   int64* draws = growth.draws + node[START];
@@ -103,16 +103,16 @@ __device__ __forceinline__ void split_small_node(const Table& table, const Targe
 
   const Side all{(double)node[WEIGHT], (double)node[TOTAL], __popc(weighty)};
   const double* limits = limits_of(growth, tree);
-  const int64 node_key = node[KEY];
-  const FeatureOrder order(growth, node_key);
+  const int64 node_seed = node[SEED];
+  const FeatureOrder order(growth, node_seed);
   Best& best = block_bests[threadIdx.x];
   best = {};
   best.clear();
   bool is_searching = size > 0;
 
   for (int start = 0; start < growth.order_length && __any_sync(ALL_LANES, is_searching);
-       start += growth.group_size) {
-    const int stop = lesser(start + growth.group_size, growth.order_length);
+       start += growth.max_features) {
+    const int stop = lesser(start + growth.max_features, growth.order_length);
     for (int position = start; position < stop; ++position) {
       const Column column = column_of(table, growth, tree, order.at(position));
       int value = has_row && is_searching ? column.code(table, row_of(draw)) : MISSING_CODE;
@@ -120,7 +120,7 @@ __device__ __forceinline__ void split_small_node(const Table& table, const Targe
       if (growth.search == RANDOM) {
         const int lowest = -team.highest(-value);
         const int highest = team.highest(value == MISSING_CODE ? -MISSING_CODE : value);
-        cut = column.draw_threshold(table, node_key, lowest, highest);
+        cut = column.draw_threshold(table, node_seed, lowest, highest);
         if (value != MISSING_CODE) value = column.key(table, value) > cut;
       }
       __syncwarp();  // The last feature's values may still be read.
@@ -146,8 +146,8 @@ __device__ __forceinline__ void split_small_node(const Table& table, const Targe
       }
       below_cut.n_rows = __popc(seats_below & weighty);
       missing.n_rows = __popc(seats_missing & weighty);
-      const auto add_seats = [&](Score& score, bool with_missing) {
-        add_channels(score, targets, tree, seats, size,
+      const auto add_seats = [&](Gain& gain, bool with_missing) {
+        add_channels(gain, targets, tree, seats, size,
                      seats_below | (with_missing ? seats_missing : 0));
       };
       const int64 cut_order = (int64)position * 2 * WARP + __popc(seats_below);
@@ -179,12 +179,12 @@ __device__ __forceinline__ void split_small_node(const Table& table, const Targe
   const int low = team.highest(is_below ? code : -MISSING_CODE);
   const int high = -team.highest(is_below ? -MISSING_CODE : -code);
   const bool records = winners && team.member() == winner;
-  take_number(level, records ? split_counter(level, index) : -1);
+  take_number(frontier, records ? split_counter(frontier, index) : -1);
   if (records) {
-    record_split(level, index, column.feature, missing_left, (int64)best.left_weight,
+    record_split(frontier, index, column.feature, missing_left, (int64)best.left_weight,
                  (int64)best.left_total);
     if (growth.search == RANDOM) node[THRESHOLD] = cut;
-    Note& note = note_at(level, index);
+    Note& note = note_at(frontier, index);
     note.n_left = __popc(lefts);
     note.low = low;
     note.high = high;
@@ -193,16 +193,16 @@ __device__ __forceinline__ void split_small_node(const Table& table, const Targe
 
 // One warp owns one node of 17 to 32 rows, or two of 9 to 16, and so on to sixteen of 2.
 extern "C" __global__ void __launch_bounds__(MOST_SMALL_THREADS, ONE_CHANNEL ? 5 : 4)
-    search_small(Table table, Targets targets, Growth growth, Level level) {
+    search_small(Table table, Targets targets, Growth growth, Frontier frontier) {
   int64 turn = thread_in_grid() / WARP;
   for (int list = LARGE_NODES - 1; list >= 0; --list) {
     const Team team{2 << list};
-    const int n_teams = WARP / team.width, length = length_of(level, list);
+    const int n_teams = WARP / team.width, length = length_of(frontier, list);
     const int n_turns = (length + n_teams - 1) / n_teams;
     for (; turn < n_turns; turn += threads_in_grid() / WARP) {
       const int entry = (int)turn * n_teams + lane_number() / team.width;
-      split_small_node(table, targets, growth, level, team,
-                       entry < length ? list_of(level, list)[entry] : -1);
+      split_small_node(table, targets, growth, frontier, team,
+                       entry < length ? list_of(frontier, list)[entry] : -1);
     }
     turn -= n_turns;
   }

@@ -12,13 +12,13 @@ QUICK = Options(
     search_threads=32,
     fill_threads=64,
     tile_threads=32,
-    descend_threads=32,
+    traversal_threads=32,
     boosting_search_threads=32,
     boosting_tile_threads=32,
     least_tile_rows=256,
     blocks_per_processor=2,
     few_rows=64,
-    chunk_cells=2**16,
+    chunk_size=2**16,
 )
 
 
