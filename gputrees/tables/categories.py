@@ -11,7 +11,7 @@ import numpy as np
 from gputrees.core.arrays import Array, beside, namespace, to_host
 from gputrees.core.table import MAX_LEVELS
 from gputrees.tables.columns import Column, factorize
-from gputrees.tables.encoding import Encoding, Level
+from gputrees.tables.encoding import EMPTY, MAX_REPEATED_LEVELS, Encoding, Level
 from gputrees.tables.schema import Schema
 
 
@@ -64,30 +64,28 @@ def with_codes(column: Column) -> Column:
 
 
 def find_levels(column: Column, title: str) -> Encoding:
-    """The values that occur in the column, in order."""
+    """The values that occur in the column, in order. Of very many, only those that recur."""
     if column.codes is None:
-        present = column.present()
-        # A column of measurements is refused from its first rows, before a sort of them all.
-        _check_count(len(namespace(present).unique(present[: 2 * MAX_LEVELS])), title)
-        distinct = factorize(present)[0]
+        distinct, counts = namespace(column.values).unique(column.present(), return_counts=True)
     else:
-        counts = np.bincount(column.codes[~column.missing], minlength=len(column.values))
-        distinct = column.values[counts > 0]
-    _check_count(len(distinct), title)
+        distinct = column.values
+        counts = np.bincount(column.codes[~column.missing], minlength=len(distinct))
+    # A level of one row teaches nothing, and an identifier would make the model as large as X.
+    least = 2 if int((counts > 0).sum()) > MAX_LEVELS else 1
+    distinct = distinct[counts >= least]
+    if not len(distinct):
+        return EMPTY
+    if len(distinct) > MAX_REPEATED_LEVELS:
+        raise ValueError(
+            f"{title} has {len(distinct):,} levels that occur more than once, and the limit is "
+            f"{MAX_REPEATED_LEVELS:,}. Drop it if it is an identifier, or merge its rare levels."
+        )
     levels = set(_levels_of(distinct, column))
     if len(levels) < len(distinct):
         raise ValueError(
             f"{title} has categories that differ too little to be told apart. Convert it to text."
         )
     return Encoding(column.kind, levels=tuple(sorted(levels)))
-
-
-def _check_count(n_levels: int, title: str) -> None:
-    if n_levels > MAX_LEVELS:
-        raise ValueError(
-            f"{title} has at least {n_levels:,} categories, and the limit is {MAX_LEVELS:,}. "
-            "Drop it if it is an identifier, or merge its rare values."
-        )
 
 
 def _levels_of(distinct: Array, column: Column) -> list[Level]:

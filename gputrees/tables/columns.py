@@ -82,6 +82,13 @@ def number_column(values: Array, missing: Array | None = None) -> Column:
     return Column("number", values, missing)
 
 
+def text_column(distinct: np.ndarray, codes: Array) -> Column:
+    """The column whose rows are `distinct[codes]`, with -1 for missing."""
+    if not len(distinct):
+        return empty_column(len(codes))
+    return Column("text", distinct, codes < 0, codes=codes, is_category=True)
+
+
 def time_column(
     values: np.ndarray, title: str, missing: np.ndarray | None = None, zoned: bool = False
 ) -> Column:

@@ -10,10 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gputrees.core.keys import HIGHEST_KEY, MISSING_KEY, floats_of
-from gputrees.core.table import MAX_LEVELS
-from gputrees.tables.columns import DAY, KIND_NAMES, NANOSECONDS, SECOND, Kind
+from gputrees.tables.columns import DAY, FLOAT32_WHOLE, KIND_NAMES, NANOSECONDS, SECOND, Kind
 
 Level: TypeAlias = bool | int | float | str
+
+# A level's index is a float32 cell.
+MAX_REPEATED_LEVELS = FLOAT32_WHOLE
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Encoding:
 
 
 FLOAT = Encoding()
-# No split uses a column that was all missing in training, so anything may fill it later.
+# No split uses a column that had only missing values in training, so anything may fill it later.
 EMPTY = Encoding("empty")
 
 
@@ -88,7 +90,7 @@ def _are_levels(kind: str, levels: list[Any]) -> bool:
     return (
         kind in KIND_NAMES
         and kind != "empty"
-        and 0 < len(levels) <= MAX_LEVELS
+        and 0 < len(levels) <= MAX_REPEATED_LEVELS
         and all(type(level) in types for level in levels)
         and all(math.isfinite(level) for level in levels if type(level) is float)
         and all(low < high for low, high in pairwise(levels))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.tables.columns import Column, empty_column, number_column, time_column
+from gputrees.tables.columns import Column, empty_column, number_column, text_column, time_column
 from gputrees.tables.objects import array_column, object_column
 
 
@@ -135,7 +135,10 @@ def _pandas_column(series: Any, title: str) -> Column:
     if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
         values = series.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
         return number_column(values, series.isna().to_numpy())
-    if isinstance(dtype, pandas.StringDtype) or pandas.api.types.infer_dtype(series) == "string":
+    if isinstance(dtype, pandas.StringDtype):
+        codes, distinct = series.factorize()
+        return text_column(distinct.to_numpy(object), codes)
+    if pandas.api.types.infer_dtype(series) == "string":
         codes, distinct = series.factorize()
         return _coded(object_column(distinct.tolist(), title), codes)
     return object_column(series.tolist(), title)
@@ -188,8 +191,7 @@ def _read_series(series: Any, title: str) -> Column:
 
     dtype = series.dtype
     if dtype == narwhals.String:
-        distinct, codes = _factorize_text(series)
-        return Column("text", distinct, codes < 0, codes=codes, is_category=True)
+        return text_column(*_factorize_text(series))
     if dtype.is_float():
         return number_column(series.to_numpy())
     if dtype in (narwhals.Date, narwhals.Datetime, narwhals.Duration):

@@ -35,7 +35,7 @@ def learn_matrix(matrix: Array, schema: Schema, declared: set[int]) -> MatrixTab
         encodings[column] = learn_encoding(values, schema.title(column), column in declared)
     pairs = tuple(pair for pair in sorted(encodings.items()) if pair[1] != FLOAT)
     schema = replace(schema, encodings=pairs)
-    return MatrixTable(schema, matrix, dtype, tuple({*schema.encoded_columns, *wide}))
+    return MatrixTable(schema, matrix, dtype, tuple({*declared, *wide}))
 
 
 def match_matrix(matrix: Array, schema: Schema) -> MatrixTable:

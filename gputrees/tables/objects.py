@@ -19,6 +19,7 @@ from gputrees.tables.columns import (
     Kind,
     empty_column,
     number_column,
+    text_column,
     time_column,
 )
 
@@ -52,6 +53,8 @@ def object_column(objects: list[Any], title: str) -> Column:
     types = set(map(type, objects))
     if types <= {float, type(None)}:
         return number_column(np.array(objects, np.float64))
+    if types <= {str, type(None)}:
+        return _text_column(objects)
     if types <= {str, bool, int, float, type(None)}:
         plain = [item if item == item else None for item in objects]
         if str not in types:
@@ -79,10 +82,9 @@ def object_column(objects: list[Any], title: str) -> Column:
 
 
 def _text_column(texts: list[Any]) -> Column:
-    distinct = [text for text in dict.fromkeys(texts) if text is not None]
-    positions = {None: -1} | {text: code for code, text in enumerate(distinct)}
-    codes = np.fromiter(map(positions.__getitem__, texts), np.int64, len(texts))
-    return Column("text", np.array(distinct, object), codes < 0, codes=codes, is_category=True)
+    positions: dict[str | None, int] = {None: -1}
+    codes = [positions.setdefault(text, len(positions) - 1) for text in texts]
+    return text_column(np.fromiter(positions, object, len(positions))[1:], np.array(codes))
 
 
 def _exact_column(kind: Kind, values: list[Any]) -> Column:

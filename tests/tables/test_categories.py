@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from gputrees.core.table import MAX_LEVELS
-from gputrees.tables import read_table, read_training_table
+from gputrees.tables import Schema, read_table, read_training_table
+from gputrees.tables.encoding import EMPTY
 
 from .containers import FRAMES, cells, cells_after, column_keys, learn
 
@@ -83,9 +84,36 @@ def test_bad_categorical_features_are_refused(features):
         read_training_table(pd.DataFrame({"a": [1], "b": [2]}), features)
 
 
-def test_the_number_of_levels_is_limited():
-    values = np.arange(MAX_LEVELS + 1)
-    assert learn(values[1:], categorical_features=[0]).n_levels[0] == MAX_LEVELS
-    for column in (values, values.astype(str)):
-        with pytest.raises(ValueError, match="Column 0 has at least 65,281 categories"):
-            learn(column, categorical_features=[0])
+def test_levels_of_one_row_are_kept_up_to_the_limit():
+    assert learn(np.arange(MAX_LEVELS), categorical_features=[0]).n_levels[0] == MAX_LEVELS
+
+
+@pytest.mark.parametrize("container", [*FRAMES, "integers"])
+def test_beyond_the_limit_levels_of_one_row_count_as_missing(container):
+    def read(values):
+        if container == "integers":
+            return learn(values, categorical_features=[0])
+        return read_training_table(FRAMES[container]({"a": values.astype(str).tolist()}))
+
+    identifiers = np.arange(MAX_LEVELS + 1)
+    table = read(identifiers)
+    assert table.schema.encoding(0) == EMPTY
+    assert np.isnan(cells(table)).all()
+    values = np.append(identifiers, [7, 3, 7])
+    expected = np.select([values == 3, values == 7], [0, 1], np.nan)
+    assert_array_equal(cells(read(values)), expected)
+
+
+def test_any_number_of_repeated_levels_survives_json():
+    values = np.arange(MAX_LEVELS + 5).repeat(2)
+    table = learn(values, categorical_features=[0])
+    assert_array_equal(cells(table), values)
+    assert Schema.from_json(table.schema.to_json()) == table.schema
+
+
+def test_more_repeated_levels_than_cells_can_number_are_refused(monkeypatch):
+    monkeypatch.setattr("gputrees.tables.categories.MAX_REPEATED_LEVELS", MAX_LEVELS + 1)
+    values = np.arange(MAX_LEVELS + 2).repeat(2)
+    assert learn(values[1:], categorical_features=[0]).n_levels[0] == MAX_LEVELS + 1
+    with pytest.raises(ValueError, match="Column 0 has 65,282 levels that occur more than once"):
+        learn(values, categorical_features=[0])
