@@ -26,6 +26,58 @@ LEAF = -1
 LOW_WORD = 0xFFFFFFFF
 MISSING_PLACE = 2**16 - 1  # a level that the tree never saw counts as missing
 MAX_TREE_NODES = 2**31 - 1
+# For the fused traversals, the only code outside this file that reads a link.
+TEST_SHIFT, FEATURE_SHIFT = 32, 33
+
+
+class Nodes(NamedTuple):
+    """Reads and writes (n, 2) packed nodes."""
+
+    words: Array
+
+    @staticmethod
+    def packed(tests: Array, thresholds: Array, jumps: Array, entries: Array) -> "Nodes":
+        """From int64 fields. A leaf, whose test is negative, gets the one entry at `entries`."""
+        xp, is_split = namespace(tests), tests >= 0
+        first = xp.where(is_split, thresholds, entries + 2**32)
+        links = xp.where(is_split, tests * 2**TEST_SHIFT + jumps, LEAF * 2**TEST_SHIFT)
+        return Nodes(xp.stack([first, links], axis=1))
+
+    @property
+    def is_split(self) -> Array:
+        return self.words[:, 1] >= 0
+
+    @property
+    def tests(self) -> Array:
+        return self.words[:, 1] >> TEST_SHIFT
+
+    @property
+    def features(self) -> Array:
+        """-1 at a leaf."""
+        return self.words[:, 1] >> FEATURE_SHIFT
+
+    @property
+    def missing_go_left(self) -> Array:
+        return self.tests & 1 == 0
+
+    @property
+    def jumps(self) -> Array:
+        """0 at a leaf."""
+        return self.words[:, 1] & LOW_WORD
+
+    @property
+    def thresholds(self) -> Array:
+        """Unspecified at a leaf."""
+        return self.words[:, 0]
+
+    @property
+    def first_entries(self) -> Array:
+        """Counted from the tree's first entry. Unspecified at a split, as is `n_entries`."""
+        return self.words[:, 0] & LOW_WORD
+
+    @property
+    def n_entries(self) -> Array:
+        return self.words[:, 0] >> 32
 
 
 def _item_bytes(array: Array) -> int:
@@ -137,17 +189,17 @@ def link_nodes(outline: Outline) -> tuple[Array, Array, Array]:
     put(words, 2 * where_true(outline.tests < 0), firsts)
     del firsts
     nodes, tests = xp.reshape(words, (-1, 2)), xp.astype(outline.tests, xp.int64)
-    tests *= 2**32
+    tests *= 2**TEST_SHIFT
     nodes[:, 1] += tests
     return nodes, tree_starts, entry_starts
 
 
 def outline_of(trees: Trees) -> Outline:
     """The inverse of `link_nodes`, for trees on the host."""
-    tests = (trees.nodes[:, 1] >> 32).astype(np.int32)
-    words = trees.nodes[:, 0]
-    leaf_sizes = (words[tests < 0] >> 32).astype(np.uint16)
-    return Outline(np.diff(trees.tree_starts), tests, words[tests >= 0], leaf_sizes)
+    nodes = Nodes(trees.nodes)
+    tests = nodes.tests.astype(np.int32)
+    leaf_sizes = nodes.n_entries[tests < 0].astype(np.uint16)
+    return Outline(np.diff(trees.tree_starts), tests, nodes.thresholds[tests >= 0], leaf_sizes)
 
 
 def join(parts: Sequence[Trees]) -> Trees:

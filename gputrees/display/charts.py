@@ -53,7 +53,7 @@ def plot_loss(model: Any, *, ax: "Axes | None" = None) -> "Axes":
             _draw_curve(ax, rounds, history, "validation")
             if rounds[-1] > n_rounds:
                 ax.axvline(n_rounds, color="gray", linestyle=":", label=f"kept: round {n_rounds:,}")
-    ax.set(xlabel="round" if fit.boosted else "depth", ylabel=loss_name(fit.criterion))
+    ax.set(xlabel="round" if fit.boosted else "depth", ylabel=loss_name(fit))
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.legend(frameon=False)
     return ax

@@ -106,7 +106,7 @@ def _colours(labeller: NodeLabels, lines: list[Line]) -> np.ndarray:
     if labeller.has_shares:
         hues, strengths = maps["tab10"](values.argmax(axis=1) % 10), values.max(axis=1)
     else:
-        gaps = values[:, 0] - (0.0 if labeller.fit.boosted else values[0, 0])
+        gaps = values[:, 0] - (0.0 if labeller.has_steps else values[0, 0])
         hues, strengths = maps["tab10"]((gaps > 0) * 1), abs(gaps) / (abs(gaps).max() or 1.0)
     return 1 - (1 - hues[:, :3]) * (0.05 + 0.45 * strengths[:, None] ** 2)
 

@@ -8,6 +8,7 @@ import numpy as np
 from gputrees.core.keys import HIGHEST_KEY, keys_of
 from gputrees.display.statistics import fit_of
 from gputrees.display.wording import column_names, counted, listed, names_of, number, percent
+from gputrees.model.fitted import LeafKind
 from gputrees.model.tree_view import TreeView
 
 
@@ -44,7 +45,8 @@ class NodeLabels:
         self.index, self.brevity = int(tree) % n_trees, brevity
         self.tree = TreeView(fit, self.index)
         self.values = self.tree.value.reshape(self.tree.node_count, -1)
-        self.has_shares = fit.classes is not None and not fit.boosted
+        self.has_shares = fit.leaf_kind is LeafKind.CLASS_WEIGHTS
+        self.has_steps = fit.leaf_kind is LeafKind.STEPS
         self._columns = column_names(fit.schema, brevity.name_width)
         self._classes = names_of(() if fit.classes is None else fit.classes, brevity.name_width)
         if fit.classes is not None and fit.classes.dtype.kind in "iuf":
@@ -56,14 +58,12 @@ class NodeLabels:
         fit, tree = self.fit, self.tree
         name = "Tree" if fit.model.n_trees == 1 else f"Tree {self.index} of {fit.model.n_trees:,}"
         title = f"{name}: depth {tree.max_depth:,}, {counted(tree.n_leaves, 'leaf', 'leaves')}"
-        if not fit.boosted:
+        if not self.has_steps:
             return title
+        title += f"; adds to the {fit.link.value}"
         if fit.classes is None:
-            target = "log of the mean" if fit.criterion == "poisson" else "prediction"
-            return f"{title}; adds to the {target}"
-        if fit.n_outputs == 1:
-            return f"{title}; adds to the log-odds of {self._classes[1]}"
-        return f"{title}; adds to the raw prediction of {self._classes[self.index % fit.n_outputs]}"
+            return title
+        return f"{title} of {self._classes[self.index % fit.n_outputs if fit.n_outputs > 1 else 1]}"
 
     def lines(self, max_depth: int | None) -> Iterator[Line]:
         """Each node down to `max_depth`, before its children and left before right."""
@@ -125,7 +125,7 @@ class NodeLabels:
 
     def _outcome(self, node: int) -> str:
         values, most = self.values[node], self.brevity.n_outputs
-        if self.fit.boosted:
+        if self.has_steps:
             return f"{values[0] + 0.0:+.4g}"
         if not self.has_shares:
             return listed([number(value) for value in values[:most]], len(values))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.core.trees import Trees
+from gputrees.core.trees import Nodes, Trees
 from gputrees.model.fitted import Fit
 from gputrees.model.prediction import Model
 from gputrees.model.tree_view import TreeView, impurity_decrease
@@ -24,7 +24,7 @@ def fit_of(model: Any) -> Fit:
 
 def depths(trees: Trees) -> np.ndarray:
     """Each tree's depth: the steps up from its last node, which lies at its greatest depth."""
-    roots, splits = trees.tree_starts[:-1], np.flatnonzero(trees.nodes[:, 1] >= 0)
+    roots, splits = trees.tree_starts[:-1], np.flatnonzero(Nodes(trees.nodes).is_split)
     first_splits, nodes = np.searchsorted(splits, roots), np.diff(trees.tree_starts) - 1
     steps = np.zeros(trees.n_trees, np.int64)
     while len(climbing := np.flatnonzero(nodes)):

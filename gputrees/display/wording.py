@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from gputrees.model.fitted import Fit
 from gputrees.tables import Schema
 
 
@@ -54,6 +55,7 @@ def percent(share: float) -> str:
     return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
-def loss_name(criterion: str) -> str:
-    names = {"gini": "Gini impurity", "poisson": "half Poisson deviance"}
-    return (names | {"quantile": "pinball loss"}).get(criterion, criterion.replace("_", " "))
+def loss_name(fit: Fit) -> str:
+    if fit.boosted:
+        return fit.loss.title
+    return "Gini impurity" if fit.criterion == "gini" else fit.criterion.replace("_", " ")

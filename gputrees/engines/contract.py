@@ -56,7 +56,7 @@ MIN_WEIGHT, MIN_DECREASE, L2 = 0, 1, 2
 # vote for the first of the largest.
 VALUES, SHARES, VOTES = 0, 1, 2
 
-# The losses that `Engine.derivatives` knows.
+# The losses that have fused kernels. An engine leaves any that it does not know to array code.
 SQUARED_LOSS, POISSON_LOSS, BINARY_LOSS, SOFTMAX_LOSS = 0, 1, 2, 3
 
 

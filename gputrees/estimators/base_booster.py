@@ -232,7 +232,7 @@ class BaseBooster(GputreesEstimator):
         return self._present(self._boosted.validation_history, "validation_history_", when)
 
     def _linked(self, raw_predictions: Array, is_raw: bool) -> Array:
-        outputs = raw_predictions if is_raw else self._fit.loss.outputs(raw_predictions.T).T
+        outputs = raw_predictions if is_raw else self._fit.link.inverse(raw_predictions.T).T
         return namespace(outputs).asarray(outputs, copy=True)
 
     def _outputs(self, X: Any, is_raw: bool) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 
 from gputrees.core.trees import Trees, outline_of
 from gputrees.estimators.base import GputreesEstimator
-from gputrees.model.fitted import Fit
+from gputrees.model.fitted import Fit, LeafKind
 from gputrees.model.tree_view import TreeView
 
 
@@ -29,19 +29,16 @@ def same_model(a: GputreesEstimator, b: GputreesEstimator) -> bool:
 
 
 def _same_outputs(first: Fit, second: Fit) -> bool:
-    if first.n_outputs != second.n_outputs:
-        return False
-    if not np.array_equal(np.asarray(first.classes), np.asarray(second.classes)):
-        return False
-    if first.boosted is None or second.boosted is None:
-        return first.boosted is second.boosted
-    is_same_link = type(first.loss).outputs is type(second.loss).outputs
-    return is_same_link and np.array_equal(first.boosted.baseline, second.boosted.baseline)
+    return (
+        (first.leaf_kind, first.link) == (second.leaf_kind, second.link)
+        and np.array_equal(first.baseline, second.baseline)
+        and np.array_equal(np.asarray(first.classes), np.asarray(second.classes))
+    )
 
 
 def _leaf_values(fit: Fit, tree: Trees, sizes: np.ndarray) -> np.ndarray:
     """Class weights as shares of their leaf, since their scale changes no prediction."""
-    if fit.classes is None or fit.boosted:
+    if fit.leaf_kind is not LeafKind.CLASS_WEIGHTS:
         return tree.entry_values
     leaves = np.arange(len(sizes)).repeat(sizes)
     return tree.entry_values / np.bincount(leaves, tree.entry_values)[leaves]

@@ -63,7 +63,7 @@ def _scores(fit: Fit) -> Entries:
     if fit.bagged and (score := fit.bagged.out_of_bag_score) is not None:
         yield "out of bag", f"score {number(score)}"  # A fit does not record which metric it was.
     if fit.boosted:
-        loss, history = loss_name(fit.criterion), fit.boosted.validation_history
+        loss, history = loss_name(fit), fit.boosted.validation_history
         n_rounds = len(fit.boosted.loss_history) - 1
         yield "training", f"{loss} {number(fit.boosted.loss_history[-1])}"
         if history is not None:

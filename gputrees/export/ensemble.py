@@ -10,7 +10,7 @@ import numpy as np
 
 from gputrees.core.arrays import spread, starts_of
 from gputrees.core.keys import HIGHEST_KEY, LOWEST_KEY
-from gputrees.core.trees import LOW_WORD, Outline, link_nodes
+from gputrees.core.trees import Nodes, Outline, link_nodes
 from gputrees.engines.contract import SHARES, VALUES
 from gputrees.estimators.base import GputreesEstimator
 from gputrees.estimators.base_tree_or_forest import BaseTreeOrForest
@@ -68,15 +68,14 @@ class Ensemble:
         self.fit = fit if fit.model.n_trees else _with_empty_round(fit)
         self.mode = model._mode if isinstance(model, BaseTreeOrForest) else VALUES
         self.trees = self.fit.model.on_host()
-        self.baseline = fit.boosted.baseline if fit.boosted else np.zeros(fit.n_outputs)
-        self.keys, links = self.trees.nodes.T
-        self.n_nodes = len(links)
+        self._nodes = nodes = Nodes(self.trees.nodes)
+        self.keys, self.n_nodes = nodes.thresholds, len(nodes.words)
         self.roots = self.trees.tree_starts[:-1]
         self.owners = np.repeat(np.arange(self.trees.n_trees), np.diff(self.trees.tree_starts))
-        self.is_split = links >= 0
-        self.features = links >> 33  # -1 at a leaf
-        self.missing_go_left = links >> 32 & 1 == 0
-        self.left = np.arange(self.n_nodes) + (links & LOW_WORD)  # itself at a leaf
+        self.is_split = nodes.is_split
+        self.features = nodes.features  # -1 at a leaf
+        self.missing_go_left = nodes.missing_go_left
+        self.left = np.arange(self.n_nodes) + nodes.jumps  # itself at a leaf
         self.on_category = self.is_split & (fit.schema.n_levels[self.features] >= 0)
 
     @cached_property
@@ -89,8 +88,8 @@ class Ensemble:
     @cached_property
     def entries(self) -> Entries:
         """Class weights become shares or one vote. A forest's mean is still to be taken."""
-        sizes = np.where(self.is_split, 0, self.keys >> 32)
-        nodes, at = spread((self.keys & LOW_WORD) + self.trees.entry_starts[self.owners], sizes)
+        sizes = np.where(self.is_split, 0, self._nodes.n_entries)
+        nodes, at = spread(self._nodes.first_entries + self.trees.entry_starts[self.owners], sizes)
         columns, values = self.trees.entry_columns[at].astype(np.int64), self.trees.entry_values[at]
         if self.mode == VALUES:
             return Entries(starts_of(sizes), columns, values)

@@ -11,6 +11,7 @@ import numpy as np
 
 from gputrees.core.arrays import to_host
 from gputrees.core.keys import HIGHEST_KEY, MISSING_KEY, floats_of, keys_of
+from gputrees.core.trees import Nodes
 from gputrees.estimators.base import GputreesEstimator
 from gputrees.export.ensemble import Ensemble, fit_of
 from gputrees.model.fitted import Fit
@@ -22,11 +23,12 @@ _FLOAT32_WHOLE = 2**24
 
 def splits_by_column(fit: Fit, wanted: np.ndarray) -> dict[int, np.ndarray]:
     """For each `wanted` column, the nodes that split its present values."""
-    keys, links = fit.model.on_host().nodes.T
-    nodes = np.flatnonzero((links >= 0) & (keys != HIGHEST_KEY) & wanted[links >> 33])
-    nodes = nodes[np.argsort(links[nodes] >> 33, kind="stable")]
+    packed = Nodes(fit.model.on_host().nodes)
+    keys, features = packed.thresholds, packed.features
+    nodes = np.flatnonzero(packed.is_split & (keys != HIGHEST_KEY) & wanted[features])
+    nodes = nodes[np.argsort(features[nodes], kind="stable")]
     columns = np.flatnonzero(wanted)
-    groups = np.split(nodes, np.searchsorted(links[nodes] >> 33, columns))[1:]
+    groups = np.split(nodes, np.searchsorted(features[nodes], columns))[1:]
     return dict(zip(columns.tolist(), groups, strict=True))
 
 
@@ -38,7 +40,7 @@ class Coding:
         self.is_ranked = fit.schema.n_levels < 0 if ranks else fit.schema.is_integer
         self.cuts: dict[int, np.ndarray] = {}
         if self.is_ranked.any():
-            keys = fit.model.on_host().nodes[:, 0]
+            keys = Nodes(fit.model.on_host().nodes).thresholds
             for column, nodes in splits_by_column(fit, self.is_ranked).items():
                 self.cuts[column] = np.unique(keys[nodes])
                 if ranks and len(self.cuts[column]) > _FLOAT32_WHOLE:

@@ -9,6 +9,7 @@ from gputrees.estimators.base import GputreesEstimator
 from gputrees.export.ensemble import Ensemble
 from gputrees.export.inputs import manifest
 from gputrees.export.onnx_trees import tree_attributes
+from gputrees.training.links import Link
 
 # The oldest that have TreeEnsemble. The onnx package's defaults are often too new for a runtime.
 _OPSETS = {"": 21, "ai.onnx.ml": 5}
@@ -63,15 +64,18 @@ class _Graph:
 
 def _outputs(graph: _Graph, ensemble: Ensemble) -> str:
     fit, sums = ensemble.fit, graph.sum_trees(ensemble)
-    if not fit.boosted:
-        return graph.apply("Div", sums, graph.constant(float(ensemble.trees.n_trees)))
-    raw = graph.apply("Add", sums, graph.constant(ensemble.baseline))
-    if fit.classes is None:
-        return graph.apply("Exp", raw) if fit.criterion == "poisson" else raw
-    if fit.n_outputs == 1:
-        # The first of two classes has the raw prediction 0.
-        raw = graph.apply("Mul", raw, graph.constant([0.0, 1.0]))
-    return graph.apply("Softmax", raw, axis=1)
+    means = graph.apply("Div", sums, graph.constant(float(fit.n_averaged)))
+    raw = graph.apply("Add", means, graph.constant(fit.baseline))
+    match fit.link:
+        case Link.IDENTITY:
+            return raw
+        case Link.LOG:
+            return graph.apply("Exp", raw)
+        case Link.LOGIT:  # The first of two classes has the logit 0.
+            logits = graph.apply("Mul", raw, graph.constant([0.0, 1.0]))
+            return graph.apply("Softmax", logits, axis=1)
+        case Link.SOFTMAX:
+            return graph.apply("Softmax", raw, axis=1)
 
 
 def _labels(classes: np.ndarray) -> np.ndarray:

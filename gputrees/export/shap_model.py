@@ -9,6 +9,8 @@ from gputrees.estimators.base import GputreesEstimator
 from gputrees.export.ensemble import Ensemble
 from gputrees.export.inputs import Coding
 from gputrees.export.level_sets import as_thresholds
+from gputrees.model.fitted import LeafKind
+from gputrees.training.links import Link
 
 _MAX_BACKGROUND_NODES = 2**15 - 1  # shap's interventional method numbers nodes with int16
 
@@ -16,7 +18,7 @@ _MAX_BACKGROUND_NODES = 2**15 - 1  # shap's interventional method numbers nodes 
 def _trees(ensemble: Ensemble, coding: Coding) -> list[dict[str, np.ndarray]]:
     thresholds = coding.thresholds(ensemble)
     swapped = as_thresholds(ensemble, thresholds, "shap")
-    n_averaged, trees = 1 if ensemble.fit.boosted else ensemble.trees.n_trees, []
+    trees = []
     for nodes, view in ensemble.each_tree():
         left, right = view.children_left, view.children_right
         trees.append(
@@ -26,7 +28,7 @@ def _trees(ensemble: Ensemble, coding: Coding) -> list[dict[str, np.ndarray]]:
                 "children_default": np.where(view.missing_go_to_left, left, right),
                 "features": view.feature,
                 "thresholds": thresholds[nodes],
-                "values": ensemble.outputs(nodes) / n_averaged,
+                "values": ensemble.outputs(nodes) / ensemble.fit.n_averaged,
                 "node_sample_weight": view.weighted_n_node_samples,
             }
         )
@@ -38,9 +40,9 @@ def _meaning(ensemble: Ensemble) -> dict[str, str]:
     fit = ensemble.fit
     if fit.classes is None:
         return {"objective": "squared_error"} if fit.criterion == "squared_error" else {}
-    if not fit.boosted:
+    if fit.leaf_kind is LeafKind.CLASS_WEIGHTS:
         return {"tree_output": "probability"}
-    is_binary = fit.n_outputs == 1
+    is_binary = fit.link is Link.LOGIT
     return {"tree_output": "log_odds", "objective": "binary_crossentropy"} if is_binary else {}
 
 
@@ -63,5 +65,5 @@ def shap_explainer(model: GputreesEstimator, data: Any = None, **options: Any) -
         )
     # With background data, shap rounds the thresholds to float32.
     coding = Coding.of(ensemble.fit, ranks=data is not None)
-    trees = {"trees": _trees(ensemble, coding), "base_offset": ensemble.baseline.copy()}
+    trees = {"trees": _trees(ensemble, coding), "base_offset": ensemble.fit.baseline.copy()}
     return TableExplainer(trees | _meaning(ensemble), coding, data, **options)

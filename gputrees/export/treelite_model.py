@@ -18,13 +18,21 @@ from gputrees.estimators.base import GputreesEstimator
 from gputrees.export.ensemble import Ensemble
 from gputrees.export.inputs import Coding, manifest
 from gputrees.export.level_sets import LevelSets
+from gputrees.model.fitted import LeafKind
 from gputrees.model.tree_view import TreeView
+from gputrees.training.links import Link
 
 _VERSION = (4, 0, 0)
 _FLOAT64 = 3
 _BINARY_CLASSIFIER, _REGRESSOR, _MULTICLASS_CLASSIFIER = 0, 1, 2
 _NUMERICAL_TEST, _CATEGORICAL_TEST = 1, 2
 _LESS_OR_EQUAL = 3
+_POSTPROCESSORS = {
+    Link.IDENTITY: "identity",
+    Link.LOG: "exponential",
+    Link.LOGIT: "sigmoid",
+    Link.SOFTMAX: "softmax",
+}
 
 
 def _array(values: ArrayLike, dtype: str) -> bytes:
@@ -47,30 +55,28 @@ def _statistic(values: ArrayLike, dtype: str) -> bytes:
     return _array(values, dtype) + _array(np.ones(np.size(values)), "?")
 
 
-def _has_leaf_vectors(ensemble: Ensemble) -> bool:
-    return ensemble.fit.n_outputs > 1 and not ensemble.fit.boosted
-
-
 def _header(ensemble: Ensemble) -> Iterator[bytes]:
-    fit, n_trees, has_vectors = ensemble.fit, ensemble.trees.n_trees, _has_leaf_vectors(ensemble)
+    fit, n_trees, has_vectors = ensemble.fit, ensemble.trees.n_trees, ensemble.fit.leaf_width > 1
+    link = _POSTPROCESSORS[fit.link]
     if fit.classes is None:
         task, shape = _REGRESSOR, (fit.n_outputs, 1)
-        link = "exponential" if fit.criterion == "poisson" else "identity"
     elif fit.n_outputs == 1:
-        task, shape, link = _BINARY_CLASSIFIER, (1, 1), "sigmoid" if fit.boosted else "identity"
+        task, shape = _BINARY_CLASSIFIER, (1, 1)
     else:
         task, shape = _MULTICLASS_CLASSIFIER, (1, fit.n_outputs)
-        link = "softmax" if fit.boosted else "identity_multiclass"
+        link = link.replace("identity", "identity_multiclass")
     n_targets, n_classes = shape
     yield struct.pack("<3i2BQ", *_VERSION, _FLOAT64, _FLOAT64, n_trees)
-    yield struct.pack("<iB?i", fit.schema.n_columns, task, not fit.boosted, n_targets)
+    yield struct.pack(
+        "<iB?i", fit.schema.n_columns, task, fit.leaf_kind is not LeafKind.STEPS, n_targets
+    )
     yield _array([n_classes] * n_targets, "i4")
     yield _array(shape if has_vectors else (1, 1), "i4")
     for size in shape:  # each tree's target, then its class: -1 for all of them
         adds_to_all = has_vectors and size > 1
         yield _array(np.where(adds_to_all, -1, np.arange(n_trees) % size), "i4")
     yield _text(link) + struct.pack("<2f", 1.0, 1.0)  # sigmoid_alpha and ratio_c
-    yield _array(ensemble.baseline, "f8")
+    yield _array(fit.baseline, "f8")
     yield _text(json.dumps({"gputrees": manifest(fit)}))
     yield struct.pack("<i", 0)  # no optional fields
 
@@ -84,7 +90,7 @@ def _tree(
     n_codes, listed_sides = np.zeros((2, view.node_count), np.int64)
     n_codes[on_category], listed_sides[on_category] = np.diff(starts), sets.smaller_sides[at]
     outputs = ensemble.outputs(nodes)
-    width = outputs.shape[1] if _has_leaf_vectors(ensemble) else 0
+    width = outputs.shape[1] if ensemble.fit.leaf_width > 1 else 0
 
     yield struct.pack("<i?", view.node_count, len(at) > 0)
     yield _array(np.where(on_category, _CATEGORICAL_TEST, _NUMERICAL_TEST) * is_split, "i1")

@@ -1,14 +1,30 @@
 """All that a fit produces, in one record. An estimator is its parameters and one of these."""
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gputrees.model.prediction import Model
 from gputrees.tables import Schema
+from gputrees.training.links import Link
 from gputrees.training.losses import Loss, make_loss
 from gputrees.training.sampling import Sampling
+
+
+class LeafKind(Enum):
+    """What the entries of a model's leaves are."""
+
+    CLASS_WEIGHTS = auto()  # one for each class present; predictions average their shares
+    MEANS = auto()  # one for each target; predictions average them
+    STEPS = auto()  # one, for the tree's own output; they add to a baseline, before a link
+
+    @staticmethod
+    def of(is_boosted: bool, has_classes: bool) -> "LeafKind":
+        if is_boosted:
+            return LeafKind.STEPS
+        return LeafKind.CLASS_WEIGHTS if has_classes else LeafKind.MEANS
 
 
 class Bagged(NamedTuple):
@@ -44,6 +60,29 @@ class Fit:
     bagged: Bagged | None = None
     boosted: Boosted | None = None
     derived: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # a cache
+
+    @property
+    def leaf_kind(self) -> LeafKind:
+        return LeafKind.of(self.boosted is not None, self.classes is not None)
+
+    @property
+    def leaf_width(self) -> int:
+        """How many of the outputs one tree adds to."""
+        return 1 if self.boosted else self.n_outputs
+
+    # A prediction is `link.inverse(baseline + sum of the leaves / n_averaged)`.
+
+    @property
+    def baseline(self) -> np.ndarray:
+        return self.boosted.baseline if self.boosted else np.zeros(self.n_outputs)
+
+    @property
+    def n_averaged(self) -> int:
+        return 1 if self.boosted else self.model.n_trees
+
+    @property
+    def link(self) -> Link:
+        return self.loss.link if self.boosted else Link.IDENTITY
 
     @property
     def loss(self) -> Loss:

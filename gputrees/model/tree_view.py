@@ -8,8 +8,8 @@ import numpy as np
 from gputrees.core.arrays import runs, spread
 from gputrees.core.impurity import CLASS_IMPURITIES
 from gputrees.core.keys import HIGHEST_KEY, floats_of
-from gputrees.core.trees import LOW_WORD, MISSING_PLACE, Trees
-from gputrees.model.fitted import Fit
+from gputrees.core.trees import MISSING_PLACE, Nodes, Trees
+from gputrees.model.fitted import Fit, LeafKind
 
 _CHUNK_SIZE = 2**21
 _NO_CHILD, _UNDEFINED = -1, -2  # as in scikit-learn
@@ -26,7 +26,7 @@ class Summary(NamedTuple):
 
 
 def _left_children(trees: Trees) -> np.ndarray:
-    jumps = trees.nodes[:, 1] & LOW_WORD
+    jumps = Nodes(trees.nodes).jumps
     return np.where(jumps > 0, np.arange(len(jumps)) + jumps, _NO_CHILD)
 
 
@@ -44,14 +44,16 @@ def summarise(fit: Fit, trees: Trees) -> Summary:
     n_nodes, left = len(trees.nodes), _left_children(trees)
     owners = np.repeat(np.arange(trees.n_trees), np.diff(trees.tree_starts))
     leaves, splits = np.flatnonzero(left < 0), np.flatnonzero(left >= 0)
-    words = trees.nodes[leaves, 0]
-    holders, entries = spread((words & LOW_WORD) + trees.entry_starts[owners[leaves]], words >> 32)
-    values = np.zeros((n_nodes, 1 if fit.boosted else fit.n_outputs))
-    columns = 0 if fit.boosted else trees.entry_columns[entries]
-    values[leaves[holders], columns] = trees.entry_values[entries]
+    held = Nodes(trees.nodes[leaves])
+    firsts = held.first_entries + trees.entry_starts[owners[leaves]]
+    holders, entries = spread(firsts, held.n_entries)
+    values = np.zeros((n_nodes, fit.leaf_width))
+    values[leaves[holders], trees.entry_columns[entries] % fit.leaf_width] = trees.entry_values[
+        entries
+    ]
     rows, weights, impurities = np.zeros(n_nodes, np.int64), np.zeros(n_nodes), np.zeros(n_nodes)
     decreases = np.zeros(n_nodes)
-    has_classes = fit.criterion in CLASS_IMPURITIES and not fit.boosted
+    has_classes = fit.leaf_kind is LeafKind.CLASS_WEIGHTS
     rows[leaves] = trees.leaf_rows
     weights[leaves] = values[leaves].sum(axis=1) if has_classes else trees.leaf_weights
     if len(trees.leaf_impurities):
@@ -95,8 +97,8 @@ def impurity_decrease(fit: Fit) -> np.ndarray:
     trees, totals = fit.model.on_host(), np.zeros(fit.schema.n_columns)
     for run in runs(np.diff(trees.tree_starts) * fit.n_outputs, _CHUNK_SIZE):
         some = trees.between(run.start, run.stop)
-        is_split = some.nodes[:, 1] >= 0
-        np.add.at(totals, some.nodes[is_split, 1] >> 33, summarise(fit, some).decreases[is_split])
+        nodes, decreases = Nodes(some.nodes), summarise(fit, some).decreases
+        np.add.at(totals, nodes.features[nodes.is_split], decreases[nodes.is_split])
     return totals / max(trees.n_trees, 1)
 
 
@@ -105,11 +107,12 @@ class TreeView:
 
     def __init__(self, fit: Fit, index: int = 0) -> None:
         self._fit, self._tree = fit, fit.model.on_host().between(index, index + 1)
+        self._nodes = Nodes(self._tree.nodes)
         self.node_count = len(self._tree.nodes)
         self.n_leaves = self.node_count // 2 + 1
         self.n_features = fit.schema.n_columns
-        self._has_classes = fit.classes is not None and not fit.boosted
-        self.n_outputs = 1 if self._has_classes or fit.boosted else fit.n_outputs
+        self._has_classes = fit.leaf_kind is LeafKind.CLASS_WEIGHTS
+        self.n_outputs = 1 if self._has_classes else fit.leaf_width
         self.n_classes = np.full(self.n_outputs, fit.n_outputs if self._has_classes else 1)
 
     @cached_property
@@ -130,16 +133,16 @@ class TreeView:
 
     @cached_property
     def feature(self) -> np.ndarray:
-        return np.where(self.children_left >= 0, self._tree.nodes[:, 1] >> 33, _UNDEFINED)
+        return np.where(self.children_left >= 0, self._nodes.features, _UNDEFINED)
 
     @cached_property
     def missing_go_to_left(self) -> np.ndarray:
-        return (self._tree.nodes[:, 1] >> 32 & 1 == 0).astype(np.uint8)
+        return self._nodes.missing_go_left.astype(np.uint8)
 
     @property
     def threshold_key(self) -> np.ndarray:
         """Each split's threshold at full precision, as a key: see `core/keys.py`."""
-        return self._tree.nodes[:, 0]
+        return self._nodes.thresholds
 
     @cached_property
     def threshold(self) -> np.ndarray:

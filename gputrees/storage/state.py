@@ -7,10 +7,10 @@ import numpy as np
 
 from gputrees.core.impurity import CLASS_IMPURITIES
 from gputrees.core.table import MAX_CLASSES, MAX_ROWS
-from gputrees.model.fitted import Bagged, Boosted, Fit
+from gputrees.model.fitted import Bagged, Boosted, Fit, LeafKind
 from gputrees.model.prediction import Model
 from gputrees.storage.checks import Record, check_within, require
-from gputrees.storage.tree_arrays import LARGEST, LeafKind, pack_trees, unpack_trees
+from gputrees.storage.tree_arrays import LARGEST, pack_trees, unpack_trees
 from gputrees.tables import Schema
 from gputrees.training.losses import make_loss
 from gputrees.training.sampling import Sampling
@@ -62,7 +62,7 @@ def unpack(stored_fields: Any, stored_arrays: Any) -> Fit:
     is_boosted = fields.has("boosting")
     classes = _checked_classes(classes, n_outputs, is_boosted)
     _check_criterion(criterion, classes is not None, n_outputs, is_boosted)
-    kind: LeafKind = "steps" if is_boosted else "means" if classes is None else "classes"
+    kind = LeafKind.of(is_boosted, classes is not None)
     trees = unpack_trees(arrays, schema, kind, n_outputs)
     require(is_boosted or trees.n_trees > 0, "A forest needs at least one tree.")
     fit = Fit(

@@ -1,7 +1,6 @@
 """Trees as stored arrays. Kernels check no bounds, so all that they rely on is proved here."""
 
 import sys
-from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -18,10 +17,9 @@ from gputrees.core.trees import (
     link_nodes,
     outline_of,
 )
+from gputrees.model.fitted import LeafKind
 from gputrees.storage.checks import Record, check_within, require
 from gputrees.tables import Schema
-
-LeafKind: TypeAlias = Literal["classes", "means", "steps"]
 
 LARGEST = sys.float_info.max
 _LARGEST_KEY = int(keys_of(np.array([LARGEST]))[0])
@@ -37,9 +35,8 @@ def pack_trees(trees: Trees) -> dict[str, np.ndarray]:
 def unpack_trees(arrays: Record, schema: Schema, kind: LeafKind, n_outputs: int) -> Trees:
     outline = _take_outline(arrays, schema.n_columns)
     n_trees, n_leaves = len(outline.tree_sizes), len(outline.leaf_sizes)
-    fewest, most = {"classes": (1, n_outputs), "means": (n_outputs, n_outputs), "steps": (1, 1)}[
-        kind
-    ]
+    fewest = n_outputs if kind is LeafKind.MEANS else 1
+    most = 1 if kind is LeafKind.STEPS else n_outputs
     check_within(outline.leaf_sizes, fewest, most, "leaf_sizes")
     n_entries = int(outline.leaf_sizes.sum(dtype=np.int64))
     # Taken first, since its length vouches for the number of columns that the schema claims.
@@ -57,12 +54,16 @@ def unpack_trees(arrays: Record, schema: Schema, kind: LeafKind, n_outputs: int)
         level_starts=starts,
         places=arrays.array("places", np.uint16, n_trees, int(schema.n_levels.clip(0).sum())),
         leaf_rows=arrays.array("leaf_rows", np.int32, n_leaves),
-        leaf_weights=arrays.array("leaf_weights", np.float64, n_leaves * (kind != "classes")),
-        leaf_impurities=arrays.array("leaf_impurities", np.float64, n_leaves * (kind == "means")),
+        leaf_weights=arrays.array(
+            "leaf_weights", np.float64, n_leaves * (kind is not LeafKind.CLASS_WEIGHTS)
+        ),
+        leaf_impurities=arrays.array(
+            "leaf_impurities", np.float64, n_leaves * (kind is LeafKind.MEANS)
+        ),
         weight_units=arrays.array("weight_units", np.float64, n_trees),
     )
     _check_contents(trees, kind, n_outputs)
-    if kind == "steps":
+    if kind is LeafKind.STEPS:
         outputs = (np.arange(n_trees) % n_outputs).astype(np.uint16)
         require(
             n_trees % n_outputs == 0
@@ -90,7 +91,7 @@ def _take_outline(arrays: Record, n_columns: int) -> Outline:
 def _check_contents(trees: Trees, kind: LeafKind, n_outputs: int) -> None:
     check_within(trees.entry_columns, 0, n_outputs - 1, "entry_columns")
     # Class weights are whole numbers, and a leaf's shares divide by their sum.
-    low, high = (1.0, 2.0**63) if kind == "classes" else (-LARGEST, LARGEST)
+    low, high = (1.0, 2.0**63) if kind is LeafKind.CLASS_WEIGHTS else (-LARGEST, LARGEST)
     check_within(trees.entry_values, low, high, "entry_values")
     check_within(trees.leaf_rows, 1, MAX_ROWS, "leaf_rows")
     for name in ("leaf_weights", "leaf_impurities", "weight_units"):

@@ -6,7 +6,7 @@ Raw predictions are (n_outputs, n_rows). `y` is float64, and a classifier's hold
 import numpy as np
 
 from gputrees.core.arithmetic import exact_sum, exp, log, quantum
-from gputrees.core.arrays import Array, arange, namespace, sum_in_order
+from gputrees.core.arrays import Array, arange, namespace
 from gputrees.engines.contract import (
     BINARY_LOSS,
     POISSON_LOSS,
@@ -15,6 +15,7 @@ from gputrees.engines.contract import (
     Derivatives,
 )
 from gputrees.training.fixed_point import weighted_quantile
+from gputrees.training.links import Link, softmax
 
 # A confidently wrong row has next to no hessian, and its Newton step no bound.
 _LONGEST_LOGIT_STEP = 30.0
@@ -44,6 +45,8 @@ def in_fixed_point(
 
 
 class Loss:
+    title: str  # as plots and reports name it
+    link: Link
     kernel: int | None = None  # its number among the fused gradient kernels, if it is smooth
     n_outputs = 1
     quantile: float | None = None  # if set, leaves are refitted to this quantile of the residuals
@@ -63,13 +66,9 @@ class Loss:
     def steps(self, newton_steps: Array) -> Array:
         return newton_steps
 
-    def outputs(self, raw_predictions: Array) -> Array:
-        """(n_outputs, n_rows): predictions, or class probabilities."""
-        return raw_predictions
-
 
 class SquaredError(Loss):
-    kernel = SQUARED_LOSS
+    title, link, kernel = "squared error", Link.IDENTITY, SQUARED_LOSS
 
     def baseline(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         # Measured from one of the targets, so that an offset costs no precision.
@@ -83,9 +82,11 @@ class SquaredError(Loss):
 class Pinball(Loss):
     """The quantile loss. Twice that of the median is the absolute error."""
 
-    def __init__(self, quantile: float, factor: float = 1.0) -> None:
+    link = Link.IDENTITY
+
+    def __init__(self, quantile: float, factor: float = 1.0, title: str = "pinball loss") -> None:
         self.quantile = self.share = quantile
-        self.factor = factor
+        self.factor, self.title = factor, title
 
     def baseline(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         whole = np.maximum(np.rint(weights / quantum(weights.max(keepdims=True), len(y))), 1.0)
@@ -101,7 +102,7 @@ class Pinball(Loss):
 class Poisson(Loss):
     """Half the Poisson deviance, for a raw prediction that is the logarithm of the mean."""
 
-    kernel = POISSON_LOSS
+    title, link, kernel = "half Poisson deviance", Link.LOG, POISSON_LOSS
 
     def baseline(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return log(_mean(y, weights))
@@ -118,11 +119,10 @@ class Poisson(Loss):
         xp = namespace(newton_steps)
         return xp.minimum(newton_steps, log(1.0 + xp.maximum(newton_steps, 0.0)))
 
-    def outputs(self, raw_predictions: Array) -> Array:
-        return exp(raw_predictions)
-
 
 class _LogLoss(Loss):
+    title = "log loss"
+
     def _log_shares(self, y: np.ndarray, weights: np.ndarray, n_classes: int) -> np.ndarray:
         whole = np.rint(weights / quantum(weights.max(keepdims=True), len(y)))
         totals = np.bincount(y.astype(np.int64), whole, n_classes)
@@ -134,7 +134,7 @@ class _LogLoss(Loss):
 
 
 class BinaryLogLoss(_LogLoss):
-    kernel = BINARY_LOSS
+    link, kernel = Link.LOGIT, BINARY_LOSS
 
     def baseline(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.diff(self._log_shares(y, weights, 2))
@@ -148,14 +148,9 @@ class BinaryLogLoss(_LogLoss):
         losses = log(1.0 + odds) + xp.maximum(-margins, 0.0)
         return losses[0, :], signs * xp.where(margins >= 0.0, rarer, likelier), likelier * rarer
 
-    def outputs(self, raw_predictions: Array) -> Array:
-        return 1.0 / (
-            1.0 + exp(namespace(raw_predictions).concat([raw_predictions, -raw_predictions]))
-        )
-
 
 class SoftmaxLogLoss(_LogLoss):
-    kernel = SOFTMAX_LOSS
+    link, kernel = Link.SOFTMAX, SOFTMAX_LOSS
 
     def __init__(self, n_classes: int) -> None:
         self.n_outputs = n_classes
@@ -163,22 +158,12 @@ class SoftmaxLogLoss(_LogLoss):
     def baseline(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return self._log_shares(y, weights, self.n_outputs)
 
-    def _softmax(self, raw_predictions: Array) -> tuple[Array, Array, Array]:
-        """The logits less each row's highest, the sum of their exponentials, and the shares."""
-        shifted = raw_predictions - namespace(raw_predictions).max(raw_predictions, axis=0)
-        odds = exp(shifted)
-        total = sum_in_order(odds)
-        return shifted, total, odds / total
-
     def pointwise(self, raw_predictions: Array, y: Array) -> tuple[Array, Array, Array]:
         xp = namespace(y)
-        shifted, total, shares = self._softmax(raw_predictions)
+        shifted, total, shares = softmax(raw_predictions)
         is_class = xp.astype(arange(y, self.n_outputs), xp.float64)[:, None] == y
         losses = log(total) - xp.min(xp.where(is_class, shifted, 0.0), axis=0)
         return losses, xp.astype(is_class, xp.float64) - shares, shares * (1.0 - shares)
-
-    def outputs(self, raw_predictions: Array) -> Array:
-        return self._softmax(raw_predictions)[2]
 
 
 def make_loss(name: str, alpha: float, n_outputs: int) -> Loss:
@@ -188,6 +173,6 @@ def make_loss(name: str, alpha: float, n_outputs: int) -> Loss:
         return Pinball(alpha)
     return {
         "squared_error": SquaredError(),
-        "absolute_error": Pinball(0.5, 2.0),
+        "absolute_error": Pinball(0.5, 2.0, "absolute error"),
         "poisson": Poisson(),
     }[name]

@@ -17,7 +17,7 @@ from gputrees.core.arrays import (
     to_host,
     where_true,
 )
-from gputrees.core.trees import LOW_WORD, Trees
+from gputrees.core.trees import LOW_WORD, Nodes, Trees
 from gputrees.engines.contract import (
     CHILD,
     L2,
@@ -184,11 +184,8 @@ class Booster:
         n_outputs, numbers = self.roots.shape[0], arange(nodes, nodes.shape[0])
         next_frontiers = np.repeat(np.cumsum(grown.frontier_sizes), grown.frontier_sizes)
         jumps = self.engine.asarray(next_frontiers) + nodes[:, CHILD] - numbers
-        is_split = nodes[:, TEST] >= 0
-        words = xp.where(is_split, nodes[:, THRESHOLD], numbers + 2**32)
-        links = xp.where(is_split, nodes[:, TEST] * 2**32 + jumps, -(2**32))
         trees = Trees(
-            xp.stack([words, links], axis=1),
+            Nodes.packed(nodes[:, TEST], nodes[:, THRESHOLD], jumps, numbers).words,
             arange(nodes, n_outputs + 1),
             full(nodes, n_outputs + 1, 0, xp.int64),
             xp.astype(nodes[:, TREE], xp.uint16),

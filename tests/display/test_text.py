@@ -47,7 +47,7 @@ def test_tree_picks_one_of_a_forest():
 
 def test_a_boosted_tree_says_which_class_it_adds_to():
     model = GradientBoostingClassifier(2).fit(np.arange(6)[:, None], list("aabbcc"))
-    assert "adds to the score of b" in export_text(model, tree=4)
+    assert "adds to the logit of b" in export_text(model, tree=4)
     assert "adds to the log-odds of tip" in export_text(fit_trips(GradientBoostingClassifier))
 
 

@@ -13,7 +13,7 @@ from gputrees.core.arrays import (
     where_true,
 )
 from gputrees.core.keys import MISSING_KEY, floats_of, keys_of
-from gputrees.core.trees import LOW_WORD, MISSING_PLACE, Trees
+from gputrees.core.trees import MISSING_PLACE, Nodes, Trees
 from gputrees.engines.contract import SHARES, VALUES
 
 
@@ -37,15 +37,16 @@ def walk(trees: Trees, keys: Array, start: int, stop: int) -> Array:
     ends = xp.empty_like(at)
     while walks.shape[0]:
         put(ends, walks, at)
-        nodes = lookup(trees.nodes, at)
-        moving = where_true(nodes[:, 1] >= 0)
-        walks, at, nodes = lookup(walks, moving), lookup(at, moving), lookup(nodes, moving)
-        tests = nodes[:, 1] >> 32
-        found = lookup(flat(keys), walks % n_rows * n_features + (tests >> 1))
+        nodes = Nodes(lookup(trees.nodes, at))
+        moving = where_true(nodes.is_split)
+        walks, at = lookup(walks, moving), lookup(at, moving)
+        nodes = Nodes(lookup(nodes.words, moving))
+        features = nodes.features
+        found = lookup(flat(keys), walks % n_rows * n_features + features)
         if trees.places.shape[1]:
-            found = _placed(trees, start + walks // n_rows, tests >> 1, found)
-        goes_right = xp.where(found == MISSING_KEY, (tests & 1) == 1, found > nodes[:, 0])
-        at = at + (nodes[:, 1] & LOW_WORD) + xp.astype(goes_right, xp.int64)
+            found = _placed(trees, start + walks // n_rows, features, found)
+        goes_left = xp.where(found == MISSING_KEY, nodes.missing_go_left, found <= nodes.thresholds)
+        at = at + nodes.jumps + xp.astype(~goes_left, xp.int64)
     return xp.reshape(ends, (stop - start, n_rows))
 
 
@@ -66,8 +67,8 @@ def find_leaves(trees: Trees, cells: Array, chunk_size: int) -> Array:
 def _leaf_outputs(trees: Trees, tree: int, ends: Array, n_outputs: int, mode: int) -> Array:
     """(n_rows, n_outputs): what the leaves at `ends` add."""
     xp, n_rows = namespace(ends), ends.shape[0]
-    words = lookup(trees.nodes, ends)[:, 0]
-    rows, entries = spread((words & LOW_WORD) + trees.entry_starts[tree], words >> 32)
+    leaves = Nodes(lookup(trees.nodes, ends))
+    rows, entries = spread(leaves.first_entries + trees.entry_starts[tree], leaves.n_entries)
     columns = xp.astype(lookup(trees.entry_columns, entries), xp.int64)
     outputs = full(ends, n_rows * n_outputs, 0.0, xp.float64)
     put(outputs, rows * n_outputs + columns, lookup(trees.entry_values, entries))

@@ -105,6 +105,8 @@ class CpuEngine:
         weights: Array,
         define: Callable[[], Derivatives],
     ) -> Derivatives:
+        if loss not in gradients.LOSSES:
+            return define()
         return gradients.derivatives(self.team, loss, raw_predictions, y, weights)
 
     def add_steps(self, raw_predictions: Array, draws: Array, nodes: Array, steps: Array) -> None:

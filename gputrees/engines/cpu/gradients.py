@@ -9,6 +9,7 @@ from gputrees.engines.contract import (
     N_NODE_FIELDS,
     POISSON_LOSS,
     SIZE,
+    SOFTMAX_LOSS,
     SQUARED_LOSS,
     START,
     TEST,
@@ -30,6 +31,7 @@ from gputrees.engines.cpu.native import (
 from gputrees.engines.cpu.numbers import exp, log
 from gputrees.engines.cpu.team import Team, claim, claim_next
 
+LOSSES = (SQUARED_LOSS, POISSON_LOSS, BINARY_LOSS, SOFTMAX_LOSS)  # those written out here
 _STEP = 2048  # rows to a task
 _MAGNITUDE = 2**63 - 1
 
@@ -151,7 +153,7 @@ def _derive(
         terms, own_losses = ahead(pointer(sums), 2 * first), ahead(pointer(losses), first)
         if task < n_tasks:
             own_raw, own_y = ahead(pointer(raw_predictions), first), ahead(pointer(y), first)
-            if loss <= BINARY_LOSS:
+            if loss != SOFTMAX_LOSS:
                 _one_output(loss, n, own_raw, own_y, terms, ahead(terms, n), own_losses)
             else:
                 _softmax(n, n_outputs, n_rows, own_raw, own_y, terms, own_losses)

@@ -7,7 +7,7 @@ from numba import types
 from numba.extending import overload
 
 from gputrees.core.keys import LOWEST_KEY, MISSING_KEY
-from gputrees.core.trees import LOW_WORD, MISSING_PLACE, Trees
+from gputrees.core.trees import FEATURE_SHIFT, LOW_WORD, MISSING_PLACE, TEST_SHIFT, Trees
 from gputrees.engines.contract import SHARES, VALUES
 from gputrees.engines.cpu.native import (
     Pointer,
@@ -71,7 +71,7 @@ def _load_block(cells: Pointer, n_rows: int, n_features: int, group: int, keys: 
         else:
             for feature in range(n_features):
                 target[group * (feature + 1)] = _key(source[feature])
-    return Block(ahead(keys, group), group, row_step, 33 - has_missing)
+    return Block(ahead(keys, group), group, row_step, FEATURE_SHIFT - has_missing)
 
 
 @inline
@@ -119,10 +119,10 @@ def _walk_apart(
             for walk in range(n_walks):
                 node, link = at[walk], root[at[walk] + 1]
                 key = keys[rows[walk] + (link >> shift)]
-                start = level_starts[select(link < 0, 0, link >> 33)]
+                start = level_starts[select(link < 0, 0, link >> FEATURE_SHIFT)]
                 is_level = (start >= 0) & (key != LOWEST_KEY) & (key != MISSING_KEY)
                 place = np.int64(places[select(is_level, start + np.int64(float64_of(key)), 0)])
-                unseen = select(link >> 32 & 1 == 1, MISSING_KEY, LOWEST_KEY)
+                unseen = select(link >> TEST_SHIFT & 1 == 1, MISSING_KEY, LOWEST_KEY)
                 key = select(is_level, select(place == MISSING_PLACE, unseen, place), key)
                 at[walk] = node = node + 2 * ((link & LOW_WORD) + (key > root[node]))
                 prefetch(ahead(root, node))

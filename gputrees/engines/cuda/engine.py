@@ -10,10 +10,14 @@ from gputrees.core.arrays import Array
 from gputrees.core.trees import Trees
 from gputrees.engines.array import ArrayEngine
 from gputrees.engines.contract import (
+    BINARY_LOSS,
     BINNED,
     EXACT,
     MISSING_BIN,
     N_NODE_FIELDS,
+    POISSON_LOSS,
+    SOFTMAX_LOSS,
+    SQUARED_LOSS,
     Batch,
     Derivatives,
     EncodedTable,
@@ -31,6 +35,7 @@ from gputrees.engines.cuda.runtime import Runtime
 from gputrees.engines.cuda.sizing import size_up
 
 _NODE_BYTES = 8 * (N_NODE_FIELDS + layout.NOTE_WORDS) + 4 * layout.N_LISTS
+_LOSSES = (SQUARED_LOSS, POISSON_LOSS, BINARY_LOSS, SOFTMAX_LOSS)  # those in `boosting.cu`
 _HISTOGRAM_SHARE = 8  # histograms take at most one part in this many of the free memory
 
 
@@ -162,6 +167,8 @@ class CudaEngine:
         weights: Array,
         define: Callable[[], Derivatives],
     ) -> Derivatives:
+        if loss not in _LOSSES:
+            return define()
         (n_outputs, n_rows), threads = raw_predictions.shape, self.options.threads
         sums = self.runtime.empty((n_outputs, n_rows, 2), np.float64)
         zeros = self.runtime.zeros(6, np.float64)
