@@ -3,21 +3,28 @@
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 
 from gputrees.binning.bins import Binning, encode
 from gputrees.core import hashing
+from gputrees.core.arithmetic import SUM_BITS
 from gputrees.core.arrays import to_host
 from gputrees.core.keys import keys_of
-from gputrees.core.trees import LEAF
+from gputrees.core.trees import LEAF, LOW_WORD
 from gputrees.engines.array import ArrayEngine
 from gputrees.engines.contract import (
     BINNED,
     BINS_ONLY,
+    ENTROPY,
+    ERRORS,
+    EXACT,
     L2,
     MIN_DECREASE,
     MIN_WEIGHT,
+    RANDOM,
     SIZE,
     SQUARES,
+    START,
     TEST,
     TOTAL,
     EncodedTable,
@@ -95,6 +102,11 @@ class Problem(NamedTuple):
     has_own_weights: bool = False  # each tree
     seed: int = 0
 
+    @property
+    def heaviest(self):
+        """The most that a row of a boosting round adds to a sum."""
+        return 2**SUM_BITS // self.n_rows
+
     def columns(self, rng):
         if self.n_features is None:
             return mixed_columns(rng, self.n_rows)
@@ -106,7 +118,9 @@ class Problem(NamedTuple):
         signal = sum(np.sin(5 * rank) for rank in ranks) + 0.5 * rng.normal(size=self.n_rows)
         if self.boosting:
             shape = self.n_trees, self.n_rows
-            sums = [rng.integers(1, 2**40, shape), (signal + rng.normal(size=shape)) * 2**38 // 1]
+            gradients = signal + rng.normal(size=shape)
+            gradients = np.trunc(gradients / np.abs(gradients).max() * self.heaviest)
+            sums = [rng.integers(1, self.heaviest, shape), gradients]
             takes_part = rng.random((self.n_rows, 1)) < 0.8  # The others are passengers.
             return Targets(np.stack(sums, axis=2) * takes_part, np.zeros((self.n_rows, 0), int), 0)
         sets = []
@@ -123,6 +137,22 @@ class Problem(NamedTuple):
         return sets[0].targets._replace(sums=np.concatenate([each.targets.sums for each in sets]))
 
 
+SEARCHES = {"exact": EXACT, "binned": BINNED, "random": RANDOM}
+TARGETS = {
+    "two-classes": Problem(),
+    "weighted-classes": Problem(n_classes=5, is_weighted=True),
+    "entropy": Problem(n_classes=3, criterion=ENTROPY),
+    "errors": Problem(n_classes=4, criterion=ERRORS),
+    "regression": Problem(n_classes=0, is_weighted=True, has_own_weights=True),
+    "three-targets": Problem(n_classes=0, n_outputs=3),
+}
+BOOSTING = Problem(search=BINS_ONLY, boosting=True, max_features=10, max_depth=4)
+
+
+def cases(name, named):
+    return pytest.mark.parametrize(name, named.values(), ids=named)
+
+
 class Ready(NamedTuple):
     """A problem on the host, one step from `Engine.start`."""
 
@@ -134,8 +164,16 @@ class Ready(NamedTuple):
     roots: np.ndarray
     limits: np.ndarray
 
+    def assert_sums_are_exact(self):
+        sums = self.targets.sums
+        assert (sums == np.rint(sums)).all(), "The contract asks for whole numbers."
+        for tree, draws in enumerate(np.split(self.draws, self.roots[1:, START])):
+            totals = (draws >> 32) @ np.abs(sums[tree % len(sums), draws & LOW_WORD])
+            assert totals.max() <= 2**SUM_BITS, "The sums pass the contract's bound."
+
     def on(self, engine):
         """The arguments of `engine.start`."""
+        self.assert_sums_are_exact()
 
         def copied(array):
             return engine.asarray(array.copy())
@@ -149,6 +187,7 @@ class Ready(NamedTuple):
 
 
 def prepare(problem):
+    assert problem.boosting or problem.search != BINS_ONLY, "BINS_ONLY is only for boosting."
     rng, host = np.random.default_rng(problem.seed), ArrayEngine()
     columns, n_rows, n_trees = problem.columns(rng), problem.n_rows, problem.n_trees
     sampling = Sampling(problem.seed, n_rows, None if problem.boosting else n_rows, None)
@@ -158,7 +197,7 @@ def prepare(problem):
     limits = np.zeros((n_trees, 3))
     limits[:, MIN_WEIGHT] = weight * problem.min_leaf_share
     limits[:, MIN_DECREASE] = weight * problem.min_decrease
-    limits[:, L2] = 2.0**40 * problem.boosting
+    limits[:, L2] = problem.heaviest * problem.boosting
     rule = Rule(
         search=problem.search,
         criterion=problem.criterion,

@@ -117,5 +117,5 @@ def test_the_gpu_tests_are_collected_without_the_optional_packages():
         text=True,
     )
     assert process.returncode == 0, process.stdout + process.stderr
-    for name in ("devices", "fits", "growth", "operations"):
-        assert f"tests/engines/cuda/test_{name}.py::" in process.stdout
+    for name in ("cuda/test_devices", "cuda/test_fits", "test_growth", "test_operations"):
+        assert f"tests/engines/{name}.py::" in process.stdout
