@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
-import psutil
 
 from gputrees.core.arrays import Array, Namespace, to_host
+from gputrees.core.host_memory import free_host_bytes
 from gputrees.core.trees import Trees
 from gputrees.engines.contract import (
     BINS_ONLY,
@@ -47,7 +47,7 @@ class CpuEngine:
         return np.ascontiguousarray(to_host(array))
 
     def free_bytes(self) -> int:
-        return psutil.virtual_memory().available
+        return free_host_bytes()
 
     def batch_draws(self) -> int:
         return 2**16
