@@ -4,15 +4,16 @@ Kernels allocate nothing and count no references, so threads never contend for a
 loops index raw pointers, which skip the test for a negative index.
 """
 
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+
+from gputrees.engines.cpu.cache import KernelCache
 
 Pointer: TypeAlias = Any
 Record: TypeAlias = Any
@@ -21,27 +22,14 @@ njit: Any = numba.njit
 intrinsic: Callable[[Any], Callable[..., Any]] = numba.extending.intrinsic
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_HERE = Path(__file__).parent
-_CONSTANTS = (
-    "core/keys.py",
-    "core/arithmetic.py",
-    "core/hashing.py",
-    "core/trees.py",
-    "engines/contract.py",
-)
-_SOURCES = [*sorted(_HERE.glob("*.py")), *(_HERE.parents[1] / name for name in _CONSTANTS)]
-_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls, and cache it on disk."""
-    # Numba's cache watches only the kernel's own file. After an upgrade it would go on serving
-    # the routines and constants of the others as they were, unless the name changes with them.
-    function.__qualname__ += f"_{_DIGEST}"
-    try:
-        return njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # No folder can be written, as in a read-only container.
-        return njit(**_OPTIONS)(function)
+    compiled = njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # No folder can be written, as in a read-only container.
+        compiled._cache = KernelCache(function)
+    return compiled
 
 
 def _called_from_kernels(function: Callable[..., Any], is_inlined: bool) -> Callable[..., Any]:
