@@ -1,13 +1,74 @@
-"""Runs a function over items on several threads, in order, and leaves no thread behind."""
+"""Threads that help one caller, and that no error or Ctrl-C leaves behind.
 
+Ctrl-C can strike between any two calls. `threading.Thread.start` and futures take their locks in
+Python, so it can leave one held and a thread stuck on it. Here each step is a single call into C.
+"""
+
+import _thread
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class Helpers:
+    """Threads that make the calls put in `calls`, until they meet None or idle for `patience` s."""
+
+    def __init__(self, patience: float | None = None) -> None:
+        self.calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self._patience, self._is_closed = patience, False
+        self._running: list[_thread.LockType] = []  # each is held until its thread ends
+
+    def _serve(self, running: _thread.LockType) -> None:
+        try:
+            with suppress(Empty):
+                while (call := self.calls.get(timeout=self._patience)) and not self._is_closed:
+                    call()
+                    del call  # It may hold large arrays.
+                self.calls.put(None)  # for the next thread
+        finally:
+            running.release()
+
+    def start(self, n_threads: int) -> int:
+        """Have this many threads, or as many as the system allows. Returns how many that is."""
+        self._running = [running for running in self._running if running.locked()]
+        with suppress(RuntimeError, MemoryError):
+            while len(self._running) < n_threads:
+                running = _thread.allocate_lock()
+                running.acquire()
+                _thread.start_new_thread(self._serve, (running,))
+                self._running.append(running)
+        return min(len(self._running), n_threads)
+
+    def close(self) -> None:
+        """Drop the calls that wait, and wait for those under way."""
+        self._is_closed = True
+        self.calls.put(None)
+        while self._running:
+            self._running.pop().acquire()
+
+
+def _attempt(work: Callable[[Item], object], item: Item, outcome: SimpleQueue[Any]) -> None:
+    try:
+        outcome.put((work(item), None))
+    except BaseException as error:
+        outcome.put((None, error))
+
+
+def _result(outcome: SimpleQueue[Any]) -> Any:
+    result, error = outcome.get()
+    if error is None:
+        return result
+    try:
+        raise error
+    finally:
+        del error  # Its traceback holds this frame, and a cycle would keep every array alive.
 
 
 def run_in_order(
@@ -21,20 +82,22 @@ def run_in_order(
 
     `stop` is set on the way out, so that long `work` can give up after an error or Ctrl-C.
     """
-    if n_threads == 1:
-        for item in items:
-            take(work(item))
-        return
-    pool = ThreadPoolExecutor(n_threads, thread_name_prefix="gputrees")
-    pending: deque[Future[Result]] = deque()
+    helpers = Helpers()
+    pending: deque[SimpleQueue[Any]] = deque()
     try:
+        n_helpers = helpers.start(n_threads) if n_threads > 1 else 0
         for item in items:
-            pending.append(pool.submit(work, item))
-            while pending and (pending[0].done() or len(pending) > n_threads + n_threads // 2):
-                take(pending.popleft().result())
+            if not n_helpers:
+                take(work(item))
+                continue
+            pending.append(SimpleQueue())
+            helpers.calls.put(partial(_attempt, work, item, pending[-1]))
+            while pending and (not pending[0].empty() or len(pending) > n_helpers * 3 // 2):
+                take(_result(pending.popleft()))
         while pending:
-            take(pending.popleft().result())
+            take(_result(pending.popleft()))
     finally:
+        helpers.calls.put(None)  # First, as Ctrl-C can keep a Python function from starting.
         if stop is not None:
             stop.set()
-        pool.shutdown(cancel_futures=True)
+        helpers.close()

@@ -9,11 +9,12 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import accumulate
-from queue import SimpleQueue
 
 import numpy as np
 
+from gputrees.core.threads import Helpers
 from gputrees.engines.cpu.native import (
     Pointer,
     ahead,
@@ -28,8 +29,9 @@ FINISHED, WAITING = -1, -2
 _CLAIMED, _DONE, _N_PHASES, _ENDS = 0, 1, 2, 3
 _SPINS = 2**17  # some tenths of a millisecond: after that, a waiting thread gives up its core
 _LEAST_SHARED_COST = 2**16  # in nanoseconds, roughly: less is done before a helper has woken
+_PATIENCE = 0.25  # seconds. Idle helpers leave, because Ctrl-C can keep `__exit__` from starting.
 
-# Takes a board and the number of the worker, and returns FINISHED or WAITING.
+# Takes a board and a number for the thread, 0 for the caller, and returns FINISHED or WAITING.
 Job = Callable[[np.ndarray, int], int]
 
 
@@ -62,43 +64,33 @@ def _work(job: Job, board: np.ndarray, worker: int) -> None:
         time.sleep(0)
 
 
+def _help(job: Job, board: np.ndarray) -> None:
+    # Without room for its work space, a helper leaves the tasks to the others.
+    with suppress(MemoryError):
+        _work(job, board, threading.get_ident())
+
+
 class Team:
     """The calling thread, and helpers that start on first need and end with the `with` block."""
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._helpers: list[threading.Thread] = []
-        self._jobs: SimpleQueue[tuple[Job, np.ndarray] | None] | None = None
+        self._helpers: Helpers | None = None
 
     def __enter__(self) -> "Team":
-        self._jobs = SimpleQueue()
+        self._helpers = self._helpers or Helpers(_PATIENCE)
         return self
 
     def __exit__(self, *_: object) -> None:
-        jobs, self._jobs = self._jobs, None
-        if jobs is not None:
-            for _helper in self._helpers:
-                jobs.put(None)
-        while self._helpers:
-            self._helpers.pop().join()
-
-    def _help(self, jobs: SimpleQueue[tuple[Job, np.ndarray] | None], worker: int) -> None:
-        while (posted := jobs.get()) is not None:
-            # Without room for its work space, a helper leaves the tasks to the others.
-            with suppress(MemoryError):
-                _work(*posted, worker)
-            del posted
+        helpers, self._helpers = self._helpers, None
+        if helpers:
+            helpers.close()
 
     def run(self, job: Job, cost: int, *phases: int) -> None:
         """Do phases of this many tasks each. `cost` is about how many nanoseconds they take."""
         board = np.array([0, 0, len(phases), *accumulate(phases)], np.int64)
-        if self._jobs is not None:
-            n_helpers = min(self.size - 1, max(phases) - 1, cost // _LEAST_SHARED_COST)
-            while len(self._helpers) < n_helpers:
-                arguments = (self._jobs, len(self._helpers) + 1)
-                helper = threading.Thread(target=self._help, args=arguments, name="gputrees")
-                helper.start()
-                self._helpers.append(helper)
-            for _ in range(n_helpers):
-                self._jobs.put((job, board))
+        n_wanted = min(self.size - 1, max(phases) - 1, cost // _LEAST_SHARED_COST)
+        if self._helpers and n_wanted > 0:
+            for _ in range(self._helpers.start(n_wanted)):
+                self._helpers.calls.put(partial(_help, job, board))
         _work(job, board, 0)
