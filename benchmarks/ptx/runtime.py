@@ -1,0 +1,99 @@
+"""A device for `CudaEngine` that runs PTX, and logs the counts of every launch."""
+
+import ctypes
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks.ptx import tools
+from benchmarks.ptx.assembly import Kernel, assemble
+from benchmarks.ptx.weights import weight_of
+from gputrees.engines.cuda.runtime import Limits
+from gputrees.engines.cuda.signatures import Struct
+from gputrees.engines.cuda.sources import Program
+from tests.engines.cuda.emulator import EmulatedRuntime, KernelError
+
+H100 = Limits(n_processors=132, shared_bytes=232_448)
+
+
+class Launch(NamedTuple):
+    """What one launch executed. An instruction is that of a warp, however many lanes take part.
+
+    `counts` holds:
+    - `instructions`, and `fp64` of them, by `weights.py`; `lanes`, the same for each active lane
+    - `sectors`: the 32-byte sectors that loads, stores and atomics of global memory touch
+    - `shared_atomics`, and `conflicts`: the further turns they take where lanes share a bank
+    - `shared_turns`: the turns that other uses of shared memory take
+    - `global_atomics`: one for each lane
+    """
+
+    program: Program
+    kernel: str
+    counts: Counter[str]
+    longest_block: int  # PTX instructions, over all its warps
+    by_line: Counter[int]  # `instructions` for each line of the program's source
+
+
+def _bytes_of(value: Any) -> np.ndarray:
+    if isinstance(value, Struct):
+        return value.packed(lambda array: array.ctypes.data)
+    if isinstance(value, np.ndarray):
+        return np.array([value.ctypes.data], np.uint64)
+    return np.array([value])
+
+
+def _summary(kernel: Kernel, tallies: np.ndarray) -> tuple[Counter[str], Counter[int]]:
+    counts: Counter[str] = Counter()
+    by_line: Counter[int] = Counter()
+    ran = np.flatnonzero(tallies[:, 0])
+    for at, (n_runs, n_lanes, n_turns) in zip(ran, tallies[ran].tolist(), strict=True):
+        statement = kernel.listing.statements[at]
+        weight, is_atomic = weight_of(statement.opcode), statement.opcode.startswith("atom")
+        counts["instructions"] += weight.instructions * n_runs
+        counts["fp64"] += weight.fp64 * n_runs
+        counts["lanes"] += weight.instructions * n_lanes
+        by_line[statement.line] += weight.instructions * n_runs
+        if not n_turns or ".param" in statement.opcode:
+            continue
+        if ".shared" not in statement.opcode:
+            counts["sectors"] += n_turns
+            counts["global_atomics"] += n_lanes * is_atomic
+        elif is_atomic:
+            counts["shared_atomics"] += n_runs
+            counts["conflicts"] += max(n_turns - n_runs, 0)
+        else:
+            counts["shared_turns"] += n_turns
+    return counts, by_line
+
+
+class PtxRuntime(EmulatedRuntime):
+    """Blocks run one after another, and a block's warps from one barrier to the next."""
+
+    def __init__(self, limits: Limits = H100) -> None:
+        super().__init__()
+        self.limits = limits
+        self.log: list[Launch] = []
+
+    def free_bytes(self) -> int:
+        return 78 * 2**30
+
+    def run(
+        self, program: Program, kernel: str, shape: tuple[int, int, int], arguments: list[Any]
+    ) -> None:
+        n_blocks, n_threads, dynamic_bytes = shape
+        assembled = assemble(program.source(), kernel)
+        values = list(map(_bytes_of, arguments))
+        addresses = {number: values[at].ctypes.data for number, at in assembled.parameters.items()}
+        constants = np.array(list((assembled.constants | addresses).items()), np.uint64)
+        tallies, longest = np.zeros((len(assembled.code), 3), np.int64), ctypes.c_int64()
+        failure = tools.machine().launch(
+            *(assembled.code.ctypes, len(assembled.code), assembled.n_registers),
+            *(constants.ctypes, len(constants)),
+            *(n_blocks, n_threads, assembled.listing.static_bytes + dynamic_bytes),
+            *(tallies.ctypes, ctypes.byref(longest)),
+        )
+        if failure:
+            raise KernelError(f"{kernel}: {failure.decode()}")
+        counts, by_line = _summary(assembled, tallies)
+        self.log.append(Launch(program, kernel, counts, longest.value, by_line))
