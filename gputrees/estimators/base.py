@@ -1,7 +1,7 @@
 """What all eight estimators share."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -14,7 +14,7 @@ from gputrees.core.arrays import Array, to_host
 from gputrees.core.trees import MAX_TREE_NODES, Trees, no_trees
 from gputrees.engines.choice import choose_gpu, make_engine
 from gputrees.engines.contract import SQUARES, Engine, Rule
-from gputrees.estimators import parameters
+from gputrees.estimators import parameter_table, parameters
 from gputrees.estimators.report import Describable
 from gputrees.estimators.saving import Savable
 from gputrees.model import prediction, tree_view
@@ -34,7 +34,6 @@ _LEAST_GPU_WALKS = 2**18
 class GputreesEstimator(Savable, Describable, BaseEstimator):
     """Its whole fitted state is `_fit`, set in one step, so a failed fit changes nothing."""
 
-    _parameter_constraints: ClassVar[dict[str, Any]]
     _fit: Fit
     max_depth: int | None
     min_samples_leaf: float
@@ -79,16 +78,19 @@ class GputreesEstimator(Savable, Describable, BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
+        """The number of columns."""
         return self._fitted.schema.n_columns
 
     @property
     def feature_names_in_(self) -> np.ndarray:
+        """The columns' names, if all are strings."""
         names = self._fitted.schema.names
         when = "after a fit on columns with string names"
         return np.array(self._present(names, "feature_names_in_", when), object)
 
     @property
     def max_features_(self) -> int:
+        """`max_features` as a count."""
         return self._fitted.max_features
 
     @property
@@ -98,12 +100,15 @@ class GputreesEstimator(Savable, Describable, BaseEstimator):
 
     @property
     def trees_(self) -> Trees:
-        """All the trees as flat NumPy arrays."""
+        """Every tree, as the flat NumPy arrays that `gputrees.core.trees` defines."""
         return self._fitted.model.on_host()
 
     @property
     def impurity_decrease_(self) -> np.ndarray:
-        """For each feature, the impurity that its splits removed, as a mean over the trees."""
+        """For each column, the impurity that its splits removed, as a mean over the trees.
+
+        For boosting, that is the hessian-weighted variance of the steps that they explain.
+        """
         return self._derived("impurity_decrease", tree_view.impurity_decrease).copy()
 
     @property
@@ -113,8 +118,7 @@ class GputreesEstimator(Savable, Describable, BaseEstimator):
         return decrease / (decrease.sum() or 1.0)
 
     def _check_parameters(self) -> None:
-        self._validate_params()
-        parameters.check_device(self.device)
+        parameter_table.check(self)
 
     def _warm_fit(self) -> Fit | None:
         """The fit that the next one builds on."""
@@ -187,7 +191,7 @@ class GputreesEstimator(Savable, Describable, BaseEstimator):
 
     def _prediction_engine(self, table: InputTable) -> Engine:
         """A fitted model needs no GPU: without the one it names, it predicts on the CPU."""
-        parameters.check_device(self.device)
+        parameter_table.check(self, "device", "engine", "n_jobs")
         is_small = table.gpu is None and table.n_rows * self._fit.model.n_trees < _LEAST_GPU_WALKS
         device = "cpu" if is_small and self.device == "auto" else self.device
         return make_engine(self.engine, choose_gpu(device, table.gpu, False), self.n_jobs)

@@ -1,17 +1,14 @@
 """What the two boosted estimators share."""
 
 from collections.abc import Iterator
-from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.utils._param_validation import Interval
 
 from gputrees.binning.bins import Binning, encode
 from gputrees.core.arrays import Array, namespace
 from gputrees.core.table import MAX_ROWS
 from gputrees.engines.contract import BINS_ONLY, EXACT, MISSING_BIN, VALUES, Engine
-from gputrees.estimators import parameters
 from gputrees.estimators.base import GputreesEstimator, deliver
 from gputrees.estimators.progress import progress
 from gputrees.model import prediction
@@ -23,18 +20,6 @@ from gputrees.training.losses import Loss, make_loss
 from gputrees.training.memory import refusing
 from gputrees.training.rounds import BoostedRows, Booster, BoostingPlan
 from gputrees.training.stopping import Validation, hold_out
-
-CONSTRAINTS = {
-    **parameters.COMMON,
-    "n_estimators": [parameters.at_least(0)],
-    "learning_rate": [Interval(Real, 0.0, 1.0, closed="right")],
-    "l2_regularization": [parameters.NOT_NEGATIVE],
-    "subsample": [Interval(Real, 0.0, 1.0, closed="right")],
-    "n_iter_no_change": [parameters.at_least(1), None],
-    "validation_fraction": [Interval(Real, 0.0, 1.0, closed="neither")],
-    "tol": [parameters.NOT_NEGATIVE],
-    "warm_start": ["boolean"],
-}
 
 
 class Sample(NamedTuple):
@@ -88,6 +73,10 @@ class BaseBooster(GputreesEstimator):
 
         The loss on `X_val` and `y_val` is recorded after each round. Without them,
         `n_iter_no_change` sets `validation_fraction` of the rows aside for that.
+
+        Returns
+        -------
+        self
         """
         table, engine = self._start_fit(X)
         classes, y, weights = self._read_targets(y, sample_weight, table.n_rows)
@@ -213,21 +202,28 @@ class BaseBooster(GputreesEstimator):
 
     @property
     def n_estimators_(self) -> int:
-        """The rounds in the model: fewer than `n_estimators` if it stopped early."""
+        """The rounds kept: fewer than `n_estimators` if it stopped early."""
         return self._fitted.model.n_trees // self._fit.n_outputs
 
     @property
     def n_trees_per_iteration_(self) -> int:
+        """The trees in a round."""
         return self._fitted.n_outputs
 
     @property
     def loss_history_(self) -> np.ndarray:
-        """The mean training loss before the first round and after each round of the model."""
+        """The mean training loss before the first round and after each round kept.
+
+        It is squared or absolute error, pinball loss, half the Poisson deviance, or log loss.
+        """
         return self._boosted.loss_history
 
     @property
     def validation_history_(self) -> np.ndarray:
-        """The mean validation loss before the first round and after each round that was run."""
+        """The mean validation loss before the first round and after each round run.
+
+        Only after a fit with `X_val` or `n_iter_no_change`.
+        """
         when = "after a fit with X_val or n_iter_no_change"
         return self._present(self._boosted.validation_history, "validation_history_", when)
 

@@ -8,12 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 
 from gputrees.core.arrays import Array
 from gputrees.core.table import MAX_ROWS
 from gputrees.engines.contract import Engine
-from gputrees.estimators import parameters
 from gputrees.estimators.base_tree_or_forest import (
     BaseTreeOrForest,
     Job,
@@ -32,18 +30,6 @@ from gputrees.model.prediction import Model
 from gputrees.tables import InputTable, Schema
 from gputrees.training.sampling import Sampling
 
-_CONSTRAINTS = {
-    **parameters.TREE,
-    "n_estimators": [parameters.at_least(1)],
-    "bootstrap": ["boolean"],
-    "max_samples": [
-        parameters.at_least(1),
-        Interval(RealNotInt, 0.0, None, closed="neither"),
-        None,
-    ],
-    "oob_score": ["boolean", callable],
-    "warm_start": ["boolean"],
-}
 _WITH_OUT_OF_BAG = "after a fit with oob_score set"
 
 
@@ -129,7 +115,11 @@ class BaseForest(BaseTreeOrForest):
 
     @property
     def oob_score_(self) -> float:
-        """The accuracy or R² of each row's prediction by the trees that did not draw it."""
+        """The unweighted score of the out-of-bag predictions.
+
+        It leaves out rows that every tree drew, and rows of weight zero. Only after a fit with
+        `oob_score`.
+        """
         return self._present(self._bagged.out_of_bag_score, "oob_score_", _WITH_OUT_OF_BAG)
 
     @property
@@ -151,38 +141,39 @@ class BaseForest(BaseTreeOrForest):
 
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
-        """For each tree, the rows that it drew. They are regenerated on each call."""
+        """For each tree, the rows that it drew. They are regenerated on each use."""
         return list(_bags(self._fitted.model, self._bagged.sampling))
 
     def apply(self, X: Any) -> Array:
-        """(n_rows, n_estimators): the node at which each row ends in each tree."""
+        """The node at which each row ends in each tree.
+
+        Returns
+        -------
+        array of shape (n_rows, n_estimators)
+        """
         return self._find_leaves(X)
 
 
 class BaseForestClassifier(TreeOrForestClassifier, BaseForest):
     _tree_class = DecisionTreeClassifier
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **_CONSTRAINTS,
-        "criterion": parameters.CLASS_CRITERION,
-        "class_weight": [dict, StrOptions({"balanced", "balanced_subsample"}), None],
-        "voting": [StrOptions({"soft", "hard"})],
-    }
 
     @property
     def oob_decision_function_(self) -> np.ndarray:
-        """(n_rows, n_classes) out-of-bag probabilities, NaN for a row that every tree drew."""
+        """(n_rows, n_classes) out-of-bag probabilities, NaN for a row that every tree drew.
+
+        Only after a fit with `oob_score`.
+        """
         return self._present(self._bagged.out_of_bag, "oob_decision_function_", _WITH_OUT_OF_BAG)
 
 
 class BaseForestRegressor(TreeOrForestRegressor, BaseForest):
     _tree_class = DecisionTreeRegressor
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **_CONSTRAINTS,
-        "criterion": parameters.VALUE_CRITERION,
-    }
 
     @property
     def oob_prediction_(self) -> np.ndarray:
-        """Out-of-bag predictions, NaN for a row that every tree drew."""
+        """Out-of-bag predictions, NaN for a row that every tree drew.
+
+        Only after a fit with `oob_score`.
+        """
         means = self._present(self._bagged.out_of_bag, "oob_prediction_", _WITH_OUT_OF_BAG)
         return squeezed(means)

@@ -106,7 +106,12 @@ class BaseTreeOrForest(GputreesEstimator):
         )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Grow the model on a table and its targets. A failed fit changes nothing."""
+        """Grow the model on a table and its targets. A failed fit leaves the estimator as it was.
+
+        Returns
+        -------
+        self
+        """
         table, engine = self._start_fit(X)
         job = self._plan(table.schema, table.n_rows, y, sample_weight)
         first, trees = job.start.model.n_trees, None
@@ -140,6 +145,7 @@ class BaseTreeOrForest(GputreesEstimator):
 class TreeOrForestClassifier(Classifier, BaseTreeOrForest):
     @property
     def n_outputs_(self) -> int:
+        """The number of targets, which is 1 for a classifier."""
         return len(self.classes_.shape)
 
     @property
@@ -147,7 +153,14 @@ class TreeOrForestClassifier(Classifier, BaseTreeOrForest):
         return VOTES if getattr(self, "voting", "soft") == "hard" else SHARES
 
     def predict_proba(self, X: Any) -> Array:
-        """(n_rows, n_classes): the class shares in each row's leaf, averaged over the trees."""
+        """The class shares in each row's leaf, averaged over the trees.
+
+        They are in the order of `classes_`.
+
+        Returns
+        -------
+        array of shape (n_rows, n_classes)
+        """
         return self._average(X)
 
 
@@ -159,8 +172,14 @@ class TreeOrForestRegressor(Regressor, BaseTreeOrForest):
 
     @property
     def n_outputs_(self) -> int:
+        """The number of targets, which is 1 for a classifier."""
         return self._fitted.n_outputs
 
     def predict(self, X: Any) -> Array:
-        """The mean target in each row's leaf, averaged over the trees."""
+        """The mean target in each row's leaf, averaged over the trees.
+
+        Returns
+        -------
+        array of shape (n_rows,) or (n_rows, n_outputs)
+        """
         return squeezed(self._average(X))

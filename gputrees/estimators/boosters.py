@@ -1,27 +1,21 @@
 """Gradient boosting for regression and classification."""
 
 from collections.abc import Iterator
-from numbers import Real
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from gputrees.core.arrays import Array
 from gputrees.estimators import parameters
-from gputrees.estimators.base_booster import CONSTRAINTS, BaseBooster
+from gputrees.estimators.base_booster import BaseBooster
+from gputrees.estimators.public import public
 from gputrees.estimators.tasks import Classifier, Regressor, match_labels, squeezed
 from gputrees.tables import read_labels, read_values, read_weights
 
 
+@public("boosting", "regressor")
 class GradientBoostingRegressor(Regressor, BaseBooster):
-    """Boosted regression trees with Newton steps. See docs/parameters.md."""
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **CONSTRAINTS,
-        "loss": [StrOptions({"squared_error", "absolute_error", "quantile", "poisson"})],
-        "alpha": [Interval(Real, 0.0, 1.0, closed="neither")],
-    }
+    """Boosted regression trees with Newton steps."""
 
     def __init__(
         self,
@@ -65,11 +59,21 @@ class GradientBoostingRegressor(Regressor, BaseBooster):
         return y, read_weights(sample_weight, n_rows)
 
     def predict(self, X: Any) -> Array:
-        """(n_rows,): the predicted mean, median or quantile."""
+        """The predicted mean, median or quantile.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+        """
         return self._outputs(X, is_raw=False)[:, 0]
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
-        """What `predict` gives after each round."""
+        """What `predict` gives after each round.
+
+        Returns
+        -------
+        iterator of arrays
+        """
         return map(squeezed, self._staged(X, is_raw=False))
 
 
@@ -78,14 +82,9 @@ def _refuse_negative_counts(y: np.ndarray, name: str) -> None:
         raise ValueError(f'{name} holds {y.min()}, but loss="poisson" takes no negative target.')
 
 
+@public("boosting", "classifier")
 class GradientBoostingClassifier(Classifier, BaseBooster):
-    """Boosted trees under log loss, for two classes or many. See docs/parameters.md."""
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **CONSTRAINTS,
-        "loss": [StrOptions({"log_loss"})],
-        "class_weight": parameters.CLASS_WEIGHT,
-    }
+    """Boosted trees under log loss, for two classes or many."""
 
     def __init__(
         self,
@@ -128,21 +127,46 @@ class GradientBoostingClassifier(Classifier, BaseBooster):
         return labels, parameters.weigh_classes(self.class_weight, classes, labels, weights)
 
     def decision_function(self, X: Any) -> Array:
-        """The log-odds of the second of two classes, or (n_rows, n_classes) raw predictions."""
+        """The log-odds of the second of two classes, or for more, the inputs of the softmax.
+
+        Returns
+        -------
+        array of shape (n_rows,) or (n_rows, n_classes)
+        """
         return squeezed(self._outputs(X, is_raw=True))
 
     def predict_proba(self, X: Any) -> Array:
-        """(n_rows, n_classes): the probability of each of `classes_`."""
+        """The probability of each class, in the order of `classes_`.
+
+        Returns
+        -------
+        array of shape (n_rows, n_classes)
+        """
         return self._outputs(X, is_raw=False)
 
     def staged_decision_function(self, X: Any) -> Iterator[Array]:
-        """What `decision_function` gives after each round."""
+        """What `decision_function` gives after each round.
+
+        Returns
+        -------
+        iterator of arrays
+        """
         return map(squeezed, self._staged(X, is_raw=True))
 
     def staged_predict_proba(self, X: Any) -> Iterator[Array]:
-        """What `predict_proba` gives after each round."""
+        """What `predict_proba` gives after each round.
+
+        Returns
+        -------
+        iterator of arrays
+        """
         return self._staged(X, is_raw=False)
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
-        """What `predict` gives after each round."""
+        """What `predict` gives after each round.
+
+        Returns
+        -------
+        iterator of arrays
+        """
         return map(self._likeliest, self.staged_predict_proba(X))

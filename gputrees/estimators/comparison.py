@@ -9,11 +9,20 @@ from gputrees.model.tree_view import TreeView
 
 
 def same_model(a: GputreesEstimator, b: GputreesEstimator) -> bool:
-    """Whether both have exactly the same splits and leaves, with the same meaning.
+    """Whether two models have exactly the same splits and leaves, with the same meaning.
 
     This compares structure, thresholds, category sets, column encodings, leaf distributions,
     classes, and a boosted model's baseline and link. It ignores parameters, devices, column names
     and records of training, such as row counts and losses.
+
+    Parameters
+    ----------
+    a, b : estimator
+        Fitted gputrees estimators, of any classes.
+
+    Returns
+    -------
+    bool
     """
     for model in (a, b):
         if not isinstance(model, GputreesEstimator):

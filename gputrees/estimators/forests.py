@@ -3,10 +3,12 @@
 from typing import Any
 
 from gputrees.estimators.base_forest import BaseForestClassifier, BaseForestRegressor
+from gputrees.estimators.public import public
 
 
+@public("forest", "classifier")
 class RandomForestClassifier(BaseForestClassifier):
-    """Classification trees on bootstrap samples and random features. See docs/parameters.md."""
+    """Classification trees on bootstrap samples and random features."""
 
     splitter = "best"
 
@@ -38,8 +40,9 @@ class RandomForestClassifier(BaseForestClassifier):
         self._keep(locals())
 
 
+@public("forest", "regressor")
 class RandomForestRegressor(BaseForestRegressor):
-    """Regression trees on bootstrap samples. See docs/parameters.md."""
+    """Regression trees on bootstrap samples."""
 
     splitter = "best"
 
@@ -69,8 +72,9 @@ class RandomForestRegressor(BaseForestRegressor):
         self._keep(locals())
 
 
+@public("forest", "classifier")
 class ExtraTreesClassifier(BaseForestClassifier):
-    """Classification trees with thresholds drawn at random. See docs/parameters.md."""
+    """Classification trees with thresholds drawn at random."""
 
     splitter = "random"
 
@@ -102,8 +106,9 @@ class ExtraTreesClassifier(BaseForestClassifier):
         self._keep(locals())
 
 
+@public("forest", "regressor")
 class ExtraTreesRegressor(BaseForestRegressor):
-    """Regression trees with thresholds drawn at random. See docs/parameters.md."""
+    """Regression trees with thresholds drawn at random."""
 
     splitter = "random"
 

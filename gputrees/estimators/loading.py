@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from gputrees.estimators import boosters, forests, trees
+from gputrees.estimators import boosters, forests, parameter_table, trees
 from gputrees.estimators.base import GputreesEstimator
 from gputrees.estimators.base_booster import BaseBooster
 from gputrees.estimators.tasks import Classifier
@@ -29,6 +29,15 @@ def load(path: str | os.PathLike[str]) -> Any:
     """The estimator that `save` wrote. This runs no code from the file, and needs no GPU.
 
     A truncated, altered, foreign or newer file is a ValueError.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The model file.
+
+    Returns
+    -------
+    estimator
     """
     name = os.fspath(path)
     try:
@@ -45,7 +54,7 @@ def _estimator(stored: dict[str, Any], arrays: dict[str, Any]) -> GputreesEstima
     parameters, fields = document.take("parameters", dict), document.take("fit", dict)
     document.finish()
     model = _ESTIMATORS[name](**{key: values.decode(data) for key, data in parameters.items()})
-    model._validate_params()
+    parameter_table.check(model)
     fit = state.unpack(fields | {"classes": values.decode(fields.get("classes"))}, arrays)
     require(
         isinstance(model, Classifier) == (fit.classes is not None)

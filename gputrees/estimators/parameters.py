@@ -1,54 +1,17 @@
-"""What each parameter may be, and what it means for a table of a given size."""
+"""What the parameters come to for a table of a given size."""
 
 import math
-import re
 from collections.abc import Iterable
 from itertools import compress
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 
 from gputrees.core.table import MAX_ROWS
 
 UNLIMITED = 2**31 - 1
-
-
-def at_least(lowest: int) -> Interval:
-    return Interval(Integral, lowest, None, closed="left")
-
-
-SHARE = Interval(RealNotInt, 0.0, 1.0, closed="right")
-NOT_NEGATIVE = Interval(Real, 0.0, None, closed="left")
-
-COMMON: dict[str, Any] = {
-    "max_depth": [at_least(0), None],
-    "min_samples_leaf": [at_least(1), Interval(RealNotInt, 0.0, 1.0, closed="neither")],
-    "max_features": [at_least(1), SHARE, StrOptions({"sqrt", "log2"}), None],
-    "max_bins": [Interval(Integral, 2, 255, closed="both"), None],
-    "categorical_features": ["array-like", None],
-    "random_state": ["random_state"],
-    "device": [str],
-    "engine": [StrOptions({"fused", "array"})],
-    "n_jobs": [at_least(1), Interval(Integral, None, -1, closed="right"), None],
-    "verbose": ["verbose", None],
-}
-TREE: dict[str, Any] = {
-    **COMMON,
-    "min_samples_split": [at_least(2), SHARE],
-    "min_weight_fraction_leaf": [Interval(Real, 0.0, 0.5, closed="both")],
-    "min_impurity_decrease": [NOT_NEGATIVE],
-}
-CLASS_CRITERION = [StrOptions({"gini", "entropy", "log_loss", "classification_error"})]
-VALUE_CRITERION = [StrOptions({"squared_error"})]
-CLASS_WEIGHT = [dict, StrOptions({"balanced"}), None]
-
-
-def check_device(device: Any) -> None:
-    if not (isinstance(device, str) and re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device)):
-        raise ValueError(f'device must be "auto", "cpu", "cuda" or like "cuda:1". Got {device!r}.')
 
 
 def seed_of(random_state: Any) -> int:

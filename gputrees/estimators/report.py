@@ -28,6 +28,10 @@ class Describable:
         """A short report: data, device, size, depth, score and top features.
 
         The importances of a large forest are estimated from its first trees, as the report says.
+
+        Returns
+        -------
+        str
         """
         fit = statistics.fit_of(self)
         entries = [*_data(fit), *_size(fit), *_scores(fit), *_top_features(self, fit)]

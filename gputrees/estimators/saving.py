@@ -7,6 +7,7 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
+from gputrees.estimators import parameter_table
 from gputrees.storage import container, state, values
 from gputrees.storage.checks import VERSION, check_version
 
@@ -17,6 +18,7 @@ class Savable:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model for `gputrees.load`. A failed save leaves the old file whole."""
         check_is_fitted(self)
+        parameter_table.check(self)  # `load` would refuse the file.
         kind = next(base for base in type(self).__mro__ if base.__module__.startswith(__package__))
         if kind is not type(self):
             warnings.warn(
@@ -32,7 +34,6 @@ class Savable:
                 "Set the function again before another fit.",
                 stacklevel=2,
             )
-        kind(**parameters)._validate_params()  # `load` would refuse them.
         fields, arrays = state.pack(vars(self)["_fit"])
         document = {
             "estimator": kind.__name__,
@@ -52,4 +53,15 @@ class Savable:
         check_version(attributes.pop(_VERSION_KEY, None))
         if "_fit" in attributes:
             attributes["_fit"] = state.unpack(*attributes["_fit"])
-        vars(self).update(attributes)
+        vars(self).update(_defaults(type(self)) | attributes)
+
+
+def _defaults(kind: type) -> dict[str, Any]:
+    """For a pickle made before a parameter existed. A subclass need not list those of its base."""
+    return {
+        name: parameter.default
+        for base in reversed(kind.__mro__)
+        if issubclass(base, Savable) and "__init__" in vars(base)
+        for name, parameter in inspect.signature(vars(base)["__init__"]).parameters.items()
+        if parameter.default is not parameter.empty
+    }

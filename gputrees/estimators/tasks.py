@@ -22,10 +22,12 @@ class Classifier(ClassifierMixin, GputreesEstimator):
 
     @property
     def classes_(self) -> np.ndarray:
+        """The sorted labels."""
         return self._present(self._fitted.classes, "classes_", "as a classifier")
 
     @property
     def n_classes_(self) -> int:
+        """The number of classes."""
         return len(self.classes_)
 
     def _read_targets(
@@ -53,17 +55,32 @@ class Classifier(ClassifierMixin, GputreesEstimator):
             return lookup(beside(indices, classes), indices)
 
     def predict(self, X: Any) -> Array:
-        """The class of highest probability, and the first of them in a tie."""
+        """The class of highest probability, and the first of them in a tie.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+        """
         return self._likeliest(self.predict_proba(X))
 
     def predict_log_proba(self, X: Any) -> Array:
-        """The logarithm of `predict_proba`."""
+        """The logarithm of `predict_proba`.
+
+        Returns
+        -------
+        array of shape (n_rows, n_classes)
+        """
         probabilities = self.predict_proba(X)
         with device_of(probabilities), np.errstate(divide="ignore"):
             return namespace(probabilities).log(probabilities)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows predicted rightly."""
+        """The accuracy: the share of rows predicted rightly.
+
+        Returns
+        -------
+        float
+        """
         predicted = to_host(self.predict_proba(X)).argmax(axis=1)
         classes, labels = read_labels(y, len(predicted))
         truth = parameters.find_labels(self.classes_, classes)[labels]
@@ -104,7 +121,12 @@ class Regressor(RegressorMixin, GputreesEstimator):
         raise NotImplementedError
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The R² of the predictions."""
+        """The R² of the predictions.
+
+        Returns
+        -------
+        float
+        """
         predicted = to_host(self.predict(X))
         truth = read_values(y, len(predicted), True)
         weights = _scoring_weights(sample_weight, len(truth))

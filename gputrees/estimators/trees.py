@@ -1,47 +1,54 @@
 """Single decision trees."""
 
-from typing import Any, ClassVar
-
-from sklearn.utils._param_validation import StrOptions
+from typing import Any
 
 from gputrees.core.arrays import Array
-from gputrees.estimators import parameters
 from gputrees.estimators.base_tree_or_forest import (
     BaseTreeOrForest,
     TreeOrForestClassifier,
     TreeOrForestRegressor,
 )
+from gputrees.estimators.public import public
 from gputrees.model.tree_view import TreeView
-
-_CONSTRAINTS = {**parameters.TREE, "splitter": [StrOptions({"best", "random"})]}
 
 
 class BaseDecisionTree(BaseTreeOrForest):
     @property
     def tree_(self) -> TreeView:
-        """The tree as scikit-learn's arrays."""
+        """The tree as scikit-learn's arrays, which `help(model.tree_)` explains."""
         return self._derived("tree", TreeView)
 
     def get_depth(self) -> int:
-        """The most splits between the root and a leaf."""
+        """The most splits from root to leaf.
+
+        Returns
+        -------
+        int
+        """
         return self.tree_.max_depth
 
     def get_n_leaves(self) -> int:
+        """The number of leaves.
+
+        Returns
+        -------
+        int
+        """
         return self.tree_.n_leaves
 
     def apply(self, X: Any) -> Array:
-        """(n_rows,): the node of `tree_` at which each row ends."""
+        """The node of `tree_` at which each row ends.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+        """
         return self._find_leaves(X)[:, 0]
 
 
+@public("tree", "classifier")
 class DecisionTreeClassifier(TreeOrForestClassifier, BaseDecisionTree):
-    """A classification tree, by exact search unless `max_bins` is set. See docs/parameters.md."""
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **_CONSTRAINTS,
-        "criterion": parameters.CLASS_CRITERION,
-        "class_weight": parameters.CLASS_WEIGHT,
-    }
+    """A classification tree, by exact search unless `max_bins` is set."""
 
     def __init__(
         self,
@@ -66,13 +73,9 @@ class DecisionTreeClassifier(TreeOrForestClassifier, BaseDecisionTree):
         self._keep(locals())
 
 
+@public("tree", "regressor")
 class DecisionTreeRegressor(TreeOrForestRegressor, BaseDecisionTree):
-    """A regression tree, by exact search unless `max_bins` is set. See docs/parameters.md."""
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **_CONSTRAINTS,
-        "criterion": parameters.VALUE_CRITERION,
-    }
+    """A regression tree, by exact search unless `max_bins` is set."""
 
     def __init__(
         self,

@@ -1,0 +1,270 @@
+"""What each parameter may be and what it means: the source of the checks, `help()` and the manual.
+
+To add a parameter, give it a row here and a line in the `__init__` of each class that takes it,
+then run `python -m tests.reference`. Older models get its default, so that must change nothing.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gputrees.estimators.allowed import (
+    ARRAY,
+    BOOL,
+    CALLABLE,
+    NONE,
+    Allowed,
+    instances,
+    ints,
+    matching,
+    numbers,
+    shares,
+    texts,
+)
+
+
+class InvalidParameterError(ValueError, TypeError):
+    """Both at once, as in scikit-learn, so that callers may catch either."""
+
+
+class Parameter(NamedTuple):
+    name: str
+    allowed: list[Allowed]
+    meaning: str
+    of: str = ""  # a family, a task or both; a class takes the first row of a name that fits it
+
+    @property
+    def takes(self) -> str:
+        *others, last = (kind.words for kind in self.allowed)
+        return f"{', '.join(others)} or {last}" if others else last
+
+
+class Argument(NamedTuple):
+    """Of a method. `gputrees.tables` checks these as it reads them."""
+
+    name: str
+    takes: str
+    meaning: str
+    of: str = ""
+
+
+def check(estimator: Any, *names: str) -> None:
+    """Refuse a value that the table does not allow, for these parameters or else for all."""
+    for name in names or estimator._parameters:
+        parameter, value = estimator._parameters[name], getattr(estimator, name)
+        if not any(kind.holds(value) for kind in parameter.allowed):
+            raise InvalidParameterError(
+                f"The {name!r} parameter of {type(estimator).__name__} must be {parameter.takes}. "
+                f"Got {value!r:.200}."
+            )
+
+
+PARAMETER_NOTE = (
+    "Every parameter but `n_estimators` is passed by keyword, and all are checked in `fit`. A "
+    "*share* is a float, so `1` is one and `1.0` is all. *Rows* are the distinct rows of positive "
+    "weight."
+)
+RESULT_NOTE = (
+    "Results are NumPy arrays for a table on the host, and CuPy arrays for a table on a GPU. "
+    "Labels that are not numbers always come back in NumPy."
+)
+_CLASS_WEIGHT = (
+    'A dict from label to weight, or "balanced" for the inverse of each class\'s row count. It '
+    "multiplies `sample_weight`."
+)
+
+PARAMETERS = [
+    Parameter(
+        "max_depth",
+        [ints("[0, inf)"), NONE],
+        "The most splits from root to leaf. None is unlimited, and 0 gives one leaf.",
+    ),
+    Parameter(
+        "min_samples_leaf",
+        [ints("[1, inf)"), shares("(0, 1)")],
+        "The fewest rows in a leaf, or a share of all rows, rounded up.",
+    ),
+    Parameter(
+        "max_features",
+        [ints("[1, inf)"), shares("(0, 1]"), *texts("sqrt", "log2"), NONE],
+        "The columns drawn at each node: a count, a share, that function of their number, or None "
+        "for all. If none of them can split, more are tried. Trees and forests never draw a column "
+        "of numbers that is constant in the whole table.",
+    ),
+    Parameter(
+        "max_bins",
+        [ints("[2, 255]"), NONE],
+        "The most bins for each ordered column, or None for the exact search. Trees and forests "
+        "still search exactly in nodes of up to 32 rows, and wherever bins allow no split. "
+        "Categories and random thresholds ignore it.",
+    ),
+    Parameter(
+        "categorical_features",
+        [ARRAY, NONE],
+        "Names, indices or a mask of columns to read as categories, besides those of a text or "
+        "category type.",
+    ),
+    Parameter(
+        "class_weight",
+        [instances(dict), *texts("balanced", "balanced_subsample"), NONE],
+        f'{_CLASS_WEIGHT} "balanced_subsample" counts in each tree\'s bag.',
+        of="forest",
+    ),
+    Parameter("class_weight", [instances(dict), *texts("balanced"), NONE], _CLASS_WEIGHT),
+    Parameter(
+        "random_state",
+        [ints("[0, 4294967295]"), instances(np.random.RandomState), NONE],
+        "The seed, or its source: None is NumPy's global one. The model does not depend on "
+        "`device`, `engine` or `n_jobs`.",
+    ),
+    Parameter(
+        "device",
+        [*texts("auto", "cpu", "cuda"), matching('a name such as "cuda:1"', "cuda:[0-9]+")],
+        'Where to run. "auto" takes a usable GPU, and warns once of an NVIDIA card that it cannot '
+        "use. A named GPU that is unusable fails a fit, while prediction falls back on the CPU.",
+    ),
+    Parameter(
+        "engine",
+        texts("fused", "array"),
+        '"fused" runs CUDA or Numba kernels. "array" runs the reference code on CuPy or NumPy.',
+    ),
+    Parameter(
+        "n_jobs",
+        [ints("[1, inf)"), ints("(-inf, -1]"), NONE],
+        "CPU threads. None and -1 are all usable cores, -2 all but one, and so on.",
+    ),
+    Parameter(
+        "verbose",
+        [BOOL, ints("[0, inf)"), NONE],
+        "None shows a progress bar after two seconds, in a terminal or notebook only. True or 1 "
+        "shows it at once on any stderr. False or 0 never does.",
+    ),
+    Parameter(
+        "criterion",
+        texts("gini", "entropy", "log_loss", "classification_error"),
+        'The impurity that splits reduce. "entropy" is in nats, and "log_loss" is its alias.',
+        of="classifier",
+    ),
+    Parameter(
+        "criterion", texts("squared_error"), "The impurity that splits reduce.", of="regressor"
+    ),
+    Parameter(
+        "min_samples_split",
+        [ints("[2, inf)"), shares("(0, 1]")],
+        "The fewest rows in a node that may split, or a share of all rows.",
+    ),
+    Parameter(
+        "min_weight_fraction_leaf",
+        [numbers("[0, 0.5]")],
+        "The least share of a tree's weight in a leaf.",
+    ),
+    Parameter(
+        "min_impurity_decrease",
+        [numbers("[0, inf)")],
+        "The least that a split must remove: its fall in impurity, times its node's share of the "
+        "tree's weight. At 0, an impure node splits even with no gain.",
+    ),
+    Parameter(
+        "splitter",
+        texts("best", "random"),
+        '"best" searches for the threshold. "random" draws one for each column within the node\'s '
+        "range, as extra trees do.",
+    ),
+    Parameter("n_estimators", [ints("[1, inf)")], "The number of trees.", of="forest"),
+    Parameter(
+        "bootstrap",
+        [BOOL],
+        "Each tree draws rows uniformly, with replacement. A row weighs its draws times its "
+        "weight.",
+    ),
+    Parameter(
+        "max_samples",
+        [ints("[1, inf)"), shares("(0, inf)"), NONE],
+        "The draws for each tree: a count, a multiple of the rows such as 0.5 or 2.0, or None for "
+        "as many as there are rows. Needs `bootstrap`.",
+    ),
+    Parameter(
+        "oob_score",
+        [BOOL, CALLABLE],
+        "True scores out-of-bag predictions by accuracy or R². A function `(y_true, y_predicted)` "
+        "replaces that metric. Needs `bootstrap`.",
+    ),
+    Parameter(
+        "voting",
+        texts("soft", "hard"),
+        '"soft" averages the leaves\' class shares. "hard" gives each tree one vote, and '
+        "probabilities are vote shares.",
+    ),
+    Parameter(
+        "warm_start",
+        [BOOL],
+        "`fit` keeps the trees so far, and adds more up to `n_estimators`.",
+        of="forest",
+    ),
+    Parameter(
+        "n_estimators",
+        [ints("[0, inf)")],
+        "The most rounds. A round grows one tree, or one for each class if there are over two.",
+        of="boosting",
+    ),
+    Parameter("loss", texts("log_loss"), "What the rounds reduce.", of="classifier"),
+    Parameter(
+        "loss",
+        texts("squared_error", "absolute_error", "quantile", "poisson"),
+        "What the rounds reduce.",
+        of="regressor",
+    ),
+    Parameter("alpha", [numbers("(0, 1)")], 'The quantile that `loss="quantile"` predicts.'),
+    Parameter("learning_rate", [numbers("(0, 1]")], "Multiplies every leaf's step."),
+    Parameter(
+        "l2_regularization",
+        [numbers("[0, inf)")],
+        "Added to a node's hessian, in units of sample weight. Weights that are all below 1 are "
+        "first scaled so that the largest is 1.",
+    ),
+    Parameter("subsample", [numbers("(0, 1]")], "The chance that a round keeps each row."),
+    Parameter(
+        "n_iter_no_change",
+        [ints("[1, inf)"), NONE],
+        "Stop after this many rounds without improvement in the validation loss, and keep the best "
+        "round. None runs every round.",
+    ),
+    Parameter(
+        "validation_fraction",
+        [numbers("(0, 1)")],
+        "The share of the rows, or of each class, set aside if `n_iter_no_change` is set and `fit` "
+        "gets no `X_val`.",
+    ),
+    Parameter(
+        "tol",
+        [numbers("[0, inf)")],
+        "A fall in validation loss must exceed this to count as improvement.",
+    ),
+    Parameter(
+        "warm_start",
+        [BOOL],
+        "`fit` keeps the rounds so far, and adds more up to `n_estimators`.",
+        of="boosting",
+    ),
+]
+
+ARGUMENTS = [
+    Argument(
+        "X",
+        "table of shape (n_rows, n_features)",
+        "An array, data frame or sparse matrix, on the host or a GPU. Missing values, categories "
+        "and times need no encoding.",
+    ),
+    Argument("y", "array-like of shape (n_rows,)", "Each row's label.", of="classifier"),
+    Argument("y", "array-like of shape (n_rows,)", "Each row's target.", of="boosting"),
+    Argument("y", "array-like of shape (n_rows,) or (n_rows, n_outputs)", "Each row's targets."),
+    Argument(
+        "sample_weight",
+        "array-like of shape (n_rows,) or None",
+        "Each row's weight, finite and not negative. None weighs all alike.",
+    ),
+    Argument("X_val", "table or None", "Rows to validate on, with the columns of `X`."),
+    Argument("y_val", "array-like or None", "Like `y`, for `X_val`."),
+    Argument("sample_weight_val", "array-like or None", "Like `sample_weight`, for `X_val`."),
+    Argument("path", "str or path-like", "The file to write."),
+]

@@ -1,0 +1,90 @@
+"""Completes a public estimator from the parameter table: its checks and its `help()`."""
+
+import inspect
+import textwrap
+from collections.abc import Callable, Iterable
+from functools import update_wrapper
+from types import FunctionType
+from typing import Any, TypeVar
+
+from gputrees.estimators.parameter_table import (
+    ARGUMENTS,
+    PARAMETER_NOTE,
+    PARAMETERS,
+    RESULT_NOTE,
+    Argument,
+    Parameter,
+)
+
+Kind = TypeVar("Kind", bound=type)
+Row = TypeVar("Row", Parameter, Argument)
+
+
+def public(family: str, task: str) -> Callable[[Kind], Kind]:
+    """Give a class the rows of the table that its signatures name, and write them into its docs."""
+
+    def complete(kind: Any) -> Any:
+        kind._family, kind._task = family, task
+        kind._parameters = rows_for(kind, kind.__init__, PARAMETERS)
+        attributes = []
+        for name, member in inspect.getmembers(kind):
+            if name.startswith("_"):
+                continue
+            if isinstance(member, FunctionType) and member.__module__.startswith(__package__):
+                setattr(kind, name, _own_method(kind, member))
+            elif isinstance(member, property):
+                holds = inspect.signature(member.fget).return_annotation.__name__  # type: ignore[arg-type]
+                attributes.append((f"{name} : {holds}", member.__doc__ or ""))
+        if kind.__doc__:  # `python -OO` drops docstrings.
+            kind.__doc__ = (
+                inspect.cleandoc(kind.__doc__)
+                + _parameters_section(kind.__init__, kind._parameters)
+                + _section("Attributes", attributes)
+                + f"\n\nNotes\n-----\n{_filled(PARAMETER_NOTE)}\n\n{_filled(RESULT_NOTE)}"
+            )
+        return kind
+
+    return complete
+
+
+def rows_for(kind: Any, method: Any, table: list[Row]) -> dict[str, Row]:
+    """For each parameter of a method, the first row of its name that fits the class."""
+    traits = {kind._family, kind._task}
+    fitting = {row.name: row for row in reversed(table) if traits.issuperset(row.of.split())}
+    return {name: fitting[name] for name in inspect.signature(method).parameters if name != "self"}
+
+
+def _own_method(kind: type, shared: FunctionType) -> FunctionType:
+    """A copy, since Python's error for a wrong call names the class that the function is from."""
+    method = FunctionType(shared.__code__, shared.__globals__, closure=shared.__closure__)
+    update_wrapper(method, shared)
+    method.__defaults__, method.__kwdefaults__ = shared.__defaults__, shared.__kwdefaults__
+    method.__module__, method.__qualname__ = kind.__module__, f"{kind.__name__}.{shared.__name__}"
+    if shared.__doc__:
+        summary, *returns = inspect.cleandoc(shared.__doc__).partition("\n\nReturns\n")
+        arguments = _parameters_section(method, rows_for(kind, method, ARGUMENTS))
+        method.__doc__ = "".join([summary, arguments, *returns])
+    return method
+
+
+def literal(value: Any) -> str:
+    return repr(value).replace("'", '"')
+
+
+def _parameters_section(method: Any, rows: dict[str, Row]) -> str:
+    signature, entries = inspect.signature(method), []
+    for name, row in rows.items():
+        default = signature.parameters[name].default
+        ending = "" if default is signature.empty else f", default={literal(default)}"
+        entries.append((f"{name} : {row.takes}{ending}", row.meaning))
+    return _section("Parameters", entries)
+
+
+def _section(title: str, entries: Iterable[tuple[str, str]]) -> str:
+    body = "".join(f"\n{heading}\n{_filled(text, '    ')}" for heading, text in entries)
+    return body and f"\n\n{title}\n{'-' * len(title)}{body}"
+
+
+def _filled(text: str, indent: str = "") -> str:
+    lines = textwrap.wrap(" ".join(text.split()), 72, break_on_hyphens=False)
+    return "\n".join(indent + line for line in lines)
