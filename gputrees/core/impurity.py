@@ -23,6 +23,15 @@ def gini(counts: Any) -> Any:
     """The Gini impurity of class counts or weights, along the last axis.
 
     Exactly 0 for a pure or empty node, and 1 − 1/k for k equal classes.
+
+    Parameters
+    ----------
+    counts : array-like of shape (..., n_classes)
+        Finite, and not negative.
+
+    Returns
+    -------
+    float, or ndarray of shape (...)
     """
     relative, total = _relative(counts)
     return (total > 0) - (relative * relative).sum(axis=-1) / np.maximum(total * total, 1.0)
@@ -32,6 +41,15 @@ def entropy(counts: Any) -> Any:
     """The entropy in nats of class counts or weights, along the last axis.
 
     Exactly 0 for a pure or empty node, and ln k for k equal classes.
+
+    Parameters
+    ----------
+    counts : array-like of shape (..., n_classes)
+        Finite, and not negative.
+
+    Returns
+    -------
+    float, or ndarray of shape (...)
     """
     relative, total = _relative(counts)
     total = np.maximum(total, 1.0)

@@ -1,4 +1,4 @@
-"""Fitting forests, and predicting with any estimator, on a Dask cluster. See docs/dask.md."""
+"""Fitting forests, and predicting with any estimator, on a Dask cluster."""
 
 from gputrees.core.extras import require
 

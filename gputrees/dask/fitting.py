@@ -29,8 +29,24 @@ def fit(
 ) -> Estimator:
     """Fit `forest` on a cluster and return it, bit for bit as `forest.fit` would leave it.
 
-    `X`, `y` and `sample_weight` are Dask arrays or frames, or in memory. `client` defaults to
-    the current one. A failed fit leaves the estimator as it was.
+    A failed fit leaves the estimator as it was.
+
+    Parameters
+    ----------
+    forest : estimator
+        A gputrees forest or tree.
+    X : table of shape (n_rows, n_features)
+        A Dask array or frame, or a table in memory.
+    y : array-like
+        As for `forest.fit`, in Dask or in memory. It pairs with `X` by position.
+    client : distributed.Client or None, default=None
+        The cluster's client. None takes the current one.
+    sample_weight : array-like of shape (n_rows,) or None, default=None
+        Each row's weight, in Dask or in memory. None weighs all alike.
+
+    Returns
+    -------
+    estimator
     """
     if not isinstance(forest, BaseTreeOrForest):
         raise TypeError(

@@ -25,6 +25,17 @@ def predict(estimator: GputreesEstimator, X: Any) -> Any:
 
     A Dask array gives an array. A frame gives a series with its index, or a frame for several
     targets.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted gputrees estimator.
+    X : Dask array or frame
+        The rows to predict.
+
+    Returns
+    -------
+    Dask array, series or frame
     """
     fit = _checked(estimator, X)._fitted
     if fit.classes is not None:
@@ -34,7 +45,19 @@ def predict(estimator: GputreesEstimator, X: Any) -> Any:
 
 
 def predict_proba(estimator: Classifier, X: Any) -> Any:
-    """`estimator.predict_proba(X)`, lazily: an array, or a frame with a column for each class."""
+    """`estimator.predict_proba(X)`, lazily: an array, or a frame with a column for each class.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted gputrees classifier.
+    X : Dask array or frame
+        The rows to predict.
+
+    Returns
+    -------
+    Dask array or frame
+    """
     if (classes := _checked(estimator, X)._fitted.classes) is None:
         raise TypeError(f"{type(estimator).__name__} has no probabilities. Use predict.")
     return _lazily(estimator, X, _Output("predict_proba", np.dtype(float), classes))

@@ -16,7 +16,21 @@ if TYPE_CHECKING:
 def plot_importances(
     model: Any, *, max_features: int | None = 20, ax: "Axes | None" = None
 ) -> "Axes":
-    """Bars for the `max_features` largest of `feature_importances_`. Returns the axes."""
+    """Draw bars for the largest of `feature_importances_`.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted gputrees estimator.
+    max_features : int or None, default=20
+        The most columns shown. None shows all.
+    ax : matplotlib Axes or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+    """
     check_limit("max_features", max_features, 1)
     names, shares = column_names(fit_of(model).schema, 36), model.feature_importances_
     order = np.argsort(-shares, kind="stable")
@@ -34,9 +48,18 @@ def plot_importances(
 
 
 def plot_loss(model: Any, *, ax: "Axes | None" = None) -> "Axes":
-    """A booster's losses by round, or the training impurity of other trees by depth.
+    """Draw a booster's losses by round, or the training impurity of other trees by depth.
 
-    Returns the axes.
+    Parameters
+    ----------
+    model : estimator
+        A fitted gputrees estimator.
+    ax : matplotlib Axes or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
     """
     fit = fit_of(model)
     ax = ax or new_chart(6.4, 3.4)

@@ -21,10 +21,25 @@ _LETTERS = 40  # in a line of a box
 def plot_tree(
     model: Any, *, tree: int = 0, max_depth: int | None = 3, ax: "Axes | None" = None
 ) -> "Axes":
-    """Draw one of a model's trees down to `max_depth`, or whole for None. Returns the axes.
+    """Draw one of a model's trees.
 
     A new figure is as large as its words need. In `ax` they shrink to fit, and where they would be
     too small to read, only the tree's outline is drawn.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted gputrees estimator.
+    tree : int, default=0
+        Which tree. In boosting, tree t belongs to round `t // n_trees_per_iteration_`.
+    max_depth : int or None, default=3
+        The most splits shown from the root. None shows all.
+    ax : matplotlib Axes or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
     """
     labeller = NodeLabels(model, tree, Brevity(28, n_levels=4, n_outputs=2, digits=5))
     lines = list(labeller.lines(max_depth))

@@ -19,7 +19,20 @@ def export_text(
 ) -> str:
     """One of a model's trees, with a line for each node and exact thresholds.
 
-    `max_depth` limits the depth shown, and `max_levels` the levels listed in a set. None is all.
+    Parameters
+    ----------
+    model : estimator
+        A fitted gputrees estimator.
+    tree : int, default=0
+        Which tree. In boosting, tree t belongs to round `t // n_trees_per_iteration_`.
+    max_depth : int or None, default=5
+        The most splits shown from the root. None shows all.
+    max_levels : int or None, default=8
+        The most levels listed in each set. None lists all.
+
+    Returns
+    -------
+    str
     """
     check_limit("max_levels", max_levels, 1)
     labeller = NodeLabels(model, tree, Brevity(60, max_levels, n_outputs=3, digits=None))

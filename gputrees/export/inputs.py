@@ -104,6 +104,19 @@ def export_input(model: GputreesEstimator, X: Any, *, ranks: bool = False) -> np
 
     Columns are in training order, and missing values are NaN. A category is its level's index, or
     NaN if unseen. A time, or a number that float64 would round, is its rank among the model's
-    thresholds. With `ranks`, every number is, as `to_sklearn(model, ranks=True)` needs.
+    thresholds.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted gputrees estimator.
+    X : table of shape (n_rows, n_features)
+        As for `model.predict`.
+    ranks : bool, default=False
+        Give every number as its rank, as `to_sklearn(model, ranks=True)` needs.
+
+    Returns
+    -------
+    ndarray of shape (n_rows, n_features)
     """
     return Coding.of(fit_of(model), ranks).matrix(X, type(model).__name__)

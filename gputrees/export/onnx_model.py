@@ -91,6 +91,15 @@ def to_onnx(model: GputreesEstimator) -> Any:
     """`model` as a float64 `onnx.ModelProto`, whose input "X" is `export_input(model, X)`.
 
     A classifier's outputs are "label" and "probabilities", and a regressor's is "prediction".
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted gputrees estimator.
+
+    Returns
+    -------
+    onnx.ModelProto
     """
     ensemble = Ensemble(model)
     fit = ensemble.fit

@@ -47,10 +47,23 @@ def _meaning(ensemble: Ensemble) -> dict[str, str]:
 
 
 def shap_explainer(model: GputreesEstimator, data: Any = None, **options: Any) -> Any:
-    """A `shap.TreeExplainer` that takes the same tables as `model`, as does its background `data`.
+    """An explainer of SHAP values that takes the same tables as `model`.
 
     Its values add up to `predict`, to a forest's `predict_proba`, to a boosted classifier's
     `decision_function`, or for the Poisson loss to the logarithm of `predict`.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted gputrees estimator.
+    data : table or None, default=None
+        Background rows, in any table that `model` takes.
+    **options : dict
+        Passed on to `shap.TreeExplainer`.
+
+    Returns
+    -------
+    shap.TreeExplainer
     """
     require("shap", "shap")
     from gputrees.export.shap_tables import TableExplainer

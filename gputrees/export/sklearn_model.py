@@ -108,8 +108,19 @@ def to_sklearn(model: GputreesEstimator, *, ranks: bool = False) -> Any:
 
     scikit-learn rounds its input to float32, so a value within that rounding of a threshold can
     change sides. Thresholds longer than float32 bring a warning, and splits that are visibly finer
-    are refused. With `ranks`, the result takes `export_input(model, X, ranks=True)`, and is exact
-    for every value.
+    are refused.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted gputrees forest or tree.
+    ranks : bool, default=False
+        If True, the result takes `export_input(model, X, ranks=True)`, and is exact for every
+        value.
+
+    Returns
+    -------
+    scikit-learn estimator
     """
     ensemble = Ensemble(model)
     fit = ensemble.fit

@@ -112,6 +112,15 @@ def to_treelite(model: GputreesEstimator) -> Any:
     """`model` as a float64 `treelite.Model`, which takes `export_input(model, X)`.
 
     It gives predictions or class probabilities: for two boosted classes, only the second's.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted gputrees estimator.
+
+    Returns
+    -------
+    treelite.Model
     """
     treelite, ensemble = require("treelite", "treelite"), Ensemble(model)
     sets, thresholds = LevelSets(ensemble), Coding.of(ensemble.fit, False).thresholds(ensemble)

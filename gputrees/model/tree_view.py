@@ -103,7 +103,30 @@ def impurity_decrease(fit: Fit) -> np.ndarray:
 
 
 class TreeView:
-    """One tree as scikit-learn's arrays. Nodes are numbered breadth first."""
+    """One tree as scikit-learn's arrays, which a fitted tree gives as `tree_`.
+
+    Each array has an entry for each node. Nodes are numbered breadth first from the root, 0.
+
+    Parameters
+    ----------
+    fit : Fit
+        An estimator's fitted state.
+    index : int, default=0
+        Which of its trees.
+
+    Attributes
+    ----------
+    node_count : int
+        The number of nodes.
+    n_leaves : int
+        The number of leaves.
+    n_features : int
+        The number of columns.
+    n_outputs : int
+        The number of targets, which is 1 for a classifier.
+    n_classes : ndarray of shape (n_outputs,)
+        The number of classes, or 1 for each target of a regressor.
+    """
 
     def __init__(self, fit: Fit, index: int = 0) -> None:
         self._fit, self._tree = fit, fit.model.on_host().between(index, index + 1)
@@ -121,32 +144,41 @@ class TreeView:
 
     @cached_property
     def children_left(self) -> np.ndarray:
+        """Each node's left child, or -1 at a leaf."""
         return _left_children(self._tree)
 
     @cached_property
     def children_right(self) -> np.ndarray:
+        """Each node's right child, or -1 at a leaf."""
         return np.where(self.children_left >= 0, self.children_left + 1, _NO_CHILD)
 
     @cached_property
     def max_depth(self) -> int:
+        """The most splits from root to leaf."""
         return len(_splits_by_depth(self._tree, self.children_left))
 
     @cached_property
     def feature(self) -> np.ndarray:
+        """The column that each node splits on, or -2 at a leaf."""
         return np.where(self.children_left >= 0, self._nodes.features, _UNDEFINED)
 
     @cached_property
     def missing_go_to_left(self) -> np.ndarray:
+        """1 where missing values go left."""
         return self._nodes.missing_go_left.astype(np.uint8)
 
     @property
     def threshold_key(self) -> np.ndarray:
-        """Each split's threshold at full precision, as a key: see `core/keys.py`."""
+        """Each threshold at full precision, as an int64 key: see `gputrees.core.keys`."""
         return self._nodes.thresholds
 
     @cached_property
     def threshold(self) -> np.ndarray:
-        """In float64: nanoseconds for times, and NaN for a split on a set of levels."""
+        """`x <= threshold` goes left. It is a float64, and -2 at a leaf.
+
+        It is in nanoseconds for times, inf for a split of present from missing, and NaN for other
+        splits on categories.
+        """
         schema, keys = self._fit.schema, self.threshold_key
         thresholds = floats_of(keys)
         for column in schema.encoded_columns:
@@ -162,7 +194,17 @@ class TreeView:
         return np.where(self.feature >= 0, thresholds, _UNDEFINED)
 
     def levels_go_left(self, node: int) -> np.ndarray:
-        """For a split on a category column, whether each of the column's levels goes left."""
+        """For a split on a category column, whether each of the column's levels goes left.
+
+        Parameters
+        ----------
+        node : int
+            A split on a category column.
+
+        Returns
+        -------
+        ndarray of shape (n_levels,)
+        """
         feature = self.feature[node]
         if feature < 0 or (n_levels := self._fit.schema.n_levels[feature]) < 0:
             raise ValueError(f"Node {node} does not split on a category column.")
@@ -171,17 +213,29 @@ class TreeView:
         return np.where(is_missing, bool(self.missing_go_to_left[node]), goes_left)
 
     def left_levels(self, node: int) -> list[Any]:
-        """The levels that a split on a category column sends left."""
+        """The levels that a split on a category column sends left.
+
+        Parameters
+        ----------
+        node : int
+            A split on a category column.
+
+        Returns
+        -------
+        list
+        """
         goes_left = self.levels_go_left(node)
         levels = self._fit.schema.levels(self.feature[node])
         return [levels[code] for code in np.flatnonzero(goes_left)]
 
     @property
     def n_node_samples(self) -> np.ndarray:
+        """The rows in each node."""
         return self._summary.rows
 
     @property
     def weighted_n_node_samples(self) -> np.ndarray:
+        """The weight of the rows in each node."""
         return self._summary.weights
 
     @property
@@ -191,6 +245,7 @@ class TreeView:
 
     @property
     def impurity(self) -> np.ndarray:
+        """Each node's impurity."""
         return self._summary.impurities
 
     @property
