@@ -1,11 +1,12 @@
 import os
 import re
 from contextlib import suppress
+from importlib import import_module
 
 import pytest
 
 from gputrees.engines.choice import choose_gpu
-from tests.engines.choice import THREE_ENGINES, using
+from tests.engines.choice import IS_PRETEND, THREE_ENGINES, using
 
 # The GPU tests also run on machines that have pytest and no other test tool.
 with suppress(ModuleNotFoundError):
@@ -41,6 +42,11 @@ def pytest_configure(config):
         config.pluginmanager.register(LeaveOutMissing())
 
 
+def pytest_collection_modifyitems(items):
+    if not IS_PRETEND:
+        items[:] = [item for item in items if "pretend" not in item.fixturenames]
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and choose_gpu("cuda", None, False) is None:
         pytest.skip("needs an NVIDIA GPU")
@@ -60,3 +66,14 @@ def engine(request):
     """Runs the test once on each engine."""
     with using(request.param):
         yield request.param
+
+
+@pytest.fixture
+def cupy():
+    return import_module("cupy")
+
+
+@pytest.fixture
+def pretend(cupy):
+    """The pretend device's `machine` module. Tests that take it are left out on a real card."""
+    return import_module("pretend_gpu.machine")

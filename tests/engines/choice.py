@@ -1,6 +1,7 @@
 """Every engine that the tests hold to the array engine's bits, and a way to fit on any of them."""
 
 from contextlib import contextmanager
+from importlib.util import find_spec
 from unittest import mock
 
 import numpy as np
@@ -8,6 +9,9 @@ import pytest
 from sklearn.base import clone
 
 from gputrees.engines.array import ArrayEngine
+
+# Under `ci/pretend-gpu`. That device is as slow as the emulator, so its problems are small too.
+IS_PRETEND = find_spec("pretend_gpu") is not None
 
 
 # Each engine is imported on first use, so that the GPU tests need none of the others' packages.

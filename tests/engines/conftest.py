@@ -1,7 +1,7 @@
 import pytest
 
 from gputrees.engines.cuda import cuda_engine
-from tests.engines.choice import MAKERS
+from tests.engines.choice import IS_PRETEND, MAKERS
 from tests.engines.cuda.emulator import QUICK, emulated_engine
 
 
@@ -15,9 +15,10 @@ def _default_gpu_engine(**options):
 
 CUDA_MAKERS = [
     pytest.param(emulated_engine, id="emulated"),
-    pytest.param(_small_gpu_engine, id="gpu-small-blocks", marks=pytest.mark.gpu),
     pytest.param(_default_gpu_engine, id="gpu", marks=pytest.mark.gpu),
 ]
+if not IS_PRETEND:  # There, small blocks would only repeat the emulator.
+    CUDA_MAKERS += [pytest.param(_small_gpu_engine, id="gpu-small-blocks", marks=pytest.mark.gpu)]
 
 
 @pytest.fixture(params=CUDA_MAKERS)

@@ -10,12 +10,15 @@ from hypothesis import strategies as st
 import gputrees as gt
 from gputrees.engines.array import ArrayEngine
 from gputrees.engines.cpu import CpuEngine
-from tests.engines.choice import OTHERS, assert_same_trees, fit_on, using
+from tests.engines.choice import IS_PRETEND, OTHERS, assert_same_trees, fit_on, using
 from tests.problems import COLUMN_KINDS, classes_of, frame_of, weights_of
 
 # The emulated GPU and array-api-strict are slow, so they see fewer and smaller problems.
 EXAMPLES = {"cpu": 150, "emulated": 12, "strict": 10, "cuda": 100, "cupy": 25}
 MOST_ROWS = {"emulated": 300, "strict": 300}
+if IS_PRETEND:
+    EXAMPLES |= {"cuda": 12, "cupy": 5}
+    MOST_ROWS |= {"cuda": 300, "cupy": 120}
 MORE = int(os.environ.get("GPUTREES_MORE_EXAMPLES", "1"))
 
 choose = st.sampled_from

@@ -8,7 +8,7 @@ import pytest
 from sklearn.base import clone
 
 import gputrees as gt
-from tests.engines.choice import assert_same_trees
+from tests.engines.choice import IS_PRETEND, assert_same_trees
 from tests.problems import classes_of, numbers
 
 pytestmark = pytest.mark.usefixtures("engine")
@@ -104,7 +104,7 @@ def test_constant_columns_do_not_use_up_max_features(make):
 
 
 def test_a_chain_of_1200_nodes_fits_and_pickles(engine):
-    n_rows = 120 if engine == "emulated" else 1200
+    n_rows = 120 if engine == "emulated" or IS_PRETEND else 1200
     X, y = column(*range(n_rows)), np.arange(n_rows) % 2
     tree = pickle.loads(pickle.dumps(gt.DecisionTreeClassifier().fit(X, y)))
     assert tree.get_depth() == n_rows - 1

@@ -39,11 +39,6 @@ polars pyarrow shap treelite
 """
 
 
-@pytest.fixture
-def cupy():
-    return pytest.importorskip("cupy")
-
-
 def fitted(model, move=np.asarray, dtype=np.float32, **settings):
     """The model after a fit on moved data, and that table."""
     rng = np.random.default_rng(0)

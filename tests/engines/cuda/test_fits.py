@@ -9,7 +9,7 @@ from gputrees.core.arrays import to_host
 from gputrees.engines.array import ArrayEngine
 from gputrees.engines.cuda import Options, cuda_engine, cupy_array_engine
 from gputrees.engines.cuda.engine import DeviceArrayEngine
-from tests.engines.choice import using
+from tests.engines.choice import IS_PRETEND, using
 from tests.engines.cuda.emulator import EmulatedRuntime
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*in every tree's bag")
@@ -64,7 +64,7 @@ def test_the_array_engine_runs_on_a_devices_runtime():
 def test_a_larger_fit_on_device_data_gives_the_array_engines_model(build, model):
     import cupy
 
-    assert_same_results(build(0), model, 20_000, cupy.asarray)
+    assert_same_results(build(0), model, 400 if IS_PRETEND else 20_000, cupy.asarray)
 
 
 @pytest.mark.gpu

@@ -4,6 +4,7 @@ import pytest
 
 from gputrees.engines.contract import RANDOM, SHARES, VALUES, VOTES
 from gputrees.engines.cuda import Options
+from tests.engines.choice import IS_PRETEND
 from tests.engines.operations import (
     assert_same_leaf_totals,
     assert_same_level_sums,
@@ -53,7 +54,8 @@ def test_leaves_add_up_the_same_by_every_route(make_engine, mode, skips, options
 @cases("search", SEARCHES)
 @cases("problem", TARGETS)
 def test_a_gpu_full_of_blocks_grows_the_same_forest(gpu_engine, problem, search):
-    assert_same_growth(gpu_engine, problem._replace(search=search, n_rows=20_000, n_trees=3))
+    n_rows, n_trees = (2500, 1) if IS_PRETEND else (20_000, 3)
+    assert_same_growth(gpu_engine, problem._replace(search=search, n_rows=n_rows, n_trees=n_trees))
 
 
 @pytest.mark.gpu

@@ -56,6 +56,13 @@ void call(void (*kernel)(Parameters...), void** arguments) {
   call(kernel, arguments, std::index_sequence_for<Parameters...>{});
 }
 
+// The bytes of each parameter, and then a zero.
+template <class... Parameters>
+const int* parameter_sizes(void (*)(Parameters...)) {
+  static const int sizes[] = {sizeof(Parameters)..., 0};
+  return sizes;
+}
+
 }  // namespace emulator
 
 #define __syncthreads() emulator::wait_for_block(__LINE__, false)
@@ -92,13 +99,16 @@ T __shfl_xor_sync(unsigned mask, T value, int flip, int width = 32) {
 }
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }
 inline int __clzll(long long bits) { return bits ? __builtin_clzll(bits) : 64; }
-inline double fabs(double value) { return __builtin_fabs(value); }
-inline double rint(double value) { return __builtin_rint(value); }
-inline double floor(double value) { return __builtin_floor(value); }
-inline double ceil(double value) { return __builtin_ceil(value); }
+extern "C" double fabs(double) noexcept;
+extern "C" double rint(double) noexcept;
+extern "C" double floor(double) noexcept;
+extern "C" double ceil(double) noexcept;
+inline int __float_as_int(float value) { return emulator::reinterpret<int>(value); }
+inline float __int_as_float(int bits) { return emulator::reinterpret<float>(bits); }
 inline long long __double_as_longlong(double value) {
   return emulator::reinterpret<long long>(value);
 }

@@ -13,10 +13,10 @@ from gputrees.core.arrays import to_host
 from gputrees.engines.cuda.runtime import Limits
 from gputrees.engines.cuda.signatures import Struct
 from gputrees.engines.cuda.sources import Program
-from tests.engines.cuda.emulator.build import library_of
+from tests.engines.cuda.emulator.build import library_of, scheduler
 from tests.engines.cuda.emulator.memory import POISON, GuardedCopies
 
-# The scheduler and the guarded memory are global.
+# The guarded memory is global.
 _one_launch_at_a_time = threading.Lock()
 
 
@@ -80,8 +80,8 @@ class EmulatedRuntime:
             cells = [_cell(value, copies) for value in arguments]
             pointers = (ctypes.c_void_p * len(cells))(*(cell.ctypes.data for cell in cells))
             entry, seed = getattr(library, f"run_{kernel}"), self.launches.total()
-            failure = library.launch(
-                entry, pointers, n_blocks, n_threads, shared, shared_bytes, seed
+            failure = scheduler().launch(
+                entry, pointers, n_blocks, n_threads, shared, shared_bytes, seed, False
             )
             if failure:
                 raise KernelError(f"{kernel}: {failure.decode()}")

@@ -38,6 +38,7 @@ int at_barrier[MAX_THREADS], n_at_barrier, barrier_line;
 bool barrier_vote;
 unsigned lanes_waiting[MAX_THREADS / 32];
 int n_running;
+bool threads_may_leave;
 long n_blocks_run;
 Word random_state;
 
@@ -89,7 +90,9 @@ void fiber_main() {
   for (;;) {
     kernel(kernel_arguments);
     --n_running;
-    if (n_at_barrier) fail("a thread left while others wait at __syncthreads");
+    if (n_at_barrier && !threads_may_leave)
+      fail("a thread left while others wait at __syncthreads");
+    open_barrier_if_full();
     suspend();
   }
 }
@@ -154,7 +157,9 @@ void share_out(Meeting kind, unsigned mask, Fiber* warp) {
 }  // namespace
 
 bool wait_for_block(int line, bool vote) {
-  if (n_running != int(blockDim.x)) fail("__syncthreads after a thread has left");
+  if (n_running != int(blockDim.x) && !threads_may_leave) {
+    fail("__syncthreads after a thread has left");
+  }
   if (n_at_barrier && line != barrier_line) fail("threads wait at different __syncthreads");
   barrier_line = line;
   barrier_vote |= vote;
@@ -192,9 +197,12 @@ void poison_once(void* start, unsigned long bytes, long* last_block) {
   *last_block = n_blocks_run;
 }
 
-// Returns what went wrong, or an empty string.
+// Returns what went wrong, or an empty string. If `is_lenient`, a barrier does not wait for threads
+// that have left: CuPy's own kernels count on that.
 extern "C" const char* launch(void (*entry)(void**), void** arguments, unsigned n_blocks,
-                              unsigned n_threads, char* shared, long shared_bytes, Word seed) {
+                              unsigned n_threads, char* shared, long shared_bytes, Word seed,
+                              bool is_lenient) {
+  threads_may_leave = is_lenient;
   kernel = entry;
   kernel_arguments = arguments;
   gridDim.x = n_blocks;
