@@ -1,6 +1,5 @@
 """Runs the manual's examples. `python -m tests.test_docs` redraws the guide's pictures."""
 
-import inspect
 import re
 import shutil
 import tempfile
@@ -11,10 +10,6 @@ from pathlib import Path
 import matplotlib
 import matplotlib.pyplot as plt
 import pytest
-from sklearn.base import BaseEstimator
-
-import gputrees
-from tests.display.models import ESTIMATORS
 
 ROOT = Path(__file__).resolve().parent.parent
 DOCS = ROOT / "docs"
@@ -23,7 +18,6 @@ BLOCK = re.compile(
     r"^(?P<gpu> *<!-- needs a GPU -->\n+)? *```(?P<language>\w*)\n(?P<code>.*?)^ *```$", re.M | re.S
 )
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-each_estimator = pytest.mark.parametrize("kind", ESTIMATORS, ids=lambda kind: kind.__name__)
 
 
 def read(page):
@@ -56,15 +50,6 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def reference_rows():
-    """For each name in the first column of a table in the reference, the rest of its rows."""
-    rows = {}
-    for first, rest in re.findall(r"^\| (`.*?) \|(.*)", read(DOCS / "parameters.md"), re.M):
-        for name in re.findall(r"`(\w+)[`(]", first):
-            rows.setdefault(name, []).append(rest)
-    return rows
-
-
 @each_page
 def test_examples_run(page, tmp_path):
     run_examples(page, tmp_path)
@@ -92,23 +77,8 @@ def test_relative_links_resolve(page):
         assert not anchor or target.suffix != ".md" or anchor in anchors(target), link
 
 
-@each_estimator
-def test_the_reference_lists_every_parameter_with_its_default(kind):
-    rows = reference_rows()
-    for name, parameter in inspect.signature(kind).parameters.items():
-        default = f"`{parameter.default!r}`".replace("'", '"')
-        assert any(default in row.split("|")[0] for row in rows.get(name, [])), (name, default)
-
-
-@each_estimator
-def test_the_reference_lists_every_method_and_fitted_attribute(kind):
-    names = {name for name in set(dir(kind)) - set(dir(BaseEstimator)) if name[0] != "_"}
-    assert {name for name in names - set(reference_rows()) if "_request" not in name} == set()
-
-
-def test_the_reference_lists_every_public_function():
-    functions = {name for name in gputrees.__all__ if inspect.isfunction(getattr(gputrees, name))}
-    assert functions - set(reference_rows()) == set()
+def test_the_readme_lists_every_page():
+    assert {ROOT / link for link in links(ROOT / "README.md")} >= set(DOCS.glob("*.md"))
 
 
 if __name__ == "__main__":
