@@ -11,6 +11,7 @@ import numpy as np
 from distributed import Future
 
 from gputrees.core.arrays import Array, to_host
+from gputrees.core.keys import floats_of
 from gputrees.dask import partitions, workers
 from gputrees.dask.cluster import Cluster
 from gputrees.dask.workers import Hardware
@@ -98,6 +99,11 @@ class _Rows(InputTable):
 
     def __init__(self, schema: Schema, cells: np.ndarray) -> None:
         self.schema, self.n_rows, self.gpu, self._cells = schema, len(cells), None, cells
+
+    def _select(self, columns: np.ndarray, schema: Schema) -> InputTable:
+        cells = self._cells.take(columns, axis=1)
+        lost_keys = self.schema.has_integers and not schema.has_integers
+        return _Rows(schema, floats_of(cells) if lost_keys else cells)
 
     def column_blocks(self, max_columns: int) -> Iterator[Array]:
         raise NotImplementedError

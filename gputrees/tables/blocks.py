@@ -2,20 +2,25 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
+from typing import TypeAlias
 
 import numpy as np
 
 from gputrees.core.arrays import Array, namespace
 from gputrees.core.keys import keys_of
 from gputrees.tables.columns import number_column
-from gputrees.tables.containers import device_of, gpu_of
+from gputrees.tables.containers import namespace_on, on_device
 from gputrees.tables.conversion import to_cells
+from gputrees.tables.dense import DenseMatrix
 from gputrees.tables.schema import Schema
+from gputrees.tables.sparse import SparseMatrix
+
+Matrix: TypeAlias = DenseMatrix | SparseMatrix
 
 
 class InputTable(ABC):
-    """A `cells.Table` with its schema. Blocks may be views of the user's data: never write to them.
+    """A `Table` with its schema. Blocks may be views of the user's data: never write to them.
 
     `gpu` is the CUDA device that holds the data and the blocks, or None for the host.
     """
@@ -44,28 +49,55 @@ class InputTable(ABC):
     def row_block(self, start: int, stop: int) -> Array:
         """C-contiguous (rows, n_columns) cells: keys if the table has any integer column."""
 
+    def select(self, columns: np.ndarray) -> "InputTable":
+        """A view of these columns, which ascend, with a schema of their own. There may be none."""
+        if len(columns) == self.n_columns:
+            return self
+        return self._select(columns, self.schema.select(columns))
+
+    @abstractmethod
+    def _select(self, columns: np.ndarray, schema: Schema) -> "InputTable": ...
+
+    def columns_in_use(self) -> np.ndarray:
+        """int64, ascending: all but the EMPTY columns, and a sparse table's columns of zeros."""
+        return np.setdiff1d(self._stored_columns(), self.schema.empty_columns, assume_unique=True)
+
+    def _stored_columns(self) -> np.ndarray:
+        return np.arange(self.n_columns)
+
 
 class ColumnTable(InputTable):
-    """A table kept as one host array of cells for each column."""
+    """A table kept as one array of cells for each column."""
 
-    def __init__(self, schema: Schema, cells: list[np.ndarray]) -> None:
-        self.schema, self.n_rows, self.gpu = schema, len(cells[0]), None
-        self._cells = cells
+    def __init__(self, schema: Schema, cells: list[Array], n_rows: int, gpu: int | None) -> None:
+        self.schema, self.n_rows, self.gpu, self._cells = schema, n_rows, gpu, cells
         dtypes = {column.dtype for column in cells}
-        self._row_type = np.int64 if schema.has_integers else np.result_type(*dtypes)
+        self._row_type = np.int64 if schema.has_integers else np.result_type(np.float32, *dtypes)
+
+    def _select(self, columns: np.ndarray, schema: Schema) -> InputTable:
+        cells = [self._cells[column] for column in columns.tolist()]
+        return ColumnTable(schema, cells, self.n_rows, self.gpu)
+
+    def head(self, n_rows: int) -> InputTable:
+        cells = [column[:n_rows] for column in self._cells]
+        return ColumnTable(self.schema, cells, min(n_rows, self.n_rows), self.gpu)
 
     def column_blocks(self, max_columns: int) -> Iterator[Array]:
         for _, group in groupby(self._cells, lambda column: column.dtype):
             run = list(group)
             for start in range(0, len(run), max_columns):
-                yield np.stack(run[start : start + max_columns])
+                with on_device(self.gpu):
+                    block = namespace(run[0]).stack(run[start : start + max_columns])
+                yield block
 
     def row_block(self, start: int, stop: int) -> Array:
-        pieces = [column[start:stop] for column in self._cells]
-        block = np.empty((len(pieces[0]), len(pieces)), self._row_type)
-        for column, piece in enumerate(pieces):
-            block[:, column] = keys_of(piece) if self.schema.has_integers else piece
-        return block
+        shape = min(stop, self.n_rows) - start, self.n_columns
+        with on_device(self.gpu):
+            block = namespace_on(self.gpu).empty(shape, self._row_type)
+            for column, cells in enumerate(self._cells):
+                piece = cells[start:stop]
+                block[:, column] = keys_of(piece) if self.schema.has_integers else piece
+            return block
 
 
 class MatrixTable(InputTable):
@@ -74,38 +106,49 @@ class MatrixTable(InputTable):
     The `encoded` columns go through their encodings. The rest are cast to `dtype`.
     """
 
-    def __init__(
-        self, schema: Schema, matrix: Array, dtype: type, encoded: tuple[int, ...]
-    ) -> None:
-        self.schema, self.n_rows, self.gpu = schema, matrix.shape[0], gpu_of(matrix)
+    def __init__(self, schema: Schema, matrix: Matrix, dtype: type, encoded: set[int]) -> None:
+        self.schema, self.n_rows, self.gpu = schema, matrix.n_rows, matrix.gpu
         self._matrix, self._dtype, self._encoded = matrix, dtype, encoded
+
+    def _select(self, columns: np.ndarray, schema: Schema) -> InputTable:
+        encoded = set(np.flatnonzero(np.isin(columns, list(self._encoded))).tolist())
+        return MatrixTable(schema, self._matrix.select(columns), self._dtype, encoded)
+
+    def head(self, n_rows: int) -> InputTable:
+        return MatrixTable(self.schema, self._matrix.head(n_rows), self._dtype, self._encoded)
+
+    def _stored_columns(self) -> np.ndarray:
+        return self._matrix.stored_columns()
 
     def _encode(self, values: Array, column: int) -> Array:
         return to_cells(number_column(values), self.schema.encoding(column))
 
     def column_blocks(self, max_columns: int) -> Iterator[Array]:
-        encoded, is_integer = set(self._encoded), self.is_integer.tolist()
-        runs = groupby(
-            range(self.n_columns), lambda column: (column in encoded, is_integer[column])
-        )
-        for (is_encoded, _), group in runs:
-            run = list(group)
-            for start in range(0, len(run), max_columns):
-                yield self._column_block(run[start : start + max_columns], is_encoded)
-
-    def _column_block(self, columns: list[int], is_encoded: bool) -> Array:
-        matrix = self._matrix
-        with device_of(matrix):
-            if not is_encoded:
-                return matrix[:, columns[0] : columns[-1] + 1].T.astype(self._dtype, copy=False)
-            cells = [self._encode(matrix[:, column], column) for column in columns]
-            return namespace(matrix).stack(cells)
+        # A block's columns are all plain, all encoded as floats, or all integer columns.
+        kinds = self.is_integer.astype(np.int8)
+        kinds[list(self._encoded)] += 1
+        bounds = [0, *(np.flatnonzero(np.diff(kinds)) + 1).tolist(), self.n_columns]
+        spans = [
+            (start, min(start + max_columns, end))
+            for first, end in pairwise(bounds)
+            for start in range(first, end, max_columns)
+        ]
+        blocks = self._matrix.columns(spans)
+        for start, stop in spans:
+            with on_device(self.gpu):
+                block = next(blocks)
+                if start in self._encoded:
+                    cells = [self._encode(block[at - start], at) for at in range(start, stop)]
+                    block = namespace(block).stack(cells)
+                else:
+                    block = block.astype(self._dtype, copy=False)
+            yield block
 
     def row_block(self, start: int, stop: int) -> Array:
-        rows = self._matrix[start:stop]
         if self.gpu is None and not self._encoded:
-            return np.ascontiguousarray(rows, self._dtype)
-        with device_of(rows):
+            return np.ascontiguousarray(self._matrix.rows(start, stop), self._dtype)
+        with on_device(self.gpu):
+            rows = self._matrix.rows(start, stop)
             block = rows.astype(self._dtype, order="C", copy=bool(self._encoded))
             as_keys = self.schema.has_integers
             block = keys_of(block) if as_keys else block

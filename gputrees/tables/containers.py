@@ -1,11 +1,10 @@
-"""Lists, sparse matrices and tensors as NumPy or CuPy arrays, without a copy where possible."""
+"""Lists and tensors as NumPy or CuPy arrays, without a copy where possible."""
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
-import psutil
 from array_api_compat import is_cupy_array, is_torch_array
 
 from gputrees.core.arrays import Array
@@ -25,13 +24,30 @@ def device_of(array: Array) -> AbstractContextManager[Any]:
     return nullcontext() if isinstance(array, np.ndarray) else array.device
 
 
-def as_array(data: Any, name: str) -> Array:
-    """`data` in NumPy, or in CuPy if it is on a GPU. It is masked only if it hides a value."""
-    array = _unwrap(data, name)
-    if array.dtype.kind == "c":
+def on_device(gpu: int | None) -> AbstractContextManager[Any]:
+    return nullcontext() if gpu is None else sys.modules["cupy"].cuda.Device(gpu)
+
+
+def namespace_on(gpu: int | None) -> Any:
+    return np if gpu is None else sys.modules["cupy"]
+
+
+def is_sparse(data: Any) -> bool:
+    modules = map(sys.modules.get, ("scipy.sparse", "cupyx.scipy.sparse"))
+    return any(module.issparse(data) for module in modules if module)
+
+
+def check_real(dtype: np.dtype, name: str) -> None:
+    if dtype.kind == "c":
         raise ValueError(
             f"Complex data not supported in {name}. Pass the real and imaginary parts separately."
         )
+
+
+def as_array(data: Any, name: str) -> Array:
+    """`data` in NumPy, or in CuPy if it is on a GPU. It is masked only if it hides a value."""
+    array = _unwrap(data, name)
+    check_real(array.dtype, name)
     if _is_exotic_float(array.dtype):
         with device_of(array):
             return array.astype(np.float32)
@@ -51,9 +67,8 @@ def _unwrap(data: Any, name: str) -> Array:
         return _from_sequence(data, name)
     if is_cupy_array(data):
         return data
-    for module in ("scipy.sparse", "cupyx.scipy.sparse"):
-        if module in sys.modules and sys.modules[module].issparse(data):
-            return _from_sparse(data, name)
+    if is_sparse(data):
+        return data.toarray()
     if hasattr(data, "__dlpack__"):
         return _from_dlpack(data, name)
     if hasattr(data, "__cuda_array_interface__"):
@@ -63,32 +78,31 @@ def _unwrap(data: Any, name: str) -> Array:
 
 def _from_sequence(rows: list | tuple, name: str) -> np.ndarray:
     try:
-        array = np.asarray(rows)
+        objects = _objects_if_text(rows)
+        array = np.asarray(rows) if objects is None else objects
     except ValueError as error:
         raise ValueError(
             f"{name} is ragged: its rows differ in length, or a cell holds a sequence. "
             "Give every row one value for each column, with None for missing."
         ) from error
     kind = array.dtype.kind
-    if kind in "biuc" or (kind in "mM" and isinstance(rows[0], np.ndarray)):
+    if kind in "biucO" or (kind in "mM" and isinstance(rows[0], np.ndarray)):
         return array
     if kind == "f" and not (np.abs(array) >= np.float64(FLOAT64_WHOLE)).any():
         return array
-    # NumPy's common type would round large integers, and turn numbers beside text into text.
+    # NumPy's common type would round large integers, and merge times of different kinds.
     return np.array(rows, dtype=object)
 
 
-def _from_sparse(matrix: Any, name: str) -> Array:
-    needed = int(np.prod(matrix.shape, dtype=object)) * matrix.dtype.itemsize
-    free = psutil.virtual_memory().available
-    # The other half is for the encoded table and the model.
-    if needed > free // 2:
-        raise ValueError(
-            f"{name} is a sparse matrix of shape {matrix.shape}, and trees need it dense. That "
-            f"takes {needed:,} bytes, over half of the {free:,} that are free. Use fewer rows or "
-            "columns, or pass categories as they are and not one-hot encoded."
-        )
-    return matrix.toarray()
+def _objects_if_text(rows: list | tuple) -> np.ndarray | None:
+    """NumPy would turn numbers beside text into text, and give each cell the longest one's room."""
+    if all(isinstance(row, np.ndarray) and row.dtype.kind not in "SU" for row in rows):
+        return None
+    objects = np.array(rows, dtype=object)
+    types = set(map(type, objects.flat))
+    if types & {list, tuple}:
+        raise ValueError("A cell holds a sequence.")
+    return objects if any(issubclass(each, str | bytes) for each in types) else None
 
 
 def _from_dlpack(tensor: Any, name: str) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputrees.core.arrays import Array, full
+from gputrees.core.arrays import Array, full, namespace
 from gputrees.core.keys import MISSING_KEY
 from gputrees.tables.categories import find_levels, to_codes
 from gputrees.tables.columns import KIND_NAMES, Column
@@ -52,9 +52,9 @@ def check_kind(column: Column, encoding: Encoding, title: str) -> None:
 
 def to_cells(column: Column, encoding: Encoding) -> Array:
     if encoding.kind == "empty" or column.missing.all():
-        if encoding.step is not None:
-            return full(column.missing, column.missing.shape, MISSING_KEY, np.int64)
-        return full(column.missing, column.missing.shape, np.nan, np.float32)
+        value, dtype = (np.nan, np.float32) if encoding.step is None else (MISSING_KEY, np.int64)
+        one = full(column.missing, 1, value, dtype)
+        return namespace(one).broadcast_to(one, column.missing.shape)
     if encoding.levels is not None:
         return to_codes(column, encoding)
     return to_floats(column) if encoding.step is None else to_keys(column, encoding)

@@ -47,6 +47,18 @@ def frame_contents(frame: Any) -> tuple[tuple[int, int], list[Any], Any]:
     if _is_instance(frame, "pyarrow", "Table", "RecordBatch"):
         # narwhals takes neither a batch nor duplicated names, which get our own message.
         return frame.shape, frame.column_names, frame.columns
+    wrapped = _wrap_frame(frame)
+    return wrapped.shape, wrapped.columns, list(wrapped.iter_columns())
+
+
+def frame_shape(frame: Any) -> tuple[int, int]:
+    is_known = _is_instance(frame, "pandas", "DataFrame") or _is_instance(
+        frame, "pyarrow", "Table", "RecordBatch"
+    )
+    return (frame if is_known else _wrap_frame(frame)).shape
+
+
+def _wrap_frame(frame: Any) -> Any:
     import narwhals
 
     wrapped = narwhals.from_native(frame, pass_through=True)
@@ -55,7 +67,7 @@ def frame_contents(frame: Any) -> tuple[tuple[int, int], list[Any], Any]:
             f"A {type(frame).__module__}.{type(frame).__name__} is lazy, or not a frame that "
             "gputrees reads. Collect it into a pandas, Polars or PyArrow table first."
         )
-    return wrapped.shape, wrapped.columns, list(wrapped.iter_columns())
+    return wrapped
 
 
 def series_column(series: Any, title: str) -> Column:

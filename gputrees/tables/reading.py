@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 
 from gputrees.core.arrays import namespace, to_host
-from gputrees.core.keys import floats_of
 from gputrees.core.table import MAX_COLUMNS, MAX_ROWS
-from gputrees.tables.blocks import ColumnTable, InputTable
+from gputrees.tables.blocks import ColumnTable, InputTable, MatrixTable
 from gputrees.tables.categories import declared_categories
 from gputrees.tables.columns import Column
-from gputrees.tables.containers import as_array, device_of
+from gputrees.tables.containers import as_array, is_sparse, on_device
 from gputrees.tables.conversion import check_finite, check_kind, learn_encoding, to_cells
 from gputrees.tables.encoding import FLOAT
-from gputrees.tables.frames import frame_contents, is_frame, is_series, series_column
-from gputrees.tables.matrices import is_plain, learn_matrix, match_matrix
+from gputrees.tables.frames import frame_contents, frame_shape, is_frame, is_series, series_column
+from gputrees.tables.matrices import learn_matrix, match_matrix, plain_matrix
 from gputrees.tables.names import labelled_schema, match_columns
 from gputrees.tables.objects import array_column
 from gputrees.tables.schema import Schema
 
 _FIRST_ROWS = 256
+_BLOCK_CELLS = 2**18
 _ORDINARY_TYPES = "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]
 
 
@@ -36,30 +36,38 @@ def read_training_table(X: Any, categorical_features: Any = None) -> InputTable:
 
 def _learn(contents: Any, schema: Schema, declared: set[int]) -> InputTable:
     table = _learn_encodings(contents, schema, declared)
-    table.schema = replace(table.schema, finer_than_float32=_finer_than_float32(table))
+    table.schema = replace(
+        table.schema, finer_than_float32=_finer_than_float32(table.head(_FIRST_ROWS))
+    )
     return table
 
 
 def _finer_than_float32(table: InputTable) -> tuple[int, ...]:
-    """The columns in whose first rows float32 would merge values too often for chance."""
-    cells = table.row_block(0, min(table.n_rows, _FIRST_ROWS))
-    if cells.dtype == np.float32:
-        return ()
-    xp = namespace(cells)
-    with device_of(cells), np.errstate(over="ignore", invalid="ignore"):
-        values = xp.sort(floats_of(cells) if table.schema.has_integers else cells, axis=0)
-        n_steps, n_kept = (
-            xp.count_nonzero(column[1:] > column[:-1], axis=0)
-            for column in (values, values.astype(np.float32))
-        )
-        merges = to_host(100 * (n_steps - n_kept) > n_steps)
-    return tuple(np.flatnonzero(merges & ~table.is_integer).tolist())
+    """The columns in which float32 would merge values too often for chance."""
+    columns = table.columns_in_use()
+    first = table.select(columns)
+    merges: list[bool] = []
+    for cells in first.column_blocks(_BLOCK_CELLS // _FIRST_ROWS):
+        if cells.dtype != np.float64:
+            merges += [False] * len(cells)
+            continue
+        xp = namespace(cells)
+        with on_device(table.gpu), np.errstate(over="ignore", invalid="ignore"):
+            values = xp.sort(cells, axis=1)
+            n_steps, n_kept = (
+                xp.count_nonzero(column[:, 1:] > column[:, :-1], axis=1)
+                for column in (values, values.astype(np.float32))
+            )
+            merges += to_host(100 * (n_steps - n_kept) > n_steps).tolist()
+    return tuple(columns[np.array(merges, bool)].tolist())
 
 
-def _learn_encodings(contents: Any, schema: Schema, declared: set[int]) -> InputTable:
-    if is_plain(contents):
-        with device_of(contents):
-            return learn_matrix(contents, schema, declared)
+def _learn_encodings(
+    contents: Any, schema: Schema, declared: set[int]
+) -> ColumnTable | MatrixTable:
+    if (matrix := plain_matrix(contents)) is not None:
+        with on_device(matrix.gpu):
+            return learn_matrix(matrix, schema, declared)
     cells, encodings = [], []
     for index in range(schema.n_columns):
         title = schema.title(index)
@@ -68,7 +76,7 @@ def _learn_encodings(contents: Any, schema: Schema, declared: set[int]) -> Input
         cells.append(to_cells(column, encoding))
         if encoding != FLOAT:
             encodings.append((index, encoding))
-    return ColumnTable(replace(schema, encodings=tuple(encodings)), cells)
+    return ColumnTable(replace(schema, encodings=tuple(encodings)), cells, len(cells[0]), None)
 
 
 def read_table(X: Any, schema: Schema, *, estimator_name: str = "Estimator") -> InputTable:
@@ -89,19 +97,33 @@ def read_columns(X: Any, schema: Schema, declared: set[int] | None) -> InputTabl
 
 
 def _match(contents: Any, schema: Schema, order: list[int] | None) -> InputTable:
-    if is_plain(contents):
-        contents = contents if order is None else contents[:, order]
-        if isinstance(contents, np.ndarray):
-            return match_matrix(contents, schema)
-        with device_of(contents):
-            return match_matrix(contents, schema)
+    if order is not None and not isinstance(contents, list):
+        contents, order = contents[:, order], None
+    if (matrix := plain_matrix(contents)) is not None:
+        with on_device(matrix.gpu):
+            return match_matrix(matrix, schema)
     cells = []
     for index, position in enumerate(order or range(schema.n_columns)):
         title, encoding = schema.title(index), schema.encoding(index)
         column = _read_column(contents, position, title)
         check_kind(column, encoding, title)
         cells.append(to_cells(column, encoding))
-    return ColumnTable(schema, cells)
+    return ColumnTable(schema, cells, len(cells[0]), None)
+
+
+def shape_of(X: Any) -> tuple[int, int]:
+    """The checked numbers of rows and columns of `X`, from no more than its first row."""
+    if isinstance(X, list | tuple) and X:
+        shape = len(X), *as_array(X[:1], "X").shape[1:]
+    elif is_frame(X):
+        shape = frame_shape(X)
+    elif len(getattr(X, "shape", ())) == 2:
+        shape = tuple(X.shape)
+    else:
+        n_columns, _, contents = _open(X)
+        shape = len(contents[0] if isinstance(contents, list) else contents), n_columns
+    check_shape(shape)
+    return shape[0], shape[1]
 
 
 def _open(X: Any) -> tuple[int, list[Any] | None, Any]:
@@ -114,6 +136,9 @@ def _open(X: Any) -> tuple[int, list[Any] | None, Any]:
             return shape[1], labels, contents
         if is_series(X):
             check_shape((len(X),))
+        if is_sparse(X):
+            check_shape(X.shape)
+            return X.shape[1], None, X
         given, X = X, as_array(X, "X")
         if X.ndim == 0:
             raise ValueError(

@@ -59,7 +59,26 @@ class Schema:
 
     @cached_property
     def has_integers(self) -> bool:
-        return bool(self.is_integer.any())
+        return any(encoding.step is not None for _, encoding in self.encodings)
+
+    @cached_property
+    def empty_columns(self) -> np.ndarray:
+        return np.array([column for column, each in self.encodings if each == EMPTY], np.int64)
+
+    @cached_property
+    def _listed_columns(self) -> np.ndarray:
+        return np.array([column for column, _ in self.encodings], np.int64)
+
+    def select(self, columns: np.ndarray) -> "Schema":
+        """The schema of these columns, which ascend."""
+        names, tags = (
+            labels and tuple(map(labels.__getitem__, columns.tolist()))
+            for labels in (self.names, self.tags)
+        )
+        listed = _places_among(columns, self._listed_columns)
+        encodings = tuple((at, self._by_column[int(columns[at])]) for at in listed)
+        finer = _places_among(columns, np.array(self.finer_than_float32, np.int64))
+        return Schema(len(columns), names, tags, encodings, tuple(finer))
 
     def encoding(self, column: int) -> Encoding:
         return self._by_column.get(column, FLOAT)
@@ -151,6 +170,12 @@ class Schema:
                 if type(column) is not int or not previous < column < self.n_columns:
                     raise ValueError(f"The schema lists column {column!r} out of order or range.")
                 previous = column
+
+
+def _places_among(columns: np.ndarray, wanted: np.ndarray) -> list[int]:
+    """Where the wanted columns stand among `columns`, if they do. Both ascend."""
+    places = np.searchsorted(columns, wanted)
+    return places[np.searchsorted(columns, wanted, side="right") > places].tolist()
 
 
 def _chain(groups: list[tuple[str, ...] | None]) -> tuple[str, ...] | None:

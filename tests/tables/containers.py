@@ -1,5 +1,7 @@
 """The same data in each container, and the cells of a table as plain arrays."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -44,6 +46,15 @@ def column_keys(table):
     np.testing.assert_array_equal(keys_of(rows).T, keys)
     np.testing.assert_array_equal(table.row_block(1, 3), rows[1:3])
     return keys
+
+
+def peak_bytes(action):
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def one_column(values):

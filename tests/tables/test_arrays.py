@@ -1,13 +1,11 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
 
-from gputrees.tables import Schema, read_table, read_training_table
+from gputrees.tables import Schema, read_labels, read_table, read_training_table
 
-from .containers import Tensor, cells, column_keys, learn
+from .containers import Tensor, cells, column_keys, learn, peak_bytes
 
 X = np.arange(20.0).reshape(5, 4)
 
@@ -53,11 +51,7 @@ def test_float_arrays_are_not_copied(dtype):
 @pytest.mark.parametrize("dtype", ["u1", ">f4", "i8"])
 def test_a_mapped_file_is_never_converted_whole(tmp_path, dtype):
     mapped = np.memmap(tmp_path / "table", dtype, "w+", shape=(100_000, 40))
-    tracemalloc.start()
-    read_training_table(mapped).row_block(0, 10)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < mapped.size / 4
+    assert peak_bytes(lambda: read_training_table(mapped).row_block(0, 10)) < mapped.size / 4
 
 
 @pytest.mark.parametrize(
@@ -78,6 +72,13 @@ def test_masked_values_are_missing_whatever_they_hide():
 def test_a_list_keeps_numbers_beside_text():
     table = read_training_table([["b", 10, None], ["a", 2.5, True], [np.nan, None, False]])
     assert_array_equal(table.row_block(0, 3), [[1, 10, np.nan], [0, 2.5, 1], [np.nan, np.nan, 0]])
+
+
+@pytest.mark.parametrize("row_type", [list, tuple, np.array])
+def test_one_long_text_in_lists_takes_its_room_only_once(row_type):
+    texts = ["a", "b"] * 1000 + ["c" * 20_000]
+    rows = [row_type([text, "d"]) for text in texts]
+    assert peak_bytes(lambda: (read_training_table(rows), read_labels(texts, len(texts)))) < 2**20
 
 
 def test_a_structured_array_is_read_by_its_field_names():
@@ -117,7 +118,10 @@ def test_inf_is_refused_with_its_row_and_column(convert):
         ([[2**70], [np.inf]], "Column 0 holds inf in row 1"),
         ([[1], ["a"]], r"Column 0 mixes numbers \(1 in row 0\) with text \('a' in row 1\)"),
         (np.broadcast_to(np.uint8(0), (2**31, 1)), "limits"),
-        (scipy.sparse.coo_array((10**8, 10**7)), "sparse .* bytes"),
+        (scipy.sparse.coo_array((10, 10**8)), "limits"),
+        (scipy.sparse.csr_array(X + 1j), "Complex data not supported"),
+        ([["a", 2], ["b"]], "ragged"),
+        ([["a", [2]], ["b", 3]], "ragged"),
     ],
 )
 def test_a_bad_table_is_refused_with_the_cause(bad, message):

@@ -1,0 +1,96 @@
+"""A sparse matrix, read from its stored entries. A column without any costs nothing."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from gputrees.core.arrays import Array, beside, starts_of
+from gputrees.tables.containers import check_real, gpu_of, namespace_on
+from gputrees.tables.numeric import magnitude
+
+
+class SparseMatrix(NamedTuple):
+    """`entries` are on the host and have no duplicates. Blocks are filled in on `gpu`, if any."""
+
+    entries: csr_array
+    gpu: int | None
+
+    @classmethod
+    def of(cls, matrix: Any) -> "SparseMatrix":
+        """From any format of SciPy or cupyx, which is left as it was."""
+        check_real(matrix.dtype, "X")
+        gpu = None
+        if type(matrix).__module__.startswith("cupyx"):
+            # On the host, duplicates add up in a fixed order, and so to the same bits.
+            with matrix.data.device:
+                gpu, matrix = gpu_of(matrix.data), matrix.get()
+        entries = csr_array(matrix)
+        if not entries.has_canonical_format:
+            entries = entries.copy()
+            entries.sum_duplicates()
+        return cls(entries, gpu)
+
+    @property
+    def n_rows(self) -> int:
+        return self.entries.shape[0]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.entries.dtype
+
+    def select(self, columns: np.ndarray) -> "SparseMatrix":
+        # SciPy's own indexing fills an array as long as the matrix is wide.
+        entries = self.entries
+        places = np.searchsorted(columns, entries.indices)
+        is_kept = np.append(columns, -1)[places] == entries.indices
+        parts = entries.data[is_kept], places[is_kept], starts_of(is_kept)[entries.indptr]
+        return SparseMatrix(csr_array(parts, shape=(self.n_rows, len(columns))), self.gpu)
+
+    def head(self, n_rows: int) -> "SparseMatrix":
+        return SparseMatrix(self.entries[:n_rows], self.gpu)
+
+    def rows(self, start: int, stop: int) -> Array:
+        return self._filled(self.entries, start, stop, self.entries.shape[1])
+
+    def columns(self, spans: Iterable[tuple[int, int]]) -> Iterator[Array]:
+        """A (columns, n_rows) block for each span."""
+        by_column = self.entries.tocsc()
+        for start, stop in spans:
+            yield self._filled(by_column, start, stop, self.n_rows)
+
+    def _filled(self, compressed: Any, start: int, stop: int, length: int) -> Array:
+        """Some rows of a CSR matrix, or some columns of a CSC one, as a dense block."""
+        starts = compressed.indptr[start : stop + 1]
+        n_lines, stored = len(starts) - 1, slice(starts[0], starts[-1])
+        places = np.repeat(np.arange(n_lines) * length, np.diff(starts))
+        places += compressed.indices[stored]
+        block = namespace_on(self.gpu).zeros(n_lines * length, self.dtype)
+        block[beside(block, places)] = beside(block, compressed.data[stored])
+        return block.reshape(n_lines, length)
+
+    def first_infinity(self) -> tuple[int, int, float] | None:
+        """Its row, its column and its value."""
+        entries = self.entries
+        for entry in np.flatnonzero(np.isinf(entries.data))[:1]:
+            row = np.searchsorted(entries.indptr, entry, side="right") - 1
+            return int(row), int(entries.indices[entry]), float(entries.data[entry])
+        return None
+
+    def magnitude(self) -> int:
+        return magnitude(self.entries.data) if self.entries.nnz else 0
+
+    def columns_beyond(self, limit: int) -> np.ndarray:
+        values = self.entries.data
+        return np.unique(self.entries.indices[(values < -limit) | (values > limit)])
+
+    def missing_columns(self) -> np.ndarray:
+        """The columns that hold only NaN."""
+        suspects = self.entries.indices[np.isnan(self.entries.data)]
+        columns, counts = np.unique(suspects, return_counts=True)
+        return columns[counts == self.n_rows]
+
+    def stored_columns(self) -> np.ndarray:
+        """The columns that hold anything but zeros."""
+        return np.unique(self.entries.indices[self.entries.data != 0]).astype(np.int64)
