@@ -47,6 +47,7 @@ from gputrees.engines.contract import (
 
 _LONG_COLUMN = 2**16
 _MERGED_BYTES = 2**25
+_SORT_BYTES_PER_ROW = 64  # while one column is encoded
 
 
 class Binning(NamedTuple):
@@ -192,8 +193,11 @@ def encode_pieces(
             merged.append(merge(waiting))
             waiting.clear()
 
-    is_large = table.n_rows * len(n_levels) > 2**18
-    run_in_order(encode, numbered_blocks(), keep, engine.n_threads if is_large else 1)
+    n_threads = 1
+    if table.n_rows * len(n_levels) > 2**18:
+        n_with_room = engine.free_bytes() // (4 * _SORT_BYTES_PER_ROW * table.n_rows)
+        n_threads = max(min(engine.n_threads, n_with_room), 1)
+    run_in_order(encode, numbered_blocks(), keep, n_threads)
     return merged + waiting
 
 

@@ -28,6 +28,7 @@ from gputrees.model import prediction
 from gputrees.model.fitted import Bagged, Fit
 from gputrees.model.prediction import Model
 from gputrees.tables import InputTable, Schema
+from gputrees.training.memory import refuse_out_of_bag
 from gputrees.training.sampling import Sampling
 
 _WITH_OUT_OF_BAG = "after a fit with oob_score set"
@@ -75,6 +76,7 @@ class BaseForest(BaseTreeOrForest):
     def _plan(self, schema: Schema, n_rows: int, y: Any, sample_weight: Any) -> Job:
         job = super()._plan(schema, n_rows, y, sample_weight)
         if self.oob_score:
+            refuse_out_of_bag(n_rows, job.start.n_outputs)
             for _ in _bags(job.start.model, job.plan.sampling):
                 pass
         return job
@@ -89,8 +91,9 @@ class BaseForest(BaseTreeOrForest):
     def _score_out_of_bag(self, fit: Fit, job: Job, means: np.ndarray) -> Fit:
         """`fit` with these (n_rows, n_outputs) out-of-bag predictions, and their score."""
         sampling = job.plan.sampling
-        predicted = means if sampling.kept_rows is None else means[sampling.kept_rows]
-        is_scored = ~np.isnan(predicted[:, 0])
+        kept = slice(None) if sampling.kept_rows is None else sampling.kept_rows
+        predicted = (means if fit.classes is None else means.argmax(axis=1))[kept]
+        is_scored = ~np.isnan(means[kept, 0])
         if not is_scored.all():
             warnings.warn(
                 f"{np.count_nonzero(~is_scored)} rows are in every tree's bag. Their out-of-bag "
@@ -100,7 +103,6 @@ class BaseForest(BaseTreeOrForest):
         truth, predicted = job.plan.y[is_scored], predicted[is_scored]
         metric = r2_score if fit.classes is None else accuracy_score
         if fit.classes is not None:
-            predicted = predicted.argmax(axis=1)
             if callable(self.oob_score):
                 truth, predicted = fit.classes[truth], fit.classes[predicted]
         elif fit.n_outputs == 1:

@@ -193,7 +193,7 @@ class ForestGrower:
                     grown.append(self.grow_batch(engine, first, first + n_trees, tick))
                 except MemoryError as error:
                     if n_trees == 1 and is_retry:
-                        raise one_tree_refusal(engine, self.batch_bytes(1)) from error
+                        raise one_tree_refusal(engine, self.batch_bytes(1), error) from error
                     size, is_retry = max(n_trees // 2, 1), n_trees == 1
                     if n_threads == 1:
                         store.move_to_host()

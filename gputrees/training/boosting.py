@@ -11,8 +11,6 @@ from gputrees.training.memory import TreeStore
 from gputrees.training.rounds import Booster, Round
 from gputrees.training.stopping import Validation, Watch
 
-_ASSEMBLY_BYTES = 2**24  # of grown rounds, before they are turned into flat trees
-
 
 class Outcome(NamedTuple):
     trees: Trees | None  # the new ones that are kept
@@ -33,7 +31,7 @@ def boost(
         hashing.root_seeds(booster.plan.seed, start * n_outputs, stop * n_outputs)
     )
     watch = None if validation is None else Watch(validation)
-    store = TreeStore(engine, (stop - start) * n_outputs)
+    store = TreeStore(engine, (stop - start) * n_outputs, are_alike=False)
     waiting: list[Round] = []
     derivatives = rows.derivatives()
     totals, n_rounds, n_bytes = [derivatives.scales[2:]], 0, 0
@@ -50,7 +48,8 @@ def boost(
         waiting.append(grown)
         n_rounds += 1
         n_bytes += 8 * grown.nodes.size + 2 * grown.places.size
-        if n_bytes > _ASSEMBLY_BYTES:
+        del grown
+        if n_bytes > booster.budget.assembly_bytes:
             store.add(booster.assemble(waiting))
             waiting, n_bytes = [], 0
         report(1)

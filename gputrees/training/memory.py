@@ -1,88 +1,189 @@
 """Plans memory before it is allocated, and keeps finished trees where there is room."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
-import psutil
 
 from gputrees.binning.bins import Binning
-from gputrees.core.arrays import to_host
+from gputrees.core.arrays import Array, to_host
+from gputrees.core.host_memory import free_host_bytes
+from gputrees.core.keys import floats_of
 from gputrees.core.table import Table
 from gputrees.core.trees import Trees, join
-from gputrees.engines.contract import Engine
+from gputrees.engines.contract import EncodedTable, Engine, Rule, Targets
 
 _SAMPLE_ROWS = 2048
 _TREE_BYTES_PER_ROW = 64  # targets, draws and their copy during a partition
+_MOST_CELL_BYTES = 12  # of a code and a distinct value
+_ROUND_BYTES_PER_DRAW = 24  # a round's derivatives and draws
+_GROWN_NODE_BYTES = 320  # a boosting node's record, and its copies until it is in a flat tree
+_KEPT_NODE_BYTES = 27
+_MOST_ASSEMBLY_BYTES = 2**24
+_MOST_BLOCK_BYTES = 2**27  # a block of predictions, and its copy
+_SMALLER_TREES = "limit the trees with min_samples_leaf or max_depth"
+
+
+class Refusal(MemoryError):
+    """A MemoryError that already says what happened and what to do."""
 
 
 def refusal(what: str, needed: int, free: int, device: str, advice: str) -> MemoryError:
-    return MemoryError(
+    return Refusal(
         f"{what} needs at least {needed:,} bytes, but {device} has {free:,} bytes free. {advice}"
     )
 
 
-def _smaller_job(engine: Engine) -> str:
+def _failure(what: str, needed: int, engine: Engine, error: MemoryError, advice: str) -> Refusal:
+    """For an allocation that failed although the plan allowed it."""
+    free = f"{engine.name} now has {engine.free_bytes():,} bytes free"
+    if engine.name != "cpu":
+        free += f", and the host {free_host_bytes():,}"
+    cause = str(error).rstrip(".") or "an allocation failed"
+    return Refusal(
+        f"{what} ran out of memory: {cause}. It was expected to take {needed:,} bytes, and {free}. "
+        f"{advice}"
+    )
+
+
+def _smaller_job(engine: Engine, n_outputs: int = 1) -> str:
     elsewhere = "free some memory" if engine.name == "cpu" else 'set device="cpu"'
+    if n_outputs > 2:
+        return (
+            f"Boosting grows a tree on all the rows for each of the {n_outputs:,} classes. "
+            f"Use fewer rows, columns or classes, or a forest, or {elsewhere}."
+        )
     return f"Use fewer rows or columns, or {elsewhere}."
 
 
-def _fit_bytes(table: Table, binning: Binning, n_outputs: int) -> int:
-    """The least that the encoded table and the smallest batch take."""
-    n_columns, n_coded = len(table.n_levels), 0
-    if not binning.bins_only:
-        n_rows = min(table.n_rows, _SAMPLE_ROWS, 2**22 // n_columns + 1)
-        sample = np.sort(to_host(table.row_block(0, n_rows)), axis=0)
-        n_coded = int(((sample[1:] > sample[:-1]).sum(axis=0) >= binning.max_bins).sum())
-    # While the pieces are joined, the codes exist twice.
-    beside_table = max(_TREE_BYTES_PER_ROW * n_outputs, 4 * n_coded)
-    return table.n_rows * (2 * n_columns + 4 * n_coded + beside_table)
+def _fit_on(n_rows: int, n_columns: int) -> str:
+    return f"A fit on {n_rows:,} rows and {n_columns:,} columns"
+
+
+def least_bytes(n_rows: int, n_columns: int, n_outputs: int = 1) -> int:
+    """The least that any table of this shape takes to fit, with `n_outputs` trees in a round."""
+    return n_rows * (2 * n_columns + _TREE_BYTES_PER_ROW * n_outputs)
+
+
+def refuse_shape(n_rows: int, n_columns: int, make_engine: Callable[[], Engine]) -> None:
+    """Refuse a table that neither the host nor the engine's device can fit, before it is read."""
+    needed = least_bytes(n_rows, n_columns)
+    if needed > 2**20 and needed > free_host_bytes():
+        engine = make_engine()
+        if needed > (free := engine.free_bytes()):
+            advice = "Use fewer rows or columns, or a machine with more memory."
+            raise refusal(_fit_on(n_rows, n_columns), needed, free, engine.name, advice)
+
+
+def _codes_and_values(table: Table, binning: Binning) -> tuple[int, int]:
+    """From some rows: how many columns keep codes, and about how many distinct values they list."""
+    n_rows = min(table.n_rows, _SAMPLE_ROWS, 2**19 // len(table.n_levels) + 1)
+    cells = np.sort(to_host(table.row_block(0, n_rows)), axis=0)
+    floats = floats_of(cells) if cells.dtype == np.int64 else cells
+    n_distinct = (cells[1:] > cells[:-1]).sum(axis=0) + 1
+    is_coded = n_distinct > binning.max_bins
+    with np.errstate(over="ignore", invalid="ignore"):
+        is_wide = table.is_integer | (np.abs(floats.astype(np.float32) - floats) > 0).any(axis=0)
+    # Among n draws from v equally likely values, about n² / 2v are repeats.
+    n_repeats = n_rows - n_distinct
+    n_values = np.where(n_repeats, n_rows**2 // np.maximum(2 * n_repeats, 1), table.n_rows)
+    return int(is_coded.sum()), int(np.minimum(n_values, table.n_rows)[is_coded & is_wide].sum())
+
+
+def fit_bytes(table: Table, binning: Binning, n_outputs: int = 1) -> int:
+    """The least that the encoded table and the smallest batch take. It reads a few rows."""
+    n_rows, n_columns = table.n_rows, len(table.n_levels)
+    n_coded, n_values = (0, 0) if binning.bins_only else _codes_and_values(table, binning)
+    codes = 4 * n_rows * n_coded + 8 * n_values
+    # While the pieces are joined, the codes and their values exist twice.
+    return max(least_bytes(n_rows, n_columns, n_outputs) + codes, n_rows * n_columns + 2 * codes)
 
 
 @contextmanager
 def refusing(engine: Engine, table: Table, binning: Binning, n_outputs: int = 1) -> Iterator[None]:
     """Refuse at once a fit that cannot fit, and explain a MemoryError that comes all the same."""
-    n_columns, free = len(table.n_levels), engine.free_bytes()
-    what = f"A fit on {table.n_rows:,} rows and {n_columns:,} columns"
-    most = table.n_rows * (10 * n_columns + _TREE_BYTES_PER_ROW * n_outputs)
-    if most > free and (needed := _fit_bytes(table, binning, n_outputs)) > free:
-        raise refusal(what, needed, free, engine.name, _smaller_job(engine))
+    n_rows, n_columns, free = table.n_rows, len(table.n_levels), engine.free_bytes()
+    what, advice = _fit_on(n_rows, n_columns), _smaller_job(engine, n_outputs)
+    most = least_bytes(n_rows, n_columns, n_outputs) + 2 * _MOST_CELL_BYTES * n_rows * n_columns
+    if most > free and (needed := fit_bytes(table, binning, n_outputs)) > free:
+        raise refusal(what, needed, free, engine.name, advice)
     try:
         yield
+    except Refusal:
+        raise
     except MemoryError as error:
-        needed = max(_fit_bytes(table, binning, n_outputs), free + 1)
-        raise refusal(what, needed, free, engine.name, _smaller_job(engine)) from error
+        needed = least_bytes(n_rows, n_columns, n_outputs)
+        raise _failure(what, needed, engine, error, advice) from error
 
 
-def one_tree_refusal(engine: Engine, needed: int) -> MemoryError:
+def one_tree_refusal(engine: Engine, needed: int, error: MemoryError) -> MemoryError:
     advice = f"{_smaller_job(engine)} A lower max_samples or max_depth needs less too."
-    return refusal("Growing one tree", needed, engine.free_bytes(), engine.name, advice)
+    return _failure("Growing one tree", needed, engine, error, advice)
+
+
+def refuse_out_of_bag(n_rows: int, n_outputs: int) -> None:
+    """Refuse, before any tree is grown, out-of-bag predictions that the host cannot hold."""
+    kept = 8 * n_rows * n_outputs
+    needed = kept + min(kept // 4, _MOST_BLOCK_BYTES)
+    if needed > (free := free_host_bytes()):
+        what = f"Keeping {n_rows:,} × {n_outputs:,} out-of-bag predictions"
+        raise refusal(what, needed, free, "the host", "Set oob_score=False, or use fewer rows.")
+
+
+class RoundBudget:
+    """The memory for a boosting fit's trees. How large they grow is known only as they do."""
+
+    def __init__(self, engine: Engine, table: EncodedTable, rule: Rule, n_outputs: int) -> None:
+        self.engine, self.free = engine, engine.free_bytes()
+        n_columns, n_rows = table.bins.shape
+        like = Targets(np.empty((n_outputs, 0, 2)), np.empty((0, 0), np.int64), 0)
+        self.taken = engine.work_bytes(table, like, rule, n_outputs * n_rows)
+        self.taken += _ROUND_BYTES_PER_DRAW * n_outputs * n_rows
+        if self.taken > self.free:
+            what = f"Beside its table, a round on {n_rows:,} rows and {n_columns:,} columns"
+            raise refusal(what, self.taken, self.free, engine.name, _smaller_job(engine, n_outputs))
+        # Of grown rounds, before they are turned into flat trees.
+        self.assembly_bytes = min((self.free - self.taken) // 32, _MOST_ASSEMBLY_BYTES)
+        self.n_rounds = 0
+
+    def watch(self, frontiers: Iterable[Array]) -> list[Array]:
+        """A round's frontiers, unless they outgrow what the earlier rounds have left."""
+        grown, n_nodes = [], 0
+        for nodes in frontiers:
+            grown.append(nodes)
+            n_nodes += nodes.shape[0]
+            if (needed := self.taken + _GROWN_NODE_BYTES * n_nodes) > self.free:
+                what = f"With {n_nodes:,} nodes in round {self.n_rounds + 1:,}, boosting"
+                advice = f"Use fewer {'rounds' if self.n_rounds else 'rows'}, or {_SMALLER_TREES}."
+                raise refusal(what, needed, self.free, self.engine.name, advice)
+        self.n_rounds += 1
+        if self.engine.name == "cpu":  # From a GPU, finished trees can move away.
+            self.taken += _KEPT_NODE_BYTES * n_nodes
+        return grown
 
 
 class TreeStore:
     """Collects finished trees in order: on a GPU while it has room, and else on the host."""
 
-    def __init__(self, engine: Engine, n_trees: int) -> None:
-        self.engine, self.n_trees = engine, n_trees
+    def __init__(self, engine: Engine, n_trees: int, are_alike: bool = True) -> None:
+        """If the trees `are_alike`, the first of them tell whether all `n_trees` will fit."""
+        self.engine, self.n_trees, self.are_alike = engine, n_trees, are_alike
         self.on_device: list[Trees] = []
         self.on_host: Trees | None = None
         self.n_added = self.n_bytes = 0
+        self.free = free_host_bytes()
 
     def add(self, trees: Trees) -> None:
-        is_first = not self.n_added
         self.n_added += trees.n_trees
         self.n_bytes += trees.nbytes
-        expected = self.n_bytes * self.n_trees // self.n_added
-        if is_first and expected > 2**28:
-            free = psutil.virtual_memory().available
-            if expected - self.n_bytes > free:
-                advice = "Use fewer trees, or limit them with min_samples_leaf or max_depth."
-                raise refusal(
-                    f"A model of {self.n_trees:,} trees", expected, free, "the host", advice
-                )
+        n_trees = self.n_trees if self.are_alike else self.n_added
+        expected = self.n_bytes * n_trees // self.n_added
         self.on_device.append(trees)
         # Joining them doubles them for a moment, and batches need room too.
         if self.engine.name == "cpu" or self.on_host or 4 * expected > self.engine.free_bytes():
+            if expected > self.free:
+                what, advice = f"A model of {n_trees:,} trees", f"Use fewer, or {_SMALLER_TREES}."
+                raise refusal(what, expected, self.free, "the host", advice)
             self.move_to_host()
 
     def move_to_host(self) -> None:

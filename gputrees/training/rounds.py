@@ -41,6 +41,7 @@ from gputrees.training.assembly import Frontiers, Leaves, Skeleton
 from gputrees.training.grower import grow, roots_of
 from gputrees.training.level_order import LevelOrder
 from gputrees.training.losses import Loss, in_fixed_point
+from gputrees.training.memory import RoundBudget
 
 # In rows' worth of hessian: how strongly a rare category level is drawn to the middle of its order.
 _LEVEL_PRIOR = 10.0
@@ -110,6 +111,7 @@ class Booster:
         xp, n_rows, n_outputs = engine.xp, table.bins.shape[1], plan.loss.n_outputs
         self.engine, self.table, self.plan, self.rows = engine, table, plan, rows
         self.rule = plan.rule._replace(feature_orders=engine.asarray(plan.rule.feature_orders))
+        self.budget = RoundBudget(engine, table, self.rule, n_outputs)
         self.level_order = LevelOrder(engine, plan.n_levels)
         self.level_starts = engine.asarray(table.host_columns[:, LEVEL_START])
         self.roots = engine.asarray(roots_of(np.full(n_outputs, n_rows), np.zeros(n_outputs, int)))
@@ -138,7 +140,7 @@ class Booster:
         batch = self.level_order.batch(self.table, targets, draws, roots, self.l2_row * l2, prior)
 
         growth = engine.start(self.table, targets, self.rule, batch)
-        frontiers = list(grow(growth, roots, self.rule.max_depth))
+        frontiers = self.budget.watch(grow(growth, roots, self.rule.max_depth))
         nodes, draws = xp.concat(frontiers), growth.draws()
         if plan.loss.quantile is None:
             # A whole weight is at least 1, so only empty nodes feel the maximum.

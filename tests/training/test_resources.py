@@ -3,16 +3,21 @@
 import gc
 import os
 import signal
-import threading
+import sys
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
+from sklearn.base import clone
 
 import gputrees as gt
 from gputrees.engines.cpu import CpuEngine
 from gputrees.model import prediction
 from gputrees.training import bagging, rounds
+from gputrees.training.memory import least_bytes
+from tests.core.test_threads import assert_threads_end
 from tests.engines.choice import MAKERS, assert_same_trees, fit_on, using
 from tests.problems import classes_of, numbers
 
@@ -42,7 +47,7 @@ class Watched:
 
     def start(self, table, targets, rule, batch):
         if len(batch.roots) > self.most_trees:
-            raise MemoryError
+            raise MemoryError("no room")
         self.batches.append(len(batch.roots))
         return self.engine.alone().start(table, targets, rule, batch)
 
@@ -87,8 +92,15 @@ def test_a_job_that_cannot_fit_is_refused_before_it_starts(model):
 
 
 def test_a_tree_that_cannot_fit_is_explained():
-    with pytest.raises(MemoryError, match=r"one tree needs.*max_depth"):
+    with pytest.raises(MemoryError, match=r"one tree ran out of memory: no room\..*max_depth"):
         fit_on(Watched(CpuEngine(), most_trees=0), gt.RandomForestRegressor(), X, Y)
+
+
+def test_a_failed_allocation_is_reported_with_its_cause_and_true_figures():
+    failing = Watched(CpuEngine(), free=10**12, most_trees=0)
+    expected = f"no room.*take {least_bytes(*X.shape):,} bytes.*has {10**12:,} bytes free"
+    with pytest.raises(MemoryError, match=expected):
+        fit_on(failing, gt.GradientBoostingRegressor(), X, Y)
 
 
 def test_a_memory_mapped_table_gives_the_same_model(tmp_path):
@@ -107,7 +119,7 @@ def test_a_memory_mapped_table_gives_the_same_model(tmp_path):
 def test_ctrl_c_stops_a_fit_and_leaves_nothing_behind(model, module, monkeypatch):
     large, y = numbers(40_000)
     before = dict(vars(model.set_params(n_estimators=2).fit(X, Y).set_params(n_estimators=5000)))
-    threads, grow, n_started = threading.enumerate(), module.grow, []
+    threads, grow, n_started = set(sys._current_frames()), module.grow, []
 
     def interrupting(*arguments):
         n_started.append(1)
@@ -119,7 +131,7 @@ def test_ctrl_c_stops_a_fit_and_leaves_nothing_behind(model, module, monkeypatch
     with pytest.raises(KeyboardInterrupt):
         model.fit(large, y)
     assert len(n_started) < 20
-    assert threading.enumerate() == threads
+    assert_threads_end(threads)
     assert vars(model) == before
 
 
@@ -168,3 +180,71 @@ def test_out_of_bag_memory_does_not_grow_with_the_trees():
         )
         peaks.append(_traced(lambda forest=forest: forest.fit(large, y))[1])
     assert peaks[2] < 1.2 * peaks[1]
+
+
+def _tell_free(monkeypatch, free):
+    """The machine has this much, less what is being traced."""
+
+    def virtual_memory():
+        return SimpleNamespace(available=free - tracemalloc.get_traced_memory()[0])
+
+    monkeypatch.setattr(psutil, "virtual_memory", virtual_memory)
+
+
+def _noise(n_rows, n_columns, n_classes=0):
+    rng = np.random.default_rng(0)
+    y = rng.permutation(n_rows) % n_classes if n_classes else rng.normal(size=n_rows)
+    return rng.normal(size=(n_rows, n_columns)), y
+
+
+DEEP = {"max_depth": None, "min_samples_leaf": 1, "l2_regularization": 0.0}
+# A model, its data, and the words of its refusal.
+HUNGRY = {
+    "out-of-bag": (
+        gt.RandomForestClassifier(20, max_depth=2, oob_score=True),
+        (6000, 2, 500),
+        "6,000 × 500 out-of-bag",
+    ),
+    "deep boosting": (gt.GradientBoostingRegressor(3, **DEEP), (40_000, 2), "nodes in round"),
+    "long boosting": (gt.GradientBoostingRegressor(25, **DEEP), (5000, 2), "fewer rounds"),
+    "many classes": (
+        gt.GradientBoostingClassifier(2, max_depth=2, subsample=0.9),
+        (4000, 2, 100),
+        "each of the 100 classes",
+    ),
+    "histogram pool": (
+        gt.GradientBoostingRegressor(1, max_depth=9, min_samples_leaf=2),
+        (12_000, 100),
+        "12,000 rows and 100 columns",
+    ),
+    "distinct values": (gt.RandomForestRegressor(2, max_depth=2), (20_000, 60), "60 columns"),
+    "large forest": (gt.RandomForestRegressor(60), (4000, 2), "A model of 60 trees"),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*in every tree's bag")
+@pytest.mark.parametrize("name", HUNGRY)
+def test_a_fit_stays_within_the_free_memory_or_is_refused(name, monkeypatch):
+    model, shape, words = HUNGRY[name]
+    data, refusals, free = _noise(*shape), [], 2**22
+    expected = model.set_params(n_jobs=1, device="cpu", random_state=0).fit(*data).trees_
+
+    def fit():
+        try:
+            fitted.append(clone(model).fit(*data))
+        except MemoryError as error:
+            refusals.append(str(error))
+
+    fitted = []
+    while not fitted:
+        _tell_free(monkeypatch, free)
+        assert _traced(fit)[1] < 1.2 * free
+        free = free * 3 // 2
+    assert any(words in refusal for refusal in refusals)
+    np.testing.assert_array_equal(fitted[0].trees_.nodes, expected.nodes)
+
+
+def test_rounds_that_early_stopping_will_skip_need_no_room(monkeypatch):
+    _tell_free(monkeypatch, 2**25)
+    model = gt.GradientBoostingRegressor(20_000, n_iter_no_change=20, **DEEP)
+    assert model.fit(*_noise(2000, 2)).n_estimators_ < 100

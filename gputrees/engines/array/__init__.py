@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
-import psutil
 from array_api_compat import is_cupy_array
 
 from gputrees.core import hashing
@@ -26,6 +25,7 @@ from gputrees.core.arrays import (
     to_host,
     where_true,
 )
+from gputrees.core.host_memory import free_host_bytes
 from gputrees.core.keys import MISSING_CODE
 from gputrees.core.trees import Trees
 from gputrees.engines.array import traversal
@@ -74,7 +74,7 @@ class ArrayEngine:
         return self.xp.ascontiguousarray(array) if is_cupy_array(array) else array
 
     def free_bytes(self) -> int:
-        return psutil.virtual_memory().available
+        return free_host_bytes()
 
     def batch_draws(self) -> int:
         return 2 * self.chunk_size

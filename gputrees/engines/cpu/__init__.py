@@ -23,8 +23,7 @@ from gputrees.engines.contract import (
 from gputrees.engines.cpu import counting, gradients, traversal
 from gputrees.engines.cpu.buckets import STRIDE
 from gputrees.engines.cpu.growth import NodeGrowth
-from gputrees.engines.cpu.layout import lay_out
-from gputrees.engines.cpu.rounds import POOL_BYTES, RoundGrowth, RoundSpace
+from gputrees.engines.cpu.rounds import RoundGrowth, RoundSpace, space_bytes
 from gputrees.engines.cpu.search import BUNDLE
 from gputrees.engines.cpu.team import Team
 
@@ -54,7 +53,7 @@ class CpuEngine:
 
     def work_bytes(self, table: EncodedTable, targets: Targets, rule: Rule, n_draws: int) -> int:
         if rule.search == BINS_ONLY:
-            return 8 * n_draws + table.bins.size + min(POOL_BYTES, 32 * table.bins.size)
+            return space_bytes(table, rule, n_draws, self.n_threads, self.free_bytes())
         histograms = 8 * BUNDLE * STRIDE * (targets.n_classes + targets.sums.shape[2])
         return 64 * n_draws + histograms
 
@@ -93,8 +92,7 @@ class CpuEngine:
             return NodeGrowth(self.team, table, targets, rule, batch)
         # The rounds of one fit come with the same rule and table.
         if not self._space or self._space[0] is not rule or self._space[1].table is not table:
-            layout = lay_out(table, batch.places.shape[1])
-            self._space = rule, RoundSpace(table, layout, rule, len(batch.draws))
+            self._space = rule, RoundSpace(table, rule, batch, self.free_bytes())
         return RoundGrowth(self.team, self._space[1], targets, rule, batch)
 
     def derivatives(

@@ -71,7 +71,8 @@ def _list_buckets(
         list_starts[row + 1] = n_listed
 
 
-def lay_out(table: EncodedTable, n_levels: int) -> Layout:
+def lay_out(table: EncodedTable, n_levels: int, may_copy: bool) -> Layout:
+    """Unless it `may_copy` the bins, it does so only where it must."""
     columns, bins = table.host_columns, table.bins_by_row
     n_rows, n_features = bins.shape
     is_category, is_coded = columns[:, LEVEL_START] >= 0, columns[:, CODE_COLUMN] >= 0
@@ -83,7 +84,7 @@ def lay_out(table: EncodedTable, n_levels: int) -> Layout:
     sample = np.sort(table.bins[:, :: n_rows // _SAMPLE_ROWS + 1], axis=1, kind="stable")
     medians = sample[:, sample.shape[1] // 2]
     shares = (sample == medians[:, None]).mean(axis=1)
-    is_sparse = (shares >= _SPARSE_SHARE) & ~is_coded
+    is_sparse = (shares >= _SPARSE_SHARE) & ~is_coded & may_copy
     if (2 * shares[is_sparse] - 1).sum() < _LIST_COST and not is_coded.any():
         is_sparse[:] = False
     common = np.where(is_sparse, starts[:-1] + np.minimum(medians, n_values), -1)

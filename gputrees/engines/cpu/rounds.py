@@ -14,8 +14,11 @@ import numpy as np
 
 from gputrees.core.keys import HIGHEST_KEY, MISSING_CODE
 from gputrees.engines.contract import (
+    CODE_COLUMN,
+    HAS_MISSING,
     LEVEL_START,
     MISSING_BIN,
+    N_BINS,
     N_NODE_FIELDS,
     SIZE,
     START,
@@ -39,7 +42,7 @@ from gputrees.engines.cpu.gains import (
 )
 from gputrees.engines.cpu.growth import children_of
 from gputrees.engines.cpu.histograms import FOLDED_BUCKETS, Bucket, fill, search_histogram
-from gputrees.engines.cpu.layout import TOTAL_BUCKET, Layout
+from gputrees.engines.cpu.layout import TOTAL_BUCKET, lay_out
 from gputrees.engines.cpu.native import Pointer, ahead, inline, kernel, pointer, routine
 from gputrees.engines.cpu.partition import N_SPLIT_FIELDS, record_split
 from gputrees.engines.cpu.round_moves import return_stretch, sort_stretch
@@ -59,7 +62,8 @@ from gputrees.engines.cpu.round_plan import (
 )
 from gputrees.engines.cpu.team import Team, claim, claim_next
 
-POOL_BYTES = 2**28
+_MOST_POOL_BYTES = 2**28
+_POOL_SHARE = 8  # of the free memory
 
 
 class RoundWork(NamedTuple):
@@ -182,15 +186,34 @@ def _split_frontier(
     return task
 
 
+def _empty_bucket(rule: Rule) -> Bucket:
+    return (0.0,) * (2 if rule.min_rows_leaf == 1 else 4)
+
+
+def _pool_bytes(free: int) -> int:
+    return min(free // _POOL_SHARE, _MOST_POOL_BYTES)
+
+
+def space_bytes(table: EncodedTable, rule: Rule, n_draws: int, n_threads: int, free: int) -> int:
+    """About the most that a `RoundSpace` takes when this much is free."""
+    columns = table.host_columns
+    histogram = 8 * len(_empty_bucket(rule)) * int((columns[:, N_BINS] + 1).sum())
+    must_copy = columns[:, HAS_MISSING].any() or (columns[:, CODE_COLUMN] >= 0).any()
+    return (
+        8 * n_draws + table.bins.size * int(must_copy) + n_threads * histogram + _pool_bytes(free)
+    )
+
+
 class RoundSpace:
     """What all the rounds of a fit share."""
 
-    def __init__(self, table: EncodedTable, layout: Layout, rule: Rule, n_draws: int) -> None:
-        self.table, self.layout = table, layout
-        self.empty = (0.0,) * (2 if rule.min_rows_leaf == 1 else 4)
+    def __init__(self, table: EncodedTable, rule: Rule, batch: Batch, free: int) -> None:
+        layout = lay_out(table, batch.places.shape[1], may_copy=8 * table.bins.size < free)
+        self.table, self.layout, self.empty = table, layout, _empty_bucket(rule)
+        n_draws = len(batch.draws)
         length = layout.n_buckets * len(self.empty)
         self.least_kept = layout.n_buckets // layout.buckets_per_row + 1
-        n_slots = min(POOL_BYTES // (8 * length), 2 * n_draws // self.least_kept + 2, 4096)
+        n_slots = min(_pool_bytes(free) // (8 * length), 2 * n_draws // self.least_kept + 2, 4096)
         self.pool, self.is_free = np.empty((n_slots, length)), np.empty(n_slots, bool)
         self.spare = np.empty(n_draws, np.int64)
         self._work: dict[int, RoundWork] = {}
