@@ -9,6 +9,7 @@ import numpy as np
 Table = Any  # an array or a pandas frame; pandas is imported only for the real sets
 
 GENERATED_ROWS = 200_000
+OTHER_ROWS = {"letters": 20_000}  # Boosting grows a tree for each class.
 FEWEST_ROWS = 200
 KNOWN_AFTER_DEPARTURE = ["dep_time", "dep_delay", "arr_time", "arr_delay", "air_time"]
 
@@ -109,15 +110,25 @@ def multiclass(rows: int, random: np.random.Generator) -> tuple[np.ndarray, np.n
     return X, np.argmax(scores + 0.5 * random.gumbel(size=scores.shape), axis=1).astype(np.int32)
 
 
+def letters(rows: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """26 classes of 20 styles each, on 16 columns of 0 to 15: the shape of Letter Recognition."""
+    fixed = np.random.default_rng(26)
+    centres = fixed.normal(0, 1.5, (26, 1, 16)) + fixed.normal(0, 1.1, (26, 20, 16))
+    y = random.integers(26, size=rows, dtype=np.int32)
+    X = 7.5 + centres[y, random.integers(20, size=rows)] + random.standard_normal((rows, 16))
+    return np.clip(np.rint(X), 0, 15).astype(np.float32), y
+
+
 REAL = {"flights": flights, "diamonds": diamonds, "ames": ames, "mnist": mnist}
 GENERATED = {
     "binary": binary,
     "multiclass": multiclass,
+    "letters": letters,
     "regression": regression,
     "regression-28": partial(regression, columns=28),
 }
 NAMES = (*REAL, *GENERATED)
-STANDARD = (*REAL, "binary", "multiclass", "regression")
+STANDARD = (*REAL, "binary", "multiclass", "letters", "regression")
 
 
 def ordinal_codes(frame: Table) -> np.ndarray:
@@ -132,15 +143,16 @@ def ordinal_codes(frame: Table) -> np.ndarray:
 def load(name: str, scale: float = 1.0, raw: bool = False) -> Dataset:
     """The set called `name`, the same on every call. Its makers are credited in its function.
 
-    A generated set has `scale` × 200,000 training rows, and holds out a quarter as many, up to
-    250,000. A real set is shuffled, cut to `scale` if that is below 1, and holds out a fifth.
+    A generated set has `scale` × 200,000 training rows (20,000 for letters), and holds out a
+    quarter as many, up to 250,000.
+    A real set is shuffled, cut to `scale` if that is below 1, and holds out a fifth.
     With `raw`, it stays a pandas frame of strings, times and gaps; otherwise X is float32.
     """
     if name not in NAMES:
         raise ValueError(f"No data set is called {name!r}. Choose from {', '.join(NAMES)}.")
     random = np.random.default_rng(0)
     if name in GENERATED:
-        n_train = max(FEWEST_ROWS, round(scale * GENERATED_ROWS))
+        n_train = max(FEWEST_ROWS, round(scale * OTHER_ROWS.get(name, GENERATED_ROWS)))
         X, y = GENERATED[name](n_train + min(n_train // 4, 250_000), random)
     else:
         frame, y = REAL[name]()
