@@ -18,6 +18,7 @@ from gputrees.estimators.forests import (
 from gputrees.estimators.loading import load
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gputrees.export import export_input, shap_explainer, to_onnx, to_sklearn, to_treelite
+from gputrees.tables.doubts import TableWarning
 
 __all__ = [
     "DecisionTreeClassifier",
@@ -28,6 +29,7 @@ __all__ = [
     "GradientBoostingRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "TableWarning",
     "entropy",
     "export_input",
     "export_text",

@@ -20,7 +20,8 @@ _PUBLIC = {name: getattr(gputrees, name) for name in gputrees.__all__} | {
 }
 FUNCTIONS = {name: each for name, each in _PUBLIC.items() if inspect.isfunction(each)}
 ESTIMATORS = sorted(
-    filter(inspect.isclass, _PUBLIC.values()), key=lambda kind: list(FAMILIES).index(kind._family)
+    (each for each in _PUBLIC.values() if hasattr(each, "fit")),
+    key=lambda kind: list(FAMILIES).index(kind._family),
 )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from uuid import uuid4
 
 import dask
+import distributed
 import numpy as np
 import pandas
 from dask.delayed import Delayed
@@ -17,6 +18,7 @@ from gputrees.dask.partitions import is_partitioned, labels_of
 from gputrees.estimators.base import GputreesEstimator
 from gputrees.estimators.tasks import Classifier
 from gputrees.model.fitted import Bagged
+from gputrees.tables.doubts import warnings_to
 from gputrees.tables.names import match_columns
 
 
@@ -96,7 +98,9 @@ class _Output:
         if not rows.shape[0]:
             return self.empty()
         try:
-            return to_host(getattr(estimator, self.method)(rows))
+            # A worker's own warnings would end in its log, and not reach the client.
+            with warnings_to(distributed.warn):
+                return to_host(getattr(estimator, self.method)(rows))
         except ValueError as error:
             error.add_note(f"This is in partition {number} of X. Rows count from its start.")
             raise

@@ -18,6 +18,7 @@ from gputrees.dask.workers import Hardware
 from gputrees.estimators.base_tree_or_forest import BaseTreeOrForest, Job
 from gputrees.tables import InputTable, Schema, read_training_table
 from gputrees.tables.categories import declared_categories
+from gputrees.tables.doubts import warn
 from gputrees.tables.names import labelled_schema, match_columns
 from gputrees.tables.reading import check_shape
 
@@ -64,6 +65,8 @@ class SpreadTable:
         # One at a time, so that of several errors the same is always raised.
         joined = Schema.join(schema.result() for schema in schemas)
         self.schema = replace(self.schema, encodings=joined.encodings)
+        doubts = cluster.map(attrgetter("doubts"), list(self._groups.values()))
+        warn([doubt for group in doubts for doubt in group.result()])
         if not getattr(forest, "oob_score", False):
             self._parts.clear()
 
@@ -117,7 +120,7 @@ class LocalTable:
 
     def __init__(self, cluster: Cluster, forest: BaseTreeOrForest, X: Any) -> None:
         is_warm, declared = forest._warm_fit(), forest.categorical_features
-        self._table = forest._read(X) if is_warm else read_training_table(X, declared)
+        self._table = forest._read(X, True) if is_warm else read_training_table(X, declared)
         self.cluster, self.schema, self.n_rows = cluster, self._table.schema, self._table.n_rows
 
     def encode(self, job: Job, hardware: Hardware) -> list[Future]:

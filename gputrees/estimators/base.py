@@ -128,7 +128,7 @@ class GputreesEstimator(Savable, Describable, BaseEstimator):
     def _start_fit(self, X: Any) -> tuple[InputTable, Engine]:
         self._check_parameters()
         if self._warm_fit():
-            table = self._read(X)
+            table = self._read(X, is_warm=True)
         else:
             table = read_training_table(X, self.categorical_features)
         gpu = choose_gpu(self.device, table.gpu, True)
@@ -186,8 +186,9 @@ class GputreesEstimator(Savable, Describable, BaseEstimator):
             feature_orders=hashing.feature_orders(seed, n_columns),
         )
 
-    def _read(self, X: Any) -> InputTable:
-        return read_table(X, self._fitted.schema, estimator_name=type(self).__name__)
+    def _read(self, X: Any, is_warm: bool = False) -> InputTable:
+        schema, name = self._fitted.schema, type(self).__name__
+        return read_table(X, schema, estimator_name=name, is_warm=is_warm)
 
     def _prediction_engine(self, table: InputTable) -> Engine:
         """A fitted model needs no GPU: without the one it names, it predicts on the CPU."""

@@ -22,12 +22,14 @@ Matrix: TypeAlias = DenseMatrix | SparseMatrix
 class InputTable(ABC):
     """A `Table` with its schema. Blocks may be views of the user's data: never write to them.
 
-    `gpu` is the CUDA device that holds the data and the blocks, or None for the host.
+    `gpu` is the CUDA device that holds the data and the blocks, or None for the host. `doubts`
+    are what its owner should be warned of.
     """
 
     schema: Schema
     n_rows: int
     gpu: int | None
+    doubts: tuple[str, ...] = ()
 
     @property
     def n_columns(self) -> int:

@@ -14,6 +14,9 @@ from gputrees.tables.columns import Column, factorize
 from gputrees.tables.encoding import EMPTY, MAX_REPEATED_LEVELS, Encoding, Level
 from gputrees.tables.schema import Schema
 
+# A column's levels are common if at most this share of its rows have levels of fewer rows.
+_RARE_SHARE, _COMMON_ROWS = 0.1, 5
+
 
 def declared_categories(features: Any, schema: Schema) -> set[int]:
     """The columns that `categorical_features` picks, by name, by index or with a mask."""
@@ -63,13 +66,16 @@ def with_codes(column: Column) -> Column:
     return replace(column, values=distinct, codes=codes)
 
 
+def count_values(column: Column) -> tuple[Array, Array]:
+    """Distinct values, and how many rows hold each. With codes, that may be none."""
+    if column.codes is None:
+        return namespace(column.values).unique(column.present(), return_counts=True)
+    return column.values, np.bincount(column.codes[~column.missing], minlength=len(column.values))
+
+
 def find_levels(column: Column, title: str) -> Encoding:
     """The values that occur in the column, in order. Of very many, only those that recur."""
-    if column.codes is None:
-        distinct, counts = namespace(column.values).unique(column.present(), return_counts=True)
-    else:
-        distinct = column.values
-        counts = np.bincount(column.codes[~column.missing], minlength=len(distinct))
+    distinct, counts = count_values(column)
     # A level of one row teaches nothing, and an identifier would make the model as large as X.
     least = 2 if int((counts > 0).sum()) > MAX_LEVELS else 1
     distinct = distinct[counts >= least]
@@ -80,15 +86,16 @@ def find_levels(column: Column, title: str) -> Encoding:
             f"{title} has {len(distinct):,} levels that occur more than once, and the limit is "
             f"{MAX_REPEATED_LEVELS:,}. Drop it if it is an identifier, or merge its rare levels."
         )
-    levels = set(_levels_of(distinct, column))
+    levels = set(levels_of(distinct, column))
     if len(levels) < len(distinct):
         raise ValueError(
             f"{title} has categories that differ too little to be told apart. Convert it to text."
         )
-    return Encoding(column.kind, levels=tuple(sorted(levels)))
+    are_common = int(counts[counts < _COMMON_ROWS].sum()) <= _RARE_SHARE * int(counts.sum())
+    return Encoding(column.kind, levels=tuple(sorted(levels)), has_common_levels=are_common)
 
 
-def _levels_of(distinct: Array, column: Column) -> list[Level]:
+def levels_of(distinct: Array, column: Column) -> list[Level]:
     values = to_host(distinct).tolist()
     if column.kind == "text":
         return values
@@ -108,7 +115,7 @@ def to_codes(column: Column, encoding: Encoding) -> Array:
     """float32 cells: each row's level, or NaN where it is missing or unseen."""
     column = with_codes(column)
     known = encoding.level_codes
-    found = [known.get(level, np.nan) for level in _levels_of(column.values, column)]
+    found = [known.get(level, np.nan) for level in levels_of(column.values, column)]
     # The last entry serves the missing rows.
     cells = beside(column.missing, np.array([*found, np.nan], np.float32))
     return cells[namespace(cells).where(column.missing, -1, column.codes)]

@@ -47,7 +47,8 @@ class Column:
     """Row i holds `values[i] * tick`, or `values[codes[i]] * tick` where there are codes.
 
     Times count nanoseconds. Python objects hold what no NumPy type holds exactly. Without codes,
-    a missing row's value is NaN among floats and 0 among anything else.
+    a missing row's value is NaN among floats and 0 among anything else. `is_category` is for a
+    category type: text without one is read as categories too, but may not have been meant so.
     """
 
     kind: Kind
@@ -86,7 +87,7 @@ def text_column(distinct: np.ndarray, codes: Array) -> Column:
     """The column whose rows are `distinct[codes]`, with -1 for missing."""
     if not len(distinct):
         return empty_column(len(codes))
-    return Column("text", distinct, codes < 0, codes=codes, is_category=True)
+    return Column("text", distinct, codes < 0, codes=codes)
 
 
 def time_column(

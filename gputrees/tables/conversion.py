@@ -6,6 +6,7 @@ from gputrees.core.arrays import Array, full, namespace
 from gputrees.core.keys import MISSING_KEY
 from gputrees.tables.categories import find_levels, to_codes
 from gputrees.tables.columns import KIND_NAMES, Column
+from gputrees.tables.disguises import odd_text
 from gputrees.tables.encoding import EMPTY, Encoding
 from gputrees.tables.numeric import choose_encoding, to_floats, to_keys
 
@@ -31,7 +32,7 @@ def check_finite(column: Column, title: str) -> None:
 def learn_encoding(column: Column, title: str, is_declared_category: bool) -> Encoding:
     if column.missing.all():
         return EMPTY
-    if is_declared_category or column.is_category:
+    if is_declared_category or column.is_category or column.kind == "text":
         return find_levels(column, title)
     return choose_encoding(column, title)
 
@@ -44,8 +45,9 @@ def check_kind(column: Column, encoding: Encoding, title: str) -> None:
     if encoding.kind == "empty" or column.missing.all():
         return
     found = KIND_NAMES[column.kind] if column.kind != encoding.kind else "categories"
+    example = f" One of its values is {odd_text(column)!r:.40}." if column.kind == "text" else ""
     raise ValueError(
-        f"{title} holds {found}, but held {KIND_NAMES[encoding.kind]} in training. "
+        f"{title} holds {found}, but held {KIND_NAMES[encoding.kind]} in training.{example} "
         "Convert it to the type that it had then."
     )
 

@@ -1,7 +1,7 @@
 """How one column's values map to cells, and back to something a reader knows."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
@@ -22,20 +22,26 @@ MAX_REPEATED_LEVELS = FLOAT32_WHOLE
 class Encoding:
     """A category has `levels`. An integer column has a `step`: key k is `(k + origin) * step`.
 
-    Times count nanoseconds, as levels too. Anything else is a float.
+    Times count nanoseconds, as levels too. Anything else is a float. `has_common_levels` says
+    that nearly every training row had a common level, so that many unseen ones deserve a warning.
     """
 
     kind: Kind = "number"
     levels: tuple[Level, ...] | None = None
     step: Fraction | None = None
     origin: int = 0
+    has_common_levels: bool = field(default=False, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Encoding, (self.kind, self.levels, self.step, self.origin)
+        return Encoding, (self.kind, self.levels, self.step, self.origin, self.has_common_levels)
 
     @cached_property
     def level_codes(self) -> dict[Level, int]:
         return {level: code for code, level in enumerate(self.levels or ())}
+
+    @cached_property
+    def folded_levels(self) -> dict[str, Level]:
+        return {fold(str(level)): level for level in self.levels or ()}
 
     def level_values(self) -> tuple[Any, ...]:
         if self.kind in ("number", "text"):
@@ -58,7 +64,8 @@ class Encoding:
 
     def to_json(self) -> dict[str, Any]:
         if self.levels is not None:
-            return {"kind": self.kind, "levels": list(self.levels)}
+            common = {"common": True} if self.has_common_levels else {}
+            return {"kind": self.kind, "levels": list(self.levels), **common}
         if self.step is not None:
             step = [self.step.numerator, self.step.denominator]
             return {"kind": self.kind, "step": step, "origin": self.origin}
@@ -69,9 +76,9 @@ class Encoding:
         match data:
             case {"kind": "empty", **rest} if not rest:
                 return EMPTY
-            case {"kind": str(), "levels": list(levels), **rest} if not rest:
+            case {"kind": str(), "levels": list(levels), **rest} if rest in ({}, {"common": True}):
                 if _are_levels(data["kind"], levels):
-                    return cls(data["kind"], levels=tuple(levels))
+                    return cls(data["kind"], levels=tuple(levels), has_common_levels=bool(rest))
             case {"kind": str(kind), "step": [top, bottom], "origin": origin, **rest} if not rest:
                 is_ordered = kind in KIND_NAMES and kind not in ("text", "empty")
                 is_whole = all(type(number) is int for number in (top, bottom, origin))
@@ -83,6 +90,11 @@ class Encoding:
 FLOAT = Encoding()
 # No split uses a column that had only missing values in training, so anything may fill it later.
 EMPTY = Encoding("empty")
+
+
+def fold(text: str) -> str:
+    """The text without its letter case and its padding."""
+    return text.strip().casefold()
 
 
 def _are_levels(kind: str, levels: list[Any]) -> bool:

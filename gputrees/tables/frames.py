@@ -118,13 +118,13 @@ def _pandas_series(series: Any) -> Any:
 
 
 def _coded(distinct: Column, codes: np.ndarray) -> Column:
-    """The category column whose rows are `distinct[codes]`, with -1 for missing."""
+    """The column whose rows are `distinct[codes]`, with -1 for missing."""
     if distinct.missing.all():
         return empty_column(len(codes))
     missing = np.append(distinct.missing, True)[codes]
     if distinct.codes is not None:
         codes = distinct.codes[codes]
-    return replace(distinct, missing=missing, codes=codes, is_category=True)
+    return replace(distinct, missing=missing, codes=codes)
 
 
 def _pandas_column(series: Any, title: str) -> Column:
@@ -135,7 +135,7 @@ def _pandas_column(series: Any, title: str) -> Column:
         # Unused categories take no part, whatever they hold.
         codes, used = series.factorize()
         values = pandas.Series(dtype.categories.take(used.codes))
-        return _coded(_pandas_column(values, title), codes)
+        return replace(_coded(_pandas_column(values, title), codes), is_category=True)
     if isinstance(dtype, pandas.ArrowDtype):
         return _narwhals_column(series.array.__arrow_array__(), title)
     if isinstance(dtype, pandas.SparseDtype):

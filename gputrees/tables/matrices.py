@@ -11,12 +11,15 @@ from gputrees.core.arrays import Array
 from gputrees.tables.blocks import Matrix, MatrixTable
 from gputrees.tables.columns import FLOAT32_WHOLE, FLOAT64_WHOLE, number_column
 from gputrees.tables.containers import is_sparse
-from gputrees.tables.conversion import check_kind, infinity_error, learn_encoding
+from gputrees.tables.conversion import check_kind, infinity_error, learn_encoding, to_cells
 from gputrees.tables.dense import DenseMatrix
 from gputrees.tables.encoding import EMPTY, FLOAT
 from gputrees.tables.numeric import float_type
 from gputrees.tables.schema import Schema
 from gputrees.tables.sparse import SparseMatrix
+from gputrees.tables.unseen import LEAST_ROWS, prediction_doubt, warm_start_doubt
+
+_REVIEWED_ROWS = 1024
 
 
 def plain_matrix(data: Any) -> Matrix | None:
@@ -40,14 +43,30 @@ def learn_matrix(matrix: Matrix, schema: Schema, declared: set[int]) -> MatrixTa
     return MatrixTable(replace(schema, encodings=pairs), matrix, dtype, declared | wide)
 
 
-def match_matrix(matrix: Matrix, schema: Schema) -> MatrixTable:
+def match_matrix(matrix: Matrix, schema: Schema, is_warm: bool) -> MatrixTable:
     """The table of `matrix`, encoded as in training."""
     dtype, wide = _scan(matrix, schema)
     encoded = schema.encoded_columns
     others = [column for column in encoded if schema.encoding(column).kind != "number"]
     for column, values in _each(matrix, others):
         check_kind(number_column(values), schema.encoding(column), schema.title(column))
-    return MatrixTable(schema, matrix, dtype, wide.union(encoded))
+    table = MatrixTable(schema, matrix, dtype, wide.union(encoded))
+    if schema.encodings and (is_warm or matrix.n_rows >= LEAST_ROWS):
+        table.doubts = tuple(filter(None, _review(matrix, schema, is_warm)))
+    return table
+
+
+def _review(matrix: Matrix, schema: Schema, is_warm: bool) -> Iterator[str | None]:
+    if is_warm:
+        review, step = warm_start_doubt, 1
+        columns = [column for column, encoding in schema.encodings if encoding.step is None]
+    else:
+        # Evenly spaced rows show as well as all of them whether most are unseen.
+        review, step = prediction_doubt, matrix.n_rows // _REVIEWED_ROWS + 1
+        columns = [at for at in schema.encoded_columns if schema.encoding(at).has_common_levels]
+    for index, values in _each(matrix, columns):
+        column, encoding = number_column(values[::step]), schema.encoding(index)
+        yield review(column, to_cells(column, encoding), encoding, schema.title(index))
 
 
 def _each(matrix: Matrix, columns: Iterable[int]) -> Iterator[tuple[int, Array]]:

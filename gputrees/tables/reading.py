@@ -5,19 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.core.arrays import namespace, to_host
+from gputrees.core.arrays import Array, namespace, to_host
 from gputrees.core.table import MAX_COLUMNS, MAX_ROWS
 from gputrees.tables.blocks import ColumnTable, InputTable, MatrixTable
 from gputrees.tables.categories import declared_categories
 from gputrees.tables.columns import Column
 from gputrees.tables.containers import as_array, is_sparse, on_device
 from gputrees.tables.conversion import check_finite, check_kind, learn_encoding, to_cells
+from gputrees.tables.disguises import disguise_doubt
+from gputrees.tables.doubts import warn
 from gputrees.tables.encoding import FLOAT
 from gputrees.tables.frames import frame_contents, frame_shape, is_frame, is_series, series_column
 from gputrees.tables.matrices import learn_matrix, match_matrix, plain_matrix
 from gputrees.tables.names import labelled_schema, match_columns
 from gputrees.tables.objects import array_column
 from gputrees.tables.schema import Schema
+from gputrees.tables.unseen import prediction_doubt, warm_start_doubt
 
 _FIRST_ROWS = 256
 _BLOCK_CELLS = 2**18
@@ -31,7 +34,9 @@ def read_training_table(X: Any, categorical_features: Any = None) -> InputTable:
     """
     n_columns, labels, contents = _open(X)
     schema = labelled_schema(n_columns, labels)
-    return _learn(contents, schema, declared_categories(categorical_features, schema))
+    table = _learn(contents, schema, declared_categories(categorical_features, schema))
+    warn(table.doubts)
+    return table
 
 
 def _learn(contents: Any, schema: Schema, declared: set[int]) -> InputTable:
@@ -68,7 +73,7 @@ def _learn_encodings(
     if (matrix := plain_matrix(contents)) is not None:
         with on_device(matrix.gpu):
             return learn_matrix(matrix, schema, declared)
-    cells, encodings = [], []
+    cells, encodings, doubts = [], [], []
     for index in range(schema.n_columns):
         title = schema.title(index)
         column = _read_column(contents, index, title)
@@ -76,39 +81,58 @@ def _learn_encodings(
         cells.append(to_cells(column, encoding))
         if encoding != FLOAT:
             encodings.append((index, encoding))
-    return ColumnTable(replace(schema, encodings=tuple(encodings)), cells, len(cells[0]), None)
+        if column.kind == "text" and not (column.is_category or index in declared):
+            doubts.append(disguise_doubt(column, title))
+    return _column_table(replace(schema, encodings=tuple(encodings)), cells, doubts)
 
 
-def read_table(X: Any, schema: Schema, *, estimator_name: str = "Estimator") -> InputTable:
-    """Check `X` against the schema of a training table, and encode it in the same way."""
+def _column_table(schema: Schema, cells: list[Array], doubts: list[str | None]) -> ColumnTable:
+    table = ColumnTable(schema, cells, len(cells[0]), None)
+    table.doubts = tuple(filter(None, doubts))
+    return table
+
+
+def read_table(
+    X: Any, schema: Schema, *, estimator_name: str = "Estimator", is_warm: bool = False
+) -> InputTable:
+    """Check `X` against the schema of a training table, and encode it in the same way.
+
+    `is_warm` says that it is for a warm start, and not for a prediction.
+    """
     n_columns, labels, contents = _open(X)
-    return _match(contents, schema, match_columns(n_columns, labels, schema, estimator_name))
+    order = match_columns(n_columns, labels, schema, estimator_name)
+    table = _match(contents, schema, order, is_warm)
+    warn(table.doubts)
+    return table
 
 
 def read_columns(X: Any, schema: Schema, declared: set[int] | None) -> InputTable:
-    """Read a part of a larger table, whose columns are those of `schema`, in order.
+    """Read a part of a larger training table, whose columns are those of `schema`, in order.
 
     With the `declared` category columns it learns the encodings. With None it uses the schema's.
+    The caller warns of the table's doubts.
     """
     contents = _open(X)[2]
-    return (
-        _match(contents, schema, None) if declared is None else _learn(contents, schema, declared)
-    )
+    if declared is None:
+        return _match(contents, schema, None, is_warm=True)
+    return _learn(contents, schema, declared)
 
 
-def _match(contents: Any, schema: Schema, order: list[int] | None) -> InputTable:
+def _match(contents: Any, schema: Schema, order: list[int] | None, is_warm: bool) -> InputTable:
     if order is not None and not isinstance(contents, list):
         contents, order = contents[:, order], None
     if (matrix := plain_matrix(contents)) is not None:
         with on_device(matrix.gpu):
-            return match_matrix(matrix, schema)
-    cells = []
+            return match_matrix(matrix, schema, is_warm)
+    review = warm_start_doubt if is_warm else prediction_doubt
+    cells, doubts = [], []
     for index, position in enumerate(order or range(schema.n_columns)):
         title, encoding = schema.title(index), schema.encoding(index)
         column = _read_column(contents, position, title)
         check_kind(column, encoding, title)
         cells.append(to_cells(column, encoding))
-    return ColumnTable(schema, cells, len(cells[0]), None)
+        doubts.append(review(column, cells[-1], encoding, title))
+    return _column_table(schema, cells, doubts)
 
 
 def shape_of(X: Any) -> tuple[int, int]:

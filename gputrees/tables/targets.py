@@ -10,6 +10,7 @@ from gputrees.core.arrays import to_host
 from gputrees.core.table import MAX_CLASSES
 from gputrees.tables.columns import KIND_NAMES, factorize
 from gputrees.tables.containers import as_array
+from gputrees.tables.disguises import odd_text
 from gputrees.tables.frames import frame_contents, is_frame, is_series, series_column, series_values
 from gputrees.tables.numeric import floats_of_objects
 from gputrees.tables.objects import array_column, is_missing
@@ -177,7 +178,10 @@ def _read_numbers(data: Any, title: str) -> np.ndarray:
     if column.missing.all():
         return np.full(len(column.missing), np.nan)
     if column.kind != "number":
-        raise ValueError(f"{title} holds {KIND_NAMES[column.kind]}. Convert it to numbers.")
+        example = f", such as {odd_text(column)!r:.40}" if column.kind == "text" else ""
+        raise ValueError(
+            f"{title} holds {KIND_NAMES[column.kind]}{example}. Convert it to numbers."
+        )
     values = column.values if column.codes is None else column.values[column.codes]
     if values.dtype.kind == "O":
         values = floats_of_objects(values)

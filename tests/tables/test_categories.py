@@ -34,6 +34,7 @@ def test_levels_are_the_values_present_in_order(frame):
     assert_array_equal(cells(table), [0, np.nan, 1, 0])
 
 
+@pytest.mark.filterwarnings("ignore::gputrees.TableWarning")
 @settings(derandomize=True, deadline=None, max_examples=30, database=None)
 @given(st.lists(st.none() | st.text("abé Z", max_size=2)), st.sampled_from(list(FRAMES)))
 def test_levels_match_by_value_and_unseen_ones_are_missing(values, container):

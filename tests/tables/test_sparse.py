@@ -76,6 +76,7 @@ def test_a_column_without_entries_takes_not_even_a_byte():
 
 def test_a_sparse_matrix_is_dense_only_a_block_at_a_time():
     matrix = hashed(5000, 20_000, 20_000)
+    matrix.sum_duplicates()
 
     def read_every_block():
         table = read_training_table(matrix)

@@ -1,0 +1,41 @@
+"""Doubts about a table that can be read, but perhaps not as its owner meant."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_MOST_WARNINGS = 10
+_listener: ContextVar[Callable[[Warning], None] | None] = ContextVar("listener", default=None)
+
+
+class TableWarning(UserWarning):
+    """A column is probably not read as it was meant: the message names it, a value and the fix."""
+
+
+def warn(doubts: Sequence[str]) -> None:
+    """One warning for each doubt, but only so many, from the line that called gputrees."""
+    if not doubts:
+        return
+    messages = list(doubts[:_MOST_WARNINGS])
+    if n_more := len(doubts) - len(messages):
+        messages[-1] += f" Further columns in doubt: {n_more:,}."
+    frame, depth = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("gputrees."):
+        frame, depth = frame.f_back, depth + 1
+    for message in messages:
+        if listener := _listener.get():
+            listener(TableWarning(message))
+        else:
+            warnings.warn(message, TableWarning, stacklevel=depth)
+
+
+@contextmanager
+def warnings_to(listener: Callable[[Warning], None]) -> Iterator[None]:
+    """Hand this thread's warnings to `listener`. `warnings.catch_warnings` is not thread-safe."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
