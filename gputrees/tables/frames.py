@@ -1,7 +1,8 @@
 """Data frames and series. Their libraries are touched only once the user has imported them.
 
 narwhals reads them all, except for pandas' own column types, which it does not describe:
-objects, periods, sparse columns, and categories that are not text.
+objects, periods, sparse columns, and categories that are not text. cuDF has the same types, so
+its numbers are read where they lie, and its other columns through pandas.
 """
 
 import sys
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gputrees.tables.columns import Column, empty_column, number_column, text_column, time_column
-from gputrees.tables.objects import array_column, object_column
+from gputrees.tables.objects import array_column, is_missing, object_column
 
 
 def _is_instance(data: Any, library: str, *classes: str) -> bool:
@@ -28,21 +29,50 @@ def is_series(data: Any) -> bool:
     return (
         _is_instance(data, "pandas", "Series", "Index")
         or _is_instance(data, "pandas.api.extensions", "ExtensionArray")
+        or _is_instance(data, "cudf", "Series", "Index")
         or _is_instance(data, "polars", "Series")
         or _is_instance(data, "pyarrow", "Array", "ChunkedArray")
         or _is_instance(data, "narwhals", "Series")
     )
 
 
+def _native(data: Any) -> Any:
+    return data.to_native() if _is_instance(data, "narwhals", "DataFrame", "Series") else data
+
+
+def _is_like_pandas(frame: Any) -> bool:
+    return _is_instance(frame, "pandas", "DataFrame") or _is_instance(frame, "cudf", "DataFrame")
+
+
+def _has_sparse_zeros(dtype: Any) -> bool:
+    """Whether columns of this pandas type are what SciPy calls sparse."""
+    if not _is_instance(dtype, "pandas", "SparseDtype") or dtype.subtype.kind not in "biuf":
+        return False
+    return not is_missing(dtype.fill_value) and dtype.fill_value == 0
+
+
+def on_host(data: Any) -> Any:
+    """A cuDF frame or series in pandas, and anything else as it is."""
+    is_cudf = _is_instance(_native(data), "cudf", "DataFrame", "Series", "Index")
+    return _native(data).to_pandas() if is_cudf else data
+
+
+def gpu_of_series(series: Any) -> int | None:
+    """cuDF keeps no record of devices: it works only on the current one."""
+    return sys.modules["cupy"].cuda.Device().id if _is_instance(series, "cudf", "Series") else None
+
+
 def frame_contents(frame: Any) -> tuple[tuple[int, int], list[Any], Any]:
     """A frame's shape, its labels, and its columns: a list of series, or one plain matrix."""
-    if _is_instance(frame, "narwhals", "DataFrame"):
-        frame = frame.to_native()
+    frame = _native(frame)
     if _is_instance(frame, "pandas", "DataFrame"):
         dtypes = set(frame.dtypes)
         dtype = dtypes.pop() if len(dtypes) == 1 else None
         if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
             return frame.shape, frame.columns.tolist(), frame.to_numpy()
+        if _has_sparse_zeros(dtype):
+            return frame.shape, frame.columns.tolist(), frame.sparse.to_coo().tocsr()
+    if _is_like_pandas(frame):
         return frame.shape, frame.columns.tolist(), [series for _, series in frame.items()]
     if _is_instance(frame, "pyarrow", "Table", "RecordBatch"):
         # narwhals takes neither a batch nor duplicated names, which get our own message.
@@ -52,9 +82,7 @@ def frame_contents(frame: Any) -> tuple[tuple[int, int], list[Any], Any]:
 
 
 def frame_shape(frame: Any) -> tuple[int, int]:
-    is_known = _is_instance(frame, "pandas", "DataFrame") or _is_instance(
-        frame, "pyarrow", "Table", "RecordBatch"
-    )
+    is_known = _is_like_pandas(frame) or _is_instance(frame, "pyarrow", "Table", "RecordBatch")
     return (frame if is_known else _wrap_frame(frame)).shape
 
 
@@ -72,8 +100,9 @@ def _wrap_frame(frame: Any) -> Any:
 
 def series_column(series: Any, title: str) -> Column:
     """A series from any library as a column."""
-    if _is_instance(series, "narwhals", "Series"):
-        series = series.to_native()
+    series = _native(series)
+    if _is_instance(series, "cudf", "Series"):
+        return _cudf_column(series, title)
     if _is_pandas(series):
         return _pandas_column(_pandas_series(series), title)
     return _narwhals_column(series, title)
@@ -84,8 +113,7 @@ def series_values(series: Any) -> tuple[np.ndarray, np.ndarray | None]:
 
     A missing row has code -1, or else a missing value.
     """
-    if _is_instance(series, "narwhals", "Series"):
-        series = series.to_native()
+    series = _native(series)
     if _is_pandas(series):
         series = _pandas_series(series)
         if isinstance(series.dtype, np.dtype) and series.dtype.kind != "O":
@@ -154,6 +182,16 @@ def _pandas_column(series: Any, title: str) -> Column:
         codes, distinct = series.factorize()
         return _coded(object_column(distinct.tolist(), title), codes)
     return object_column(series.tolist(), title)
+
+
+def _cudf_column(series: Any, title: str) -> Column:
+    if series.dtype.kind not in "biuf":
+        return _pandas_column(series.to_pandas(index=False), title)
+    if not series.null_count:
+        return number_column(series.values)
+    # Filled first, since CuPy would get integers with nulls as rounded floats, and no booleans.
+    filled = series.fillna(False if series.dtype.kind == "b" else 0)
+    return number_column(filled.values, series.isna().values)
 
 
 def _wrap(series: Any) -> tuple[Any, bool]:

@@ -10,12 +10,19 @@ from gputrees.core.table import MAX_COLUMNS, MAX_ROWS
 from gputrees.tables.blocks import ColumnTable, InputTable, MatrixTable
 from gputrees.tables.categories import declared_categories
 from gputrees.tables.columns import Column
-from gputrees.tables.containers import as_array, is_sparse, on_device
+from gputrees.tables.containers import as_array, is_sparse, namespace_on, on_device
 from gputrees.tables.conversion import check_finite, check_kind, learn_encoding, to_cells
 from gputrees.tables.disguises import disguise_doubt
 from gputrees.tables.doubts import warn
 from gputrees.tables.encoding import FLOAT
-from gputrees.tables.frames import frame_contents, frame_shape, is_frame, is_series, series_column
+from gputrees.tables.frames import (
+    frame_contents,
+    frame_shape,
+    gpu_of_series,
+    is_frame,
+    is_series,
+    series_column,
+)
 from gputrees.tables.matrices import learn_matrix, match_matrix, plain_matrix
 from gputrees.tables.names import labelled_schema, match_columns
 from gputrees.tables.objects import array_column
@@ -83,11 +90,14 @@ def _learn_encodings(
             encodings.append((index, encoding))
         if column.kind == "text" and not (column.is_category or index in declared):
             doubts.append(disguise_doubt(column, title))
-    return _column_table(replace(schema, encodings=tuple(encodings)), cells, doubts)
+    return _column_table(contents, replace(schema, encodings=tuple(encodings)), cells, doubts)
 
 
-def _column_table(schema: Schema, cells: list[Array], doubts: list[str | None]) -> ColumnTable:
-    table = ColumnTable(schema, cells, len(cells[0]), None)
+def _column_table(
+    contents: Any, schema: Schema, cells: list[Array], doubts: list[str | None]
+) -> ColumnTable:
+    gpu = gpu_of_series(contents[0]) if isinstance(contents, list) else None
+    table = ColumnTable(schema, list(map(namespace_on(gpu).asarray, cells)), len(cells[0]), gpu)
     table.doubts = tuple(filter(None, doubts))
     return table
 
@@ -132,7 +142,7 @@ def _match(contents: Any, schema: Schema, order: list[int] | None, is_warm: bool
         check_kind(column, encoding, title)
         cells.append(to_cells(column, encoding))
         doubts.append(review(column, cells[-1], encoding, title))
-    return _column_table(schema, cells, doubts)
+    return _column_table(contents, schema, cells, doubts)
 
 
 def shape_of(X: Any) -> tuple[int, int]:

@@ -9,9 +9,16 @@ from sklearn.exceptions import DataConversionWarning
 from gputrees.core.arrays import to_host
 from gputrees.core.table import MAX_CLASSES
 from gputrees.tables.columns import KIND_NAMES, factorize
-from gputrees.tables.containers import as_array
+from gputrees.tables.containers import as_array, is_sparse
 from gputrees.tables.disguises import odd_text
-from gputrees.tables.frames import frame_contents, is_frame, is_series, series_column, series_values
+from gputrees.tables.frames import (
+    frame_contents,
+    is_frame,
+    is_series,
+    on_host,
+    series_column,
+    series_values,
+)
 from gputrees.tables.numeric import floats_of_objects
 from gputrees.tables.objects import array_column, is_missing
 
@@ -156,8 +163,10 @@ def _target_columns(y: Any, n_rows: int, warn: bool) -> list[Any]:
 def _split_columns(data: Any, name: str, n_rows: int) -> list[Any]:
     """The columns of a frame, a series or a host array: at least one, each of `n_rows`."""
     shape: tuple[int, ...]
+    data = on_host(data)
     if is_frame(data):
         shape, _, data = frame_contents(data)
+        data = data.toarray() if is_sparse(data) else data
     else:
         shape = (len(data),) if is_series(data) else data.shape
     if len(shape) not in (1, 2) or shape[1:] == (0,):

@@ -18,14 +18,6 @@ MATRICES = [
 ]
 
 
-@pytest.fixture
-def cupy():
-    cupy = pytest.importorskip("cupy")
-    if not cupy.is_available():
-        pytest.skip("needs an NVIDIA GPU")
-    return cupy
-
-
 @pytest.mark.parametrize("features", [None, [1]])
 @pytest.mark.parametrize("training", MATRICES)
 def test_a_tensor_gives_the_cells_of_its_host_copy_on_its_device(cupy, training, features):
@@ -49,3 +41,26 @@ def test_inf_on_a_gpu_is_refused_with_its_row_and_column(cupy):
 def test_targets_come_to_the_host(cupy):
     assert_array_equal(read_labels(cupy.array([5, 3]), 2)[0], [3, 5])
     assert_array_equal(read_values(Tensor(cupy.array([5, 3])), 2, several=False), [5, 3])
+
+
+def test_a_selection_stays_on_the_device(cupy):
+    columns = np.array([0, 2])
+    expected = read_training_table(MATRICES[4], [0]).select(columns)
+    table = read_training_table(cupy.asarray(MATRICES[4], order="F"), [0]).select(columns)
+    assert_array_equal(table.row_block(0, 2).get(), expected.row_block(0, 2), strict=True)
+    for block, host in zip(table.column_blocks(2), expected.column_blocks(2), strict=True):
+        assert_array_equal(block.get(), host, strict=True)
+
+
+def test_a_sparse_matrix_gives_blocks_on_its_device(cupy):
+    import cupyx.scipy.sparse
+
+    # The compressed formats are read in the same way, but making one takes cuSPARSE.
+    values = cupy.array([1.5, 2, np.nan, 0, 7])
+    places = cupy.array([0, 0, 0, 2, 2], np.int32), cupy.array([2, 2, 0, 1, 0], np.int32)
+    matrix = cupyx.scipy.sparse.coo_matrix((values, places), shape=(3, 3))
+    dense = np.array([[np.nan, 0, 3.5], [0, 0, 0], [7, 0, 0]])
+    table = read_training_table(matrix)
+    assert (table.gpu, table.columns_in_use().tolist()) == (values.device.id, [0, 2])
+    assert_array_equal(table.row_block(0, 3).get(), dense)
+    assert_array_equal(next(table.select(np.array([0, 2])).column_blocks(2)).get(), dense.T[::2])

@@ -1,11 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from gputrees.tables import Schema, read_table, read_training_table
+from gputrees.tables import Schema, read_table, read_training_table, read_values
 
 from .containers import column_keys, peak_bytes
 
@@ -53,6 +54,18 @@ def test_inf_among_the_entries_is_refused_with_its_row_and_column():
     matrix = scipy.sparse.coo_array(([1, 1e308, 1e308], ([0, 7, 7], [1, 2, 2])), shape=(9, 3))
     with pytest.raises(ValueError, match="Column 2 holds inf in row 7"):
         read_table(matrix, Schema(3))
+
+
+def test_a_pandas_frame_of_sparse_zeros_is_read_as_a_sparse_matrix():
+    dense = pd.DataFrame({"a": [0, 2.5, np.nan], "b": 0.0, "c": [7.0, 0, 0]})
+    expected = column_keys(read_training_table(dense))
+    for fill, in_use in [(0.0, [0, 2]), (np.nan, [0, 1, 2])]:
+        frame = dense.astype(pd.SparseDtype(float, fill))
+        table = read_training_table(frame)
+        assert table.columns_in_use().tolist() == in_use
+        assert_array_equal(column_keys(table), expected)
+        assert_array_equal(column_keys(read_table(frame[["c", "a", "b"]], table.schema)), expected)
+        assert_array_equal(read_values(frame[["c"]], 3, several=False), [7, 0, 0])
 
 
 def hashed(n_rows, n_columns, n_words):
