@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from benchmarks import datasets, machine, markdown
 from benchmarks.libraries import MODULES
 from benchmarks.runner import Runner
-from benchmarks.suites import gpu, latency, peers, size
+from benchmarks.suites import gpu, latency, peers, quality, size
 
 DEFAULT_SUITES = {
     "forests": peers.forests,
@@ -18,6 +18,7 @@ DEFAULT_SUITES = {
     "array": peers.array,
     "boosting": peers.boosting,
     "frames": peers.frames,
+    "quality": quality.quality,
     "latency": latency.latency,
     "scaling": size.scaling,
     "dask": size.dask,
@@ -40,8 +41,8 @@ def parse(arguments: Sequence[str]) -> Namespace:
     add = parser.add_argument
     suites = f"any of {', '.join(SUITES)} (default: all but wide and gpu)"
     add("suites", nargs="*", type=names_from(SUITES), metavar="suite", help=suites)
-    sets = f"for forests, array, boosting and frames: some of {','.join(datasets.STANDARD)}"
-    add("--sets", type=names_from(datasets.STANDARD), help=sets)
+    sets = f"for the suites that go set by set: some of {','.join(datasets.NAMES)}"
+    add("--sets", type=names_from(datasets.NAMES), help=sets)
     add("--scale", type=float, default=1.0, help="multiplies the rows; real sets only shrink")
     add("--trees", type=int, help="trees or rounds for all libraries (default: 100 in most suites)")
     add("--threads", type=int, default=machine.usable_cores(), help="default: all usable cores")

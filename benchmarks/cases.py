@@ -23,8 +23,13 @@ class Case(NamedTuple):
     threads: int = 1
     workers: int = 1
     repeats: int = 3
+    variant: str = ""  # of the quality suite: "codes" for a frame turned into ordinal codes
 
     @property
     def label(self) -> str:
-        marks = [mark for mark in (self.device, self.engine) if mark not in ("cpu", "fused")]
+        marks = [
+            mark
+            for mark in (self.device, self.engine, self.variant)
+            if mark not in ("cpu", "fused", "")
+        ]
         return " ".join([self.library, *marks])

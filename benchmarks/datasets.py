@@ -1,10 +1,12 @@
-"""The benchmark sets: four real ones that ship inside packages, and generated ones that scale."""
+"""The benchmark sets: real ones that ship inside packages, and generated ones that scale."""
 
 from functools import partial
 from importlib.metadata import distribution
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from benchmarks import frames
 
 Table = Any  # an array or a pandas frame; pandas is imported only for the real sets
 
@@ -120,6 +122,7 @@ def letters(rows: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndar
 
 
 REAL = {"flights": flights, "diamonds": diamonds, "ames": ames, "mnist": mnist}
+MORE_FRAMES = {name: partial(frames.read, name) for name in frames.SOURCES}
 GENERATED = {
     "binary": binary,
     "multiclass": multiclass,
@@ -127,7 +130,8 @@ GENERATED = {
     "regression": regression,
     "regression-28": partial(regression, columns=28),
 }
-NAMES = (*REAL, *GENERATED)
+QUALITY = ("flights", "ames", "diamonds", *MORE_FRAMES)
+NAMES = (*REAL, *MORE_FRAMES, *GENERATED)
 STANDARD = (*REAL, "binary", "multiclass", "letters", "regression")
 
 
@@ -155,7 +159,7 @@ def load(name: str, scale: float = 1.0, raw: bool = False) -> Dataset:
         n_train = max(FEWEST_ROWS, round(scale * OTHER_ROWS.get(name, GENERATED_ROWS)))
         X, y = GENERATED[name](n_train + min(n_train // 4, 250_000), random)
     else:
-        frame, y = REAL[name]()
+        frame, y = (REAL | MORE_FRAMES)[name]()
         rows = random.permutation(len(y))[: max(FEWEST_ROWS, round(scale * len(y)))]
         X = frame.iloc[rows].reset_index(drop=True) if raw else ordinal_codes(frame)[rows]
         y = y[rows]

@@ -14,6 +14,7 @@ MODULES = {
     "intelex": "sklearnex",
     "xgboost": "xgboost",
     "lightgbm": "lightgbm",
+    "catboost": "catboost",
     "cuml": "cuml",
 }
 BINS = 255
@@ -69,6 +70,21 @@ def build(case: Case, is_classification: bool) -> Estimator:
         raise RuntimeError("this XGBoost was built without CUDA")
     task = "Classifier" if is_classification else "Regressor"
     return getattr(module, stem + task)(random_state=0, **parameters)
+
+
+def with_defaults(case: Case, is_classification: bool) -> Estimator:
+    """An unfitted estimator as a new user would make it, but quiet and seeded."""
+    threads, quiet = {"n_jobs": case.threads}, {"verbose": 0, "allow_writing_files": False}
+    recipes: dict[tuple[str, str], Recipe] = {
+        ("gputrees", "forest"): ("gputrees", "RandomForest", threads),
+        ("gputrees", "boosting"): ("gputrees", "GradientBoosting", threads),
+        ("scikit-learn", "forest"): ("sklearn.ensemble", "RandomForest", threads),
+        ("lightgbm", "boosting"): ("lightgbm", "LGBM", threads | {"verbose": -1}),
+        ("catboost", "boosting"): ("catboost", "CatBoost", quiet | {"thread_count": case.threads}),
+    }
+    module, stem, parameters = recipes[case.library, case.model]
+    task = "Classifier" if is_classification else "Regressor"
+    return getattr(import_module(module), stem + task)(random_state=0, **parameters)
 
 
 def with_native_categories(train: Any, test: Any) -> tuple[Any, Any]:

@@ -37,7 +37,7 @@ COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "working_bytes": ("beyond X and model", megabytes),
     "allowed_bytes": ("allowance", megabytes),
     "score": ("accuracy or R²", "{:.4f}".format),
-    "loss": ("log loss or RMSE", "{:.5g}".format),
+    "loss": ("loss", "{:.5g}".format),
     "note": ("note", str),
 }
 

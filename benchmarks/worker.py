@@ -6,12 +6,13 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import probes
+from benchmarks import held_out, probes
 from benchmarks.cases import Case, Result
 
 PROBES: dict[str, Callable[..., Result]] = {
     "fit": probes.fit,
     "fit only": probes.fit_only,
+    "held out": held_out.loss,
     "one row": probes.one_row,
     "start-up": probes.start_up,
     "read frame": probes.read_frame,
