@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.binning.cuts import choose_cuts, has_long_tail
+from gputrees.binning.cuts import choose_cuts, has_long_tail, wide_gaps
 from gputrees.binning.pieces import Piece, join_pieces, merge, offsets
 from gputrees.core.arrays import (
     Array,
@@ -124,16 +124,17 @@ def _encode_numbers(engine: Engine, cells: Array, features: np.ndarray, binning:
         found = lookup(listed, xp.minimum(lookup(run_ends, runs), n_columns * n_rows - 1))
         return keys_of_codes(found) if is_narrow and as_keys else found
 
-    # Shallow boosted trees spend their few splits badly on the tails of a compact column.
-    cut_tails = (
-        has_long_tail(ordered, n_present, is_integer) if binning.bins_only else n_present > 0
-    )
-    cuts, in_use = choose_cuts(run_ends, bounds, n_present, n_rows, binning.max_bins, cut_tails)
+    n_distinct, cut_tails, gaps = np.diff(to_host(bounds)), n_present > 0, None
+    if binning.bins_only and n_distinct.max() > binning.max_bins:
+        # Shallow boosted trees spend their few splits badly on the tails of a compact column.
+        cut_tails = has_long_tail(ordered, n_present, is_integer)
+        gaps = wide_gaps(ordered, n_present, is_integer)
+    max_bins = binning.max_bins
+    cuts, in_use = choose_cuts(run_ends, bounds, n_present, n_rows, max_bins, cut_tails, gaps)
     padded = full(keys, (n_columns, MISSING_BIN), missing - 1, keys.dtype)
     padded[:, : cuts.shape[1]] = xp.where(in_use, distinct(cuts, as_keys=False), missing - 1)
     bins = engine.assign_bins(keys, padded)
 
-    n_distinct = np.diff(to_host(bounds))
     n_bins = to_host(xp.count_nonzero(in_use, axis=1)) + 1
     is_coded = (n_distinct > n_bins) & (not binning.bins_only)
     columns = _describe(n_bins, is_coded, is_integer, to_host(n_present) < n_rows)

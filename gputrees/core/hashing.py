@@ -12,7 +12,7 @@ BAG = 2
 FIRST_THRESHOLD = 3  # plus the feature
 
 # What a fit's seed is hashed with.
-_TREES, _FEATURES, _HELD_OUT = 0, 1, 2
+_TREES, _FEATURES, _HELD_OUT, _FOLDS, _MIXES = 0, 1, 2, 3, 4
 
 
 def derive(seeds: Array, counters: Array | int) -> Array:
@@ -54,6 +54,16 @@ def root_seeds(seed: int, start: int, stop: int) -> np.ndarray:
 def row_lots(seed: int, n_rows: int) -> np.ndarray:
     """A seed for each row, by which validation rows are drawn."""
     return _stream(seed, _HELD_OUT, 0, n_rows)
+
+
+def row_folds(seed: int, n_rows: int, n_folds: int) -> np.ndarray:
+    """A uint8 fold for each row, by its number."""
+    return below(_stream(seed, _FOLDS, 0, n_rows), n_folds).astype(np.uint8)
+
+
+def mixes(n_mixes: int, n_terms: int) -> np.ndarray:
+    """(n_mixes, n_terms) factors between -1 and 1, the same in every fit."""
+    return 2 * fraction(_stream(0, _MIXES, 0, n_mixes * n_terms)).reshape(n_mixes, n_terms) - 1
 
 
 def feature_orders(seed: int, n_features: int) -> np.ndarray:

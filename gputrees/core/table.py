@@ -20,6 +20,10 @@ class Table(Protocol):
     def n_rows(self) -> int: ...
 
     @property
+    def gpu(self) -> int | None:
+        """The CUDA device that holds the data, or None for the host."""
+
+    @property
     def n_levels(self) -> np.ndarray:
         """(n_columns,) int64: how many levels a category column has, and -1 for any other."""
 

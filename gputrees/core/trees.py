@@ -20,7 +20,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.core.arrays import Array, arange, full, lookup, namespace, put, starts_of, where_true
+from gputrees.core.arrays import (
+    Array,
+    arange,
+    full,
+    lookup,
+    namespace,
+    put,
+    spread,
+    starts_of,
+    where_true,
+)
 
 LEAF = -1
 LOW_WORD = 0xFFFFFFFF
@@ -135,6 +145,18 @@ class Trees(NamedTuple):
             impurities,
             self.weight_units[start:stop],
         )
+
+
+def renumbered(trees: Trees, numbers: np.ndarray, level_starts: np.ndarray, n_levels: int) -> Trees:
+    """Host trees whose feature f has become `numbers[f]`, among features with these levels."""
+    nodes, before = trees.nodes.copy(), Nodes(trees.nodes)
+    features = before.features[before.is_split]
+    nodes[before.is_split, 1] += (numbers[features] - features) << FEATURE_SHIFT
+    categories = np.flatnonzero(trees.level_starts >= 0)
+    sizes = np.diff(trees.level_starts[categories], append=trees.places.shape[1])
+    places = np.full((trees.n_trees, n_levels), MISSING_PLACE, np.uint16)
+    places[:, spread(level_starts[numbers[categories]], sizes)[1]] = trees.places
+    return trees._replace(nodes=nodes, level_starts=level_starts, places=places)
 
 
 def no_trees(level_starts: np.ndarray, n_levels: int) -> Trees:

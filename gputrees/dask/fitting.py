@@ -67,7 +67,7 @@ def fit(
         ]
         table = (SpreadTable if is_partitioned(X) else LocalTable)(cluster, forest, X)
         targets = [data.result() if isinstance(data, Future) else data for data in targets]
-        job = forest._plan(table.schema, table.n_rows, *targets)
+        job = forest._plan(table, *targets)
         fitted, batches = _grow(cluster, forest, table, job)
         if isinstance(forest, BaseForest) and forest.oob_score:
             fitted = _with_out_of_bag(cluster, forest, table, job, fitted, batches)
@@ -118,11 +118,11 @@ def _with_out_of_bag(
         mode=forest._mode,
     )
     # Each task draws every tree's whole bag again, so tasks are few and large.
-    row_spans = spans(table.n_rows, table.schema.n_columns, len(addresses))
+    row_spans = spans(table.n_rows, len(fitted.features), len(addresses))
     running: deque[Future] = deque()
     means = []
     for index, (start, stop) in enumerate(row_spans):
-        rows, worker = table.rows(start, stop), addresses[index % len(addresses)]
+        rows, worker = table.rows(job, start, stop), addresses[index % len(addresses)]
         running.append(cluster.submit(task, trees, rows, sampling, start, near=worker))
         if len(running) > 2 * len(addresses):
             means.append(running.popleft().result())

@@ -1,26 +1,26 @@
 """The training table, whether it is spread over the cluster or in the client's memory."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from distributed import Future
 
 from gputrees.core.arrays import Array, to_host
-from gputrees.core.keys import floats_of
 from gputrees.dask import partitions, workers
 from gputrees.dask.cluster import Cluster
 from gputrees.dask.workers import Hardware
 from gputrees.estimators.base_tree_or_forest import BaseTreeOrForest, Job
-from gputrees.tables import InputTable, Schema, read_training_table
+from gputrees.tables import Schema, read_training_table
 from gputrees.tables.categories import declared_categories
 from gputrees.tables.doubts import warn
+from gputrees.tables.features import Features
 from gputrees.tables.names import labelled_schema, match_columns
 from gputrees.tables.reading import check_shape
+from gputrees.training.feature_choice import FeatureChoice
 
 _TASK_CELLS = 2**26
 
@@ -60,7 +60,7 @@ class SpreadTable:
             self.schema = labelled_schema(n_columns, labels)
             declared = declared_categories(forest.categorical_features, self.schema)
         groups = spans(n_columns, self.n_rows, sum(cluster.threads().values()))
-        self._groups = {group[0]: self._read((0, self.n_rows), group, declared) for group in groups}
+        self._groups = {group: self._read((0, self.n_rows), group, declared) for group in groups}
         schemas = cluster.map(attrgetter("schema"), list(self._groups.values()))
         # One at a time, so that of several errors the same is always raised.
         joined = Schema.join(schema.result() for schema in schemas)
@@ -86,33 +86,43 @@ class SpreadTable:
         schema = _some_columns(self.schema, left, right)
         return self.cluster.submit(partial(workers.read, schema=schema, declared=declared), cuts)
 
+    def choose(self, choice: FeatureChoice) -> Features:
+        sent = self.cluster.send(choice)
+        found = [self.cluster.submit(FeatureChoice.of, sent, g) for g in self._groups.values()]
+        starts = [start for start, _ in self._groups]
+        return Features.join([*zip(starts, self.cluster.client.gather(found), strict=True)])
+
+    def _with_features(self, table: Future, features: Features, folds: Any) -> Future:
+        return self.cluster.submit(Features.table, self.cluster.send(features), table, folds)
+
     def encode(self, job: Job, hardware: Hardware) -> list[Future]:
         """The pieces of each group of columns. The groups themselves are then let go."""
-        kept_rows = self.cluster.send(job.plan.sampling.kept_rows)
+        kept_rows, folds = map(self.cluster.send, (job.plan.sampling.kept_rows, job.folds))
         task = partial(workers.encode, hardware=hardware, binning=job.binning)
-        groups, self._groups = self._groups, {}
-        return [self.cluster.submit(task, group, at, kept_rows) for at, group in groups.items()]
+        groups, self._groups, pieces = self._groups, {}, []
+        for columns, group in groups.items():
+            first, features = job.features.between(*columns)
+            if len(features):
+                table = self._with_features(group, features, folds)
+                pieces.append(self.cluster.submit(task, table, first, kept_rows))
+        return pieces
 
-    def rows(self, start: int, stop: int) -> Future:
-        return self._read((start, stop), (0, self.schema.n_columns), None)
+    def rows(self, job: Job, start: int, stop: int) -> Future:
+        """These rows, as the model's trees read them out of bag."""
+        table = self._read((start, stop), (0, self.schema.n_columns), None)
+        folds = None if job.folds is None else job.folds[start:stop]
+        return self._with_features(table, job.foundation.features, self.cluster.send(folds))
 
 
-class _Rows(InputTable):
-    """Some rows of a table that is already read."""
+class _Rows(NamedTuple):
+    """Some rows of a table that is already read: a `Table`, as far as prediction needs one."""
 
-    def __init__(self, schema: Schema, cells: np.ndarray) -> None:
-        self.schema, self.n_rows, self.gpu, self._cells = schema, len(cells), None, cells
-
-    def _select(self, columns: np.ndarray, schema: Schema) -> InputTable:
-        cells = self._cells.take(columns, axis=1)
-        lost_keys = self.schema.has_integers and not schema.has_integers
-        return _Rows(schema, floats_of(cells) if lost_keys else cells)
-
-    def column_blocks(self, max_columns: int) -> Iterator[Array]:
-        raise NotImplementedError
+    cells: np.ndarray
+    n_rows: int
+    n_levels: np.ndarray
 
     def row_block(self, start: int, stop: int) -> Array:
-        return self._cells[start:stop]
+        return self.cells[start:stop]
 
 
 class LocalTable:
@@ -123,14 +133,19 @@ class LocalTable:
         self._table = forest._read(X, True) if is_warm else read_training_table(X, declared)
         self.cluster, self.schema, self.n_rows = cluster, self._table.schema, self._table.n_rows
 
+    def choose(self, choice: FeatureChoice) -> Features:
+        return choice.of(self._table)
+
     def encode(self, job: Job, hardware: Hardware) -> list[Future]:
         # The client may have no GPU, or share it with a worker.
         here = replace(hardware, device="cpu" if self._table.gpu is None else "auto")
-        kept_rows = job.plan.sampling.kept_rows
+        table, kept_rows = job.features.table(self._table, job.folds), job.plan.sampling.kept_rows
         pieces = workers.encode(
-            self._table, 0, kept_rows, hardware=here, binning=job.binning, n_threads=None
+            table, 0, kept_rows, hardware=here, binning=job.binning, n_threads=None
         )
         return [self.cluster.send(pieces)]
 
-    def rows(self, start: int, stop: int) -> Future:
-        return self.cluster.send(_Rows(self.schema, to_host(self._table.row_block(start, stop))))
+    def rows(self, job: Job, start: int, stop: int) -> Future:
+        table = job.foundation.features.table(self._table, job.folds)
+        cells = to_host(table.row_block(start, stop))
+        return self.cluster.send(_Rows(cells, len(cells), table.n_levels))

@@ -15,12 +15,14 @@ from distributed import Worker, get_worker
 from gputrees.binning.bins import Binning, encode_pieces
 from gputrees.binning.pieces import Piece, join_pieces
 from gputrees.core.arrays import to_host
+from gputrees.core.table import Table
 from gputrees.core.trees import Trees, join
 from gputrees.dask.partitions import stack
 from gputrees.engines.choice import choose_gpu, make_engine
 from gputrees.engines.contract import Engine
 from gputrees.model import prediction
 from gputrees.tables import InputTable, Schema
+from gputrees.tables.features import FeatureTable
 from gputrees.tables.reading import read_columns
 from gputrees.training.bagging import ForestGrower, ForestPlan
 from gputrees.training.memory import refusal
@@ -50,8 +52,8 @@ def _whole_worker() -> Iterator[Worker]:
         yield worker
 
 
-@sizeof.register(InputTable)
-def _table_bytes(table: InputTable) -> int:
+@sizeof.register((InputTable, FeatureTable))
+def _table_bytes(table: Table) -> int:
     """Without a size, Dask would take a table for nothing to move or to keep."""
     return sizeof(list(vars(table).values()))
 
@@ -61,8 +63,8 @@ def read(parts: list[Any], schema: Schema, declared: set[int] | None) -> InputTa
 
 
 def encode(
-    table: InputTable,
-    first_column: int,
+    table: Table,
+    first_feature: int,
     kept_rows: np.ndarray | None,
     *,
     hardware: Hardware,
@@ -72,7 +74,7 @@ def encode(
     engine = hardware.make_engine(n_threads, table.gpu)
     with engine.scope():
         return [
-            Piece(features + first_column, columns, *map(to_host, arrays))
+            Piece(features + first_feature, columns, *map(to_host, arrays))
             for features, columns, *arrays in encode_pieces(engine, table, binning, kept_rows)
         ]
 
@@ -131,7 +133,7 @@ def join_batches(earlier: Trees, batches: list[Grown]) -> Trees:
 
 def out_of_bag(
     trees: Trees,
-    table: InputTable,
+    table: Table,
     sampling: Sampling,
     first_row: int,
     *,

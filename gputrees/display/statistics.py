@@ -8,7 +8,8 @@ import numpy as np
 from gputrees.core.trees import Nodes, Trees
 from gputrees.model.fitted import Fit
 from gputrees.model.prediction import Model
-from gputrees.model.tree_view import TreeView, impurity_decrease
+from gputrees.model.summaries import impurity_decrease
+from gputrees.model.tree_view import TreeView
 
 _GLANCE_SIZE = 2**22  # nodes × outputs
 

@@ -8,24 +8,25 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from gputrees.binning.pieces import level_starts
 from gputrees.core import hashing
 from gputrees.core.arrays import Array, to_host
-from gputrees.core.trees import MAX_TREE_NODES, Trees, no_trees
+from gputrees.core.table import Table
+from gputrees.core.trees import MAX_TREE_NODES, Trees
 from gputrees.engines.choice import choose_gpu, make_engine
 from gputrees.engines.contract import SQUARES, Engine, Rule
 from gputrees.estimators import parameter_table, parameters
 from gputrees.estimators.report import Describable
 from gputrees.estimators.saving import Savable
-from gputrees.model import prediction, tree_view
+from gputrees.model import prediction, summaries
 from gputrees.model.fitted import Fit
-from gputrees.model.prediction import Model
+from gputrees.model.foundation import Foundation
 from gputrees.tables import (
     InputTable,
     Schema,
     read_table,
     read_training_table,
 )
+from gputrees.tables.features import Features
 
 # Under this many walks, sending host rows to a GPU is not worth the trip.
 _LEAST_GPU_WALKS = 2**18
@@ -36,7 +37,7 @@ class GputreesEstimator(Savable, Describable, BaseEstimator):
 
     _fit: Fit
     max_depth: int | None
-    min_samples_leaf: float
+    min_samples_leaf: float | str
     max_features: float | str | None
     max_bins: int | None
     categorical_features: Any
@@ -104,12 +105,21 @@ class GputreesEstimator(Savable, Describable, BaseEstimator):
         return self._fitted.model.on_host()
 
     @property
+    def feature_columns_(self) -> np.ndarray:
+        """The column from which each feature of `trees_` is read.
+
+        A category of many levels gives several features, and a column that can split nothing
+        may give none. Everything but `trees_` speaks of columns.
+        """
+        return self._fitted.features.columns.copy()
+
+    @property
     def impurity_decrease_(self) -> np.ndarray:
         """For each column, the impurity that its splits removed, as a mean over the trees.
 
         For boosting, that is the hessian-weighted variance of the steps that they explain.
         """
-        return self._derived("impurity_decrease", tree_view.impurity_decrease).copy()
+        return self._derived("impurity_decrease", summaries.impurity_decrease).copy()
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -134,12 +144,13 @@ class GputreesEstimator(Savable, Describable, BaseEstimator):
         gpu = choose_gpu(self.device, table.gpu, True)
         return table, make_engine(self.engine, gpu, self.n_jobs)
 
-    def _earlier_model(self, n_trees: int, n_outputs: int, criterion: str, schema: Schema) -> Model:
+    def _foundation(
+        self, n_trees: int, n_outputs: int, criterion: str, schema: Schema, features: Features
+    ) -> Foundation:
         """The trees to build on, checked against those to come: none but in a warm start."""
         earlier = self._warm_fit()
         if earlier is None:
-            n_levels = schema.n_levels
-            return Model(no_trees(level_starts(n_levels), int(n_levels[n_levels > 0].sum())))
+            return Foundation(None, schema, features)
         if n_trees < earlier.model.n_trees:
             raise ValueError(
                 "With warm_start=True, n_estimators cannot be less than the model already has."
@@ -149,7 +160,7 @@ class GputreesEstimator(Savable, Describable, BaseEstimator):
                 f"A warm start must keep the model's {earlier.n_outputs} outputs and "
                 f"{earlier.criterion!r}, but has {n_outputs} and {criterion!r}."
             )
-        return earlier.model
+        return Foundation(earlier, schema, features)
 
     def _seed(self) -> int:
         earlier = self._warm_fit()
@@ -164,11 +175,11 @@ class GputreesEstimator(Savable, Describable, BaseEstimator):
         raise NotImplementedError
 
     def _rule(
-        self, search: int, n_rows: int, n_columns: int, seed: int, least_split: float
+        self, search: int, n_rows: int, n_features: int, seed: int, least_split: float
     ) -> Rule:
         min_rows_split = max(parameters.count_rows(least_split, n_rows), 2)
         depth = parameters.UNLIMITED if self.max_depth is None else int(self.max_depth)
-        min_rows_leaf = min(parameters.count_rows(self.min_samples_leaf, n_rows), n_rows)
+        min_rows_leaf = parameters.count_leaf_rows(self.min_samples_leaf, n_rows)
         if 2 * min(n_rows // min_rows_leaf, 2 ** min(depth, 31)) - 1 > MAX_TREE_NODES:
             raise ValueError(
                 f"A tree on {n_rows:,} rows could pass the limit of {MAX_TREE_NODES:,} nodes. "
@@ -181,25 +192,28 @@ class GputreesEstimator(Savable, Describable, BaseEstimator):
             max_depth=min(max(depth, 1), parameters.UNLIMITED),
             min_rows_split=min_rows_split if depth else parameters.UNLIMITED,
             min_rows_leaf=min_rows_leaf,
-            max_features=parameters.count_features(self.max_features, n_columns),
+            max_features=parameters.count_features(self.max_features, n_features),
             boosting=False,
-            feature_orders=hashing.feature_orders(seed, n_columns),
+            feature_orders=hashing.feature_orders(seed, n_features),
         )
 
     def _read(self, X: Any, is_warm: bool = False) -> InputTable:
         schema, name = self._fitted.schema, type(self).__name__
         return read_table(X, schema, estimator_name=name, is_warm=is_warm)
 
-    def _prediction_engine(self, table: InputTable) -> Engine:
+    def _read_features(self, X: Any) -> Table:
+        return self._fitted.features.table(self._read(X))
+
+    def _prediction_engine(self, table: Table) -> Engine:
         """A fitted model needs no GPU: without the one it names, it predicts on the CPU."""
         parameter_table.check(self, "device", "engine", "n_jobs")
         is_small = table.gpu is None and table.n_rows * self._fit.model.n_trees < _LEAST_GPU_WALKS
         device = "cpu" if is_small and self.device == "auto" else self.device
         return make_engine(self.engine, choose_gpu(device, table.gpu, False), self.n_jobs)
 
-    def _run(self, X: Any, compute: Callable[[Engine, InputTable, bool], Array]) -> Array:
+    def _run(self, X: Any, compute: Callable[[Engine, Table, bool], Array]) -> Array:
         """`compute(engine, table, on_device)`, with its result where X is."""
-        table = self._read(X)
+        table = self._read_features(X)
         engine = self._prediction_engine(table)
         with engine.scope():
             return deliver(compute(engine, table, table.gpu is not None), table)
@@ -209,7 +223,7 @@ class GputreesEstimator(Savable, Describable, BaseEstimator):
         return self._run(X, lambda engine, *rest: prediction.find_leaves(engine, model, *rest))
 
 
-def deliver(result: Array, table: InputTable) -> Array:
+def deliver(result: Array, table: Table) -> Array:
     """NumPy for a table on the host, and CuPy on its own GPU for any other."""
     if table.gpu is None:
         return to_host(result)

@@ -7,8 +7,9 @@ import numpy as np
 
 from gputrees.binning.bins import Binning, encode
 from gputrees.core.arrays import Array, namespace
-from gputrees.core.table import MAX_ROWS
+from gputrees.core.table import MAX_ROWS, Table
 from gputrees.engines.contract import BINS_ONLY, EXACT, MISSING_BIN, VALUES, Engine
+from gputrees.estimators import parameters
 from gputrees.estimators.base import GputreesEstimator, deliver
 from gputrees.estimators.progress import progress
 from gputrees.model import prediction
@@ -16,6 +17,9 @@ from gputrees.model.fitted import Boosted, Fit
 from gputrees.model.prediction import Model
 from gputrees.tables import InputTable, read_table
 from gputrees.training.boosting import boost
+from gputrees.training.feature_choice import FeatureChoice
+from gputrees.training.fixed_point import one_row_weight
+from gputrees.training.level_statistics import LevelStatistics
 from gputrees.training.losses import Loss, make_loss
 from gputrees.training.memory import refusing
 from gputrees.training.rounds import BoostedRows, Booster, BoostingPlan
@@ -107,18 +111,20 @@ class BaseBooster(GputreesEstimator):
         self._fit = fit
         return self
 
-    def _plan(self, training: Sample, loss: Loss, seed: int) -> BoostingPlan:
-        search, table = BINS_ONLY if self.max_bins else EXACT, training.table
+    def _plan(
+        self, training: Sample, n_levels: np.ndarray, loss: Loss, baseline: np.ndarray, seed: int
+    ) -> BoostingPlan:
+        search, weights = BINS_ONLY if self.max_bins else EXACT, training.weights
+        one_row = loss.l2_unit(baseline) * (one_row_weight(weights) / weights.max())
         return BoostingPlan(
-            self._rule(search, len(training.y), table.n_columns, seed, 2)._replace(boosting=True),
+            self._rule(search, len(training.y), len(n_levels), seed, 2)._replace(boosting=True),
             loss,
             seed,
             # The baseline is the best single leaf already.
             learning_rate=0.0 if self.max_depth == 0 else float(self.learning_rate),
-            # Weights count as rows, unless all are below 1: then the heaviest is one row.
-            l2=float(self.l2_regularization / max(training.weights.max(), 1.0)),
+            l2=float(self.l2_regularization * one_row),
             subsample=float(self.subsample),
-            n_levels=table.n_levels,
+            n_levels=n_levels,
         )
 
     def _boost(
@@ -131,7 +137,14 @@ class BaseBooster(GputreesEstimator):
         seed: int,
     ) -> Fit:
         table, n_rounds = training.table, int(self.n_estimators)
-        model = self._earlier_model(n_rounds * n_outputs, n_outputs, self.loss, table.schema)
+        kept = training.rows if len(training.rows) < table.n_rows else None
+        targets = training.y[:, None] if classes is None else training.y.astype(np.int64)
+        statistics = LevelStatistics(targets, training.weights, seed)
+        choice = FeatureChoice(statistics, kept, table.n_columns)
+        features, n_trees = choice.features(table), n_rounds * n_outputs
+        folds = choice.folds(features, table.n_rows)
+        foundation = self._foundation(n_trees, n_outputs, self.loss, table.schema, features)
+        model = foundation.model
         earlier, first = self._boosted if self._warm_fit() else None, model.n_trees // n_outputs
         alpha = float(getattr(self, "alpha", 0.5))
         if earlier and self.loss == "quantile" and alpha != earlier.alpha:
@@ -145,7 +158,10 @@ class BaseBooster(GputreesEstimator):
         def rows_of(sample: Sample) -> BoostedRows:
             raw_predictions = baseline
             if first:
-                totals = prediction.add_up(engine, model, sample.table, baseline, VALUES)
+                read = foundation.features.table(
+                    sample.table, folds if sample is training else None
+                )
+                totals = prediction.add_up(engine, model, read, baseline, VALUES)
                 raw_predictions = totals[sample.rows]
             return BoostedRows(
                 engine, loss, sample.y, sample.weights / sample.weights.max(), raw_predictions
@@ -155,21 +171,21 @@ class BaseBooster(GputreesEstimator):
             if held is None:
                 return None
             # A warm start may be the first fit to validate.
-            seen = np.full(first, np.nan)
+            seen = np.full(first + 1, np.nan)
             if earlier and earlier.validation_history is not None:
-                seen = earlier.validation_history[:first]
-            cells = prediction.cells_of(engine, held.table, held.rows)
+                seen = earlier.validation_history[: first + 1]
+            cells = prediction.cells_of(engine, features.table(held.table), held.rows)
             patience, tolerance = self.n_iter_no_change, float(self.tol)
             return Validation(cells, rows_of(held), seen.tolist(), patience, tolerance)
 
-        plan = self._plan(training, loss, seed)
+        read = features.table(table, folds)
+        plan = self._plan(training, read.n_levels, loss, baseline, seed)
         binning = Binning(int(self.max_bins or MISSING_BIN), plan.rule.search == BINS_ONLY)
-        kept = training.rows if len(training.rows) < table.n_rows else None
         with (
-            refusing(engine, table, binning, n_outputs),
+            refusing(engine, read, binning, n_outputs),
             progress(self.verbose, n_rounds - first, "round") as report,
         ):
-            booster = Booster(engine, encode(engine, table, binning, kept), plan, rows_of(training))
+            booster = Booster(engine, encode(engine, read, binning, kept), plan, rows_of(training))
             trees, losses, validation_losses = boost(booster, first, n_rounds, validation(), report)
         if earlier:
             losses = np.concatenate([earlier.loss_history[:first], losses])
@@ -182,14 +198,15 @@ class BaseBooster(GputreesEstimator):
             validation_losses,
         )
         if earlier:
-            model = _keeping_importances(model, earlier, boosted)
+            foundation.model = _keeping_importances(model, earlier, boosted)
         return Fit(
-            model.extended(trees, engine.name),
+            foundation.with_trees(trees, engine.name),
             table.schema,
+            foundation.features.for_prediction(),
             classes,
             n_outputs,
             self.loss,
-            plan.rule.max_features,
+            parameters.count_features(self.max_features, table.n_columns),
             table.n_rows,
             seed,
             engine.name,
@@ -234,14 +251,14 @@ class BaseBooster(GputreesEstimator):
     def _outputs(self, X: Any, is_raw: bool) -> Array:
         model, baseline = self._fitted.model, self._boosted.baseline
 
-        def compute(engine: Engine, table: InputTable, on_device: bool) -> Array:
+        def compute(engine: Engine, table: Table, on_device: bool) -> Array:
             raw_predictions = prediction.add_up(engine, model, table, baseline, VALUES, on_device)
             return self._linked(raw_predictions, is_raw)
 
         return self._run(X, compute)
 
     def _staged(self, X: Any, is_raw: bool) -> Iterator[Array]:
-        table = self._read(X)
+        table = self._read_features(X)
         engine, trees, n_outputs = self._prediction_engine(table), self.trees_, self._fit.n_outputs
         with engine.scope():
             cells = engine.asarray(table.row_block(0, table.n_rows))

@@ -27,7 +27,8 @@ from gputrees.estimators.trees import (
 from gputrees.model import prediction
 from gputrees.model.fitted import Bagged, Fit
 from gputrees.model.prediction import Model
-from gputrees.tables import InputTable, Schema
+from gputrees.tables import InputTable
+from gputrees.training.feature_choice import Source
 from gputrees.training.memory import refuse_out_of_bag
 from gputrees.training.sampling import Sampling
 
@@ -73,10 +74,10 @@ class BaseForest(BaseTreeOrForest):
             raise ValueError(f"max_samples asks for {n_draws:,} draws. The limit is {MAX_ROWS:,}.")
         return n_draws
 
-    def _plan(self, schema: Schema, n_rows: int, y: Any, sample_weight: Any) -> Job:
-        job = super()._plan(schema, n_rows, y, sample_weight)
+    def _plan(self, source: Source, y: Any, sample_weight: Any) -> Job:
+        job = super()._plan(source, y, sample_weight)
         if self.oob_score:
-            refuse_out_of_bag(n_rows, job.start.n_outputs)
+            refuse_out_of_bag(source.n_rows, job.start.n_outputs)
             for _ in _bags(job.start.model, job.plan.sampling):
                 pass
         return job
@@ -85,7 +86,8 @@ class BaseForest(BaseTreeOrForest):
         if not self.oob_score:
             return fit
         sampling = job.plan.sampling
-        means = prediction.out_of_bag(engine, fit.model, table, sampling, fit.n_outputs, self._mode)
+        rows = job.foundation.features.table(table, job.folds)
+        means = prediction.out_of_bag(engine, fit.model, rows, sampling, fit.n_outputs, self._mode)
         return self._score_out_of_bag(fit, job, means)
 
     def _score_out_of_bag(self, fit: Fit, job: Job, means: np.ndarray) -> Fit:

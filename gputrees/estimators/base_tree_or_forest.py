@@ -8,7 +8,7 @@ from sklearn.utils import Tags
 
 from gputrees.binning.bins import Binning, encode
 from gputrees.core.arrays import Array
-from gputrees.core.table import MAX_CLASSES
+from gputrees.core.table import MAX_CLASSES, Table
 from gputrees.core.trees import Trees
 from gputrees.engines.contract import (
     BINNED,
@@ -29,8 +29,12 @@ from gputrees.estimators.progress import progress
 from gputrees.estimators.tasks import Classifier, Regressor, squeezed
 from gputrees.model import prediction
 from gputrees.model.fitted import Bagged, Fit
-from gputrees.tables import InputTable, Schema
+from gputrees.model.foundation import Foundation
+from gputrees.tables import InputTable
+from gputrees.tables.features import Features
 from gputrees.training.bagging import ForestGrower, ForestPlan
+from gputrees.training.feature_choice import FeatureChoice, Source
+from gputrees.training.level_statistics import LevelStatistics
 from gputrees.training.memory import refusing
 from gputrees.training.sampling import Sampling
 
@@ -42,11 +46,14 @@ class Job(NamedTuple):
 
     plan: ForestPlan
     binning: Binning
-    start: Fit  # with no trees, or with those of the fit that a warm start builds on
+    features: Features  # that the new trees are trained on
+    folds: np.ndarray | None
+    foundation: Foundation
+    start: Fit  # with the foundation's trees
     n_trees: int  # to end with
 
     def with_trees(self, trees: Trees | None, device: str) -> Fit:
-        return replace(self.start, model=self.start.model.extended(trees, device), device=device)
+        return replace(self.start, model=self.foundation.with_trees(trees, device), device=device)
 
 
 class BaseTreeOrForest(GputreesEstimator):
@@ -65,7 +72,8 @@ class BaseTreeOrForest(GputreesEstimator):
     def _with_out_of_bag(self, fit: Fit, job: Job, engine: Engine, table: InputTable) -> Fit:
         return fit
 
-    def _plan(self, schema: Schema, n_rows: int, y: Any, sample_weight: Any) -> Job:
+    def _plan(self, source: Source, y: Any, sample_weight: Any) -> Job:
+        schema, n_rows = source.schema, source.n_rows
         classes, y, weights = self._read_targets(y, sample_weight, n_rows)
         if classes is None:
             y = y.reshape(n_rows, -1)
@@ -76,33 +84,38 @@ class BaseTreeOrForest(GputreesEstimator):
             y, weights = y[kept], weights[kept]
         seed = self._seed()
         sampling = Sampling(seed, len(y), self._count_draws(len(y)), kept)
+        choice = FeatureChoice(LevelStatistics(y, weights, seed), kept, schema.n_columns)
+        features = choice.features(source)
         search = RANDOM if self.splitter == "random" else BINNED if self.max_bins else EXACT
-        rule = self._rule(search, len(y), schema.n_columns, seed, self.min_samples_split)
+        rule = self._rule(search, len(y), len(features), seed, self.min_samples_split)
         plan = ForestPlan(
             rule._replace(criterion=_CRITERIA.get(self.criterion, SQUARES)),
             sampling,
             y,
             weights,
-            schema.n_levels,
+            features.n_levels(schema),
             float(self.min_weight_fraction_leaf),
             float(self.min_impurity_decrease),
             getattr(self, "class_weight", None) == "balanced_subsample",
         )
-        earlier = self._earlier_model(self._count_trees(), n_outputs, self.criterion, schema)
+        n_trees = self._count_trees()
+        foundation = self._foundation(n_trees, n_outputs, self.criterion, schema, features)
         start = Fit(
-            earlier,
+            foundation.model,
             schema,
+            foundation.features.for_prediction(),
             classes,
             n_outputs,
             self.criterion,
-            rule.max_features,
+            parameters.count_features(self.max_features, schema.n_columns),
             n_rows,
             seed,
             "cpu",
             bagged=Bagged(sampling),
         )
+        binning = Binning(int(self.max_bins or MISSING_BIN), False)
         return Job(
-            plan, Binning(int(self.max_bins or MISSING_BIN), False), start, self._count_trees()
+            plan, binning, features, choice.folds(features, n_rows), foundation, start, n_trees
         )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -113,12 +126,13 @@ class BaseTreeOrForest(GputreesEstimator):
         self
         """
         table, engine = self._start_fit(X)
-        job = self._plan(table.schema, table.n_rows, y, sample_weight)
+        job = self._plan(table, y, sample_weight)
         first, trees = job.start.model.n_trees, None
         with engine.scope(), progress(self.verbose, job.n_trees - first, "tree") as report:
             if first < job.n_trees:
-                with refusing(engine, table, job.binning):
-                    encoded = encode(engine, table, job.binning, job.plan.sampling.kept_rows)
+                features = job.features.table(table, job.folds)
+                with refusing(engine, features, job.binning):
+                    encoded = encode(engine, features, job.binning, job.plan.sampling.kept_rows)
                     grower = ForestGrower(engine, encoded, job.plan)
                 trees = grower.grow(first, job.n_trees, report)
                 del encoded, grower
@@ -133,7 +147,7 @@ class BaseTreeOrForest(GputreesEstimator):
     def _average(self, X: Any) -> Array:
         fit, mode = self._fitted, self._mode
 
-        def compute(engine: Engine, table: InputTable, on_device: bool) -> Array:
+        def compute(engine: Engine, table: Table, on_device: bool) -> Array:
             zeros = np.zeros(fit.n_outputs)
             totals = prediction.add_up(engine, fit.model, table, zeros, mode, on_device)
             totals /= fit.model.n_trees

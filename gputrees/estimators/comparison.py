@@ -32,6 +32,7 @@ def same_model(a: GputreesEstimator, b: GputreesEstimator) -> bool:
         _same_outputs(first, second)
         and first.schema.n_columns == second.schema.n_columns
         and first.schema.encodings == second.schema.encodings
+        and first.features.identities() == second.features.identities()
         and first.model.n_trees == second.model.n_trees
         and all(_same_tree(first, second, tree) for tree in range(first.model.n_trees))
     )

@@ -81,6 +81,13 @@ PARAMETERS = [
     ),
     Parameter(
         "min_samples_leaf",
+        [ints("[1, inf)"), shares("(0, 1)"), *texts("auto")],
+        'The fewest rows in a leaf, or a share of all rows, rounded up. "auto" is 20, or a '
+        "fifteenth of the rows if that is less.",
+        of="boosting",
+    ),
+    Parameter(
+        "min_samples_leaf",
         [ints("[1, inf)"), shares("(0, 1)")],
         "The fewest rows in a leaf, or a share of all rows, rounded up.",
     ),
@@ -219,8 +226,9 @@ PARAMETERS = [
     Parameter(
         "l2_regularization",
         [numbers("[0, inf)")],
-        "Added to a node's hessian, in units of sample weight. Weights that are all below 1 are "
-        "first scaled so that the largest is 1.",
+        "Added to a node's hessian, in rows of ordinary weight: the least weight if all are "
+        "multiples of it, and else the median. Under a log link such a row also has the mean "
+        "target. Absolute error and quantile losses ignore it.",
     ),
     Parameter("subsample", [numbers("(0, 1]")], "The chance that a round keeps each row."),
     Parameter(

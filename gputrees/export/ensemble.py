@@ -28,7 +28,7 @@ class Entries(NamedTuple):
 
 
 class Reach(NamedTuple):
-    """For some splits, what of their own column gets to them: keys in (low, high], and missing."""
+    """For some splits, what of their own feature gets to them: keys in (low, high], and missing."""
 
     low: np.ndarray
     high: np.ndarray
@@ -74,9 +74,10 @@ class Ensemble:
         self.owners = np.repeat(np.arange(self.trees.n_trees), np.diff(self.trees.tree_starts))
         self.is_split = nodes.is_split
         self.features = nodes.features  # -1 at a leaf
+        self.columns = np.where(self.is_split, fit.features.columns[self.features], -1)
         self.missing_go_left = nodes.missing_go_left
         self.left = np.arange(self.n_nodes) + nodes.jumps  # itself at a leaf
-        self.on_category = self.is_split & (fit.schema.n_levels[self.features] >= 0)
+        self.on_category = self.is_split & (fit.schema.n_levels[self.columns] >= 0)
 
     @cached_property
     def parents(self) -> np.ndarray:
@@ -112,7 +113,7 @@ class Ensemble:
         return outputs
 
     def reach(self, splits: np.ndarray) -> Reach:
-        """Climb from all the `splits` at once, narrowing at each ancestor on the same column."""
+        """Climb from all the `splits` at once, narrowing at each ancestor on the same feature."""
         low, high = np.full(len(splits), LOWEST_KEY), np.full(len(splits), HIGHEST_KEY)
         missing, features = np.ones(len(splits), bool), self.features[splits]
         climbers, nodes = np.arange(len(splits)), splits

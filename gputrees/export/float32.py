@@ -29,15 +29,15 @@ def coarse_columns(ensemble: Ensemble) -> list[int]:
     """
     schema, keys = ensemble.fit.schema, ensemble.keys
     is_float = (schema.n_levels < 0) & ~schema.is_integer
-    splits = np.flatnonzero(ensemble.is_split & is_float[ensemble.features] & (keys != HIGHEST_KEY))
+    splits = np.flatnonzero(ensemble.is_split & is_float[ensemble.columns] & (keys != HIGHEST_KEY))
     low, high, _ = ensemble.reach(splits)
     cuts, sizes = keys[splits], np.abs(floats_of(keys[splits]))
     is_coarse = (sizes > 0) & (sizes < _FLOAT32.smallest_subnormal / np.float64(2))
     for bottom, top in ((low, cuts), (cuts, high)):
         is_coarse |= (bottom < top) & ~_holds_float32(bottom, top)
-    columns = set(ensemble.features[splits[is_coarse]].tolist())
+    columns = set(ensemble.columns[splits[is_coarse]].tolist())
     columns.update(
-        np.intersect1d(ensemble.features[splits], schema.finer_than_float32).astype(int).tolist()
+        np.intersect1d(ensemble.columns[splits], schema.finer_than_float32).astype(int).tolist()
     )
     for column, nodes in splits_by_column(ensemble.fit, is_float).items():
         sizes = np.abs(floats_of(keys[nodes]))

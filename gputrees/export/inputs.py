@@ -24,11 +24,11 @@ _FLOAT32_WHOLE = 2**24
 def splits_by_column(fit: Fit, wanted: np.ndarray) -> dict[int, np.ndarray]:
     """For each `wanted` column, the nodes that split its present values."""
     packed = Nodes(fit.model.on_host().nodes)
-    keys, features = packed.thresholds, packed.features
-    nodes = np.flatnonzero(packed.is_split & (keys != HIGHEST_KEY) & wanted[features])
-    nodes = nodes[np.argsort(features[nodes], kind="stable")]
+    keys, read = packed.thresholds, fit.features.columns[packed.features]
+    nodes = np.flatnonzero(packed.is_split & (keys != HIGHEST_KEY) & wanted[read])
+    nodes = nodes[np.argsort(read[nodes], kind="stable")]
     columns = np.flatnonzero(wanted)
-    groups = np.split(nodes, np.searchsorted(features[nodes], columns))[1:]
+    groups = np.split(nodes, np.searchsorted(read[nodes], columns))[1:]
     return dict(zip(columns.tolist(), groups, strict=True))
 
 

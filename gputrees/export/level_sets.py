@@ -1,14 +1,15 @@
-"""Splits on a tree's own order of levels, as the sets of levels that other formats list."""
+"""Splits on an order of levels, as the sets of levels that other formats list."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from gputrees.core.arrays import runs, spread, starts_of
-from gputrees.core.trees import MISSING_PLACE
+from gputrees.core.keys import HIGHEST_KEY, MISSING_KEY, keys_of
+from gputrees.core.trees import LOW_WORD, MISSING_PLACE
 from gputrees.export.ensemble import Ensemble
 
-_PLACE_BITS = 16
 _CHUNK_LEVELS = 2**20
 
 
@@ -19,37 +20,47 @@ class Lists(NamedTuple):
     codes: np.ndarray  # uint32
 
 
+def _level_keys(ensemble: Ensemble, splits: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each order of levels: which of the `splits` use it, and the key of each level in it."""
+    fit, trees, features = ensemble.fit, ensemble.trees, ensemble.features[splits]
+    # Each tree has its own places, and all share a statistic.
+    owners = ensemble.owners[splits] * (trees.level_starts[features] >= 0)
+    order = np.lexsort((features, owners))
+    firsts = np.flatnonzero(np.diff((owners * len(fit.features) + features)[order], prepend=-1))
+    for at in np.split(order, firsts)[1:]:
+        feature, n_levels = (
+            int(features[at[0]]),
+            fit.schema.n_levels[ensemble.columns[splits[at[0]]]],
+        )
+        if feature in fit.features.statistics:
+            yield at, keys_of(fit.features.statistics[feature][0])
+        else:
+            places = trees.places[owners[at[0]], trees.level_starts[feature] :][:n_levels]
+            yield at, np.where(places == MISSING_PLACE, MISSING_KEY, places.astype(np.int64))
+
+
 class LevelSets:
     """The levels that reach each side of each category split. No other level needs listing.
 
-    With a tree's levels sorted by place, a side is one run of them. The side that takes missing
-    values has a second run: the levels that the tree never saw.
+    With the levels sorted as a split sees them, a side is one run of them. The side that takes
+    missing values has a second run: the levels that count as missing.
     """
 
-    def __init__(self, ensemble: Ensemble) -> None:
-        self.splits = splits = np.flatnonzero(ensemble.on_category)
-        trees, n_levels = ensemble.trees, ensemble.fit.schema.n_levels
-        is_category = n_levels > 0
-        firsts = np.repeat(trees.level_starts[is_category], n_levels[is_category])
-        groups = np.arange(trees.n_trees)[:, None] * len(firsts) + firsts
-        places = (groups << _PLACE_BITS | trees.places).ravel()
-        order = np.argsort(places, kind="stable")
-        places, self._codes = places[order], (order - groups.ravel()).astype(np.uint32)
-        group = (
-            ensemble.owners[splits] * len(firsts) + trees.level_starts[ensemble.features[splits]]
-        )
-
-        def count_up_to(place: np.ndarray | int) -> np.ndarray:
-            return places.searchsorted((group << _PLACE_BITS) + place, "right")
-
+    def __init__(self, ensemble: Ensemble, chosen: np.ndarray | None = None) -> None:
+        self.splits = splits = np.flatnonzero(ensemble.on_category if chosen is None else chosen)
         reach = ensemble.reach(splits)
-        low, middle, high = (
-            count_up_to(keys.clip(-1, MISSING_PLACE - 1))
-            for keys in (reach.low, ensemble.keys[splits], reach.high)
-        )
+        keys = np.stack([reach.low, ensemble.keys[splits], reach.high], axis=1)
+        keys = np.hstack([keys, np.tile([HIGHEST_KEY, MISSING_KEY], (len(splits), 1))])
+        bounds, orders, n_listed = np.empty_like(keys), [np.zeros(0, np.int64)], 0
+        for at, level_keys in _level_keys(ensemble, splits):
+            orders.append(np.argsort(level_keys, kind="stable"))
+            bounds[at] = n_listed + level_keys[orders[-1]].searchsorted(keys[at], "right")
+            n_listed += len(level_keys)
+        self._codes = np.concatenate(orders)
+
+        low, middle, high, unseen, end = bounds.T
         high = np.maximum(low, high)
-        middle, unseen = middle.clip(low, high), count_up_to(MISSING_PLACE - 1)
-        n_unseen = (count_up_to(MISSING_PLACE) - unseen) * reach.missing
+        middle, n_unseen = middle.clip(low, high), (end - unseen) * reach.missing
         n_unseen_left = n_unseen * ensemble.missing_go_left[splits]
         # Both are (n_splits, side, run).
         self._starts = np.stack([low, unseen, middle, unseen], axis=1).reshape(-1, 2, 2)
@@ -65,8 +76,8 @@ class LevelSets:
         codes = np.empty(starts[-1], np.uint32)
         for chunk in runs(np.diff(starts), _CHUNK_LEVELS) if len(at) else ():
             owners, positions = spread(firsts[chunk].ravel(), sizes[chunk].ravel())
-            ordered = np.sort(owners // 2 << _PLACE_BITS | self._codes[positions])
-            codes[starts[chunk.start] : starts[chunk.stop]] = ordered & MISSING_PLACE
+            ordered = np.sort(owners // 2 << 32 | self._codes[positions])
+            codes[starts[chunk.start] : starts[chunk.stop]] = ordered & LOW_WORD
         return Lists(starts, codes)
 
     def code_ranges(self, at: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
@@ -92,7 +103,7 @@ def as_thresholds(ensemble: Ensemble, thresholds: np.ndarray, library: str) -> n
         )
         swapped[splits] = left_high > right_low
         if (is_mixed := swapped[splits] & (right_high > left_low)).any():
-            title = ensemble.fit.schema.title(ensemble.features[splits[is_mixed][0]])
+            title = ensemble.fit.schema.title(ensemble.columns[splits[is_mixed][0]])
             raise ValueError(
                 f"{title} has category splits on sets of levels, which {library}'s tree format "
                 "cannot hold. Encode the column as numbers, one-hot for example, and fit again. "

@@ -9,6 +9,7 @@ from gputrees.estimators.base import GputreesEstimator
 from gputrees.export.ensemble import Ensemble
 from gputrees.export.inputs import manifest
 from gputrees.export.onnx_trees import tree_attributes
+from gputrees.tables.features import Features
 from gputrees.training.links import Link
 
 # The oldest that have TreeEnsemble. The onnx package's defaults are often too new for a runtime.
@@ -42,9 +43,24 @@ class _Graph:
         nodes.append(self.onnx.helper.make_node(operator, inputs, [name], **attributes))
         return name
 
+    def _with_statistics(self, features: Features) -> str:
+        """X, and beside it each statistic, looked up: far smaller than a set for every split."""
+        found = []
+        for feature, statistic in features.statistics.items():
+            levels = self.apply("Gather", "X", self.constant(features.columns[[feature]]), axis=1)
+            missing = self.constant(float(statistic.size))
+            at = self.apply("Where", self.apply("Less", levels, missing), levels, missing)
+            at = self.apply("Cast", at, to=self.onnx.TensorProto.INT64)
+            values = np.append(statistic, np.nan).astype(float)
+            found.append(self.apply("Gather", self.constant(values), at))
+        return self.apply("Concat", "X", *found, axis=1) if found else "X"
+
     def sum_trees(self, ensemble: Ensemble) -> str:
         name = self.apply(
-            "TreeEnsemble", "X", domain="ai.onnx.ml", n_targets=ensemble.fit.n_outputs
+            "TreeEnsemble",
+            self._with_statistics(ensemble.fit.features),
+            domain="ai.onnx.ml",
+            n_targets=ensemble.fit.n_outputs,
         )
         # Filled in place: `make_node` inspects each element of a list, and copies the whole.
         attributes, kinds = self.model.graph.node[-1].attribute, self.onnx.AttributeProto

@@ -7,6 +7,7 @@ Layer k holds each leaf's k-th entry, and only the splits that lead to such a le
 import numpy as np
 
 from gputrees.core.arrays import spread, starts_of
+from gputrees.core.keys import HIGHEST_KEY, floats_of
 from gputrees.core.table import MAX_LEVELS
 from gputrees.export.ensemble import Ensemble
 from gputrees.export.inputs import Coding
@@ -41,8 +42,17 @@ def _members(sets: LevelSets, at: np.ndarray) -> np.ndarray:
 
 
 def tree_attributes(ensemble: Ensemble) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """The operator's lists of integers, and its tensors."""
-    sets, entries, copies = LevelSets(ensemble), ensemble.entries, _count_layers(ensemble)
+    """The operator's lists of integers, and its tensors. Statistics follow X in its input."""
+    fit, statistics = ensemble.fit, list(ensemble.fit.features.statistics)
+    on_statistic = np.isin(ensemble.features, statistics)
+    by_sets = ensemble.on_category & ~on_statistic
+    inputs = fit.features.columns.copy()
+    inputs[statistics] = fit.schema.n_columns + np.arange(len(statistics))
+    thresholds = Coding.of(fit, False).thresholds(ensemble)
+    keys = ensemble.keys[on_statistic]
+    thresholds[on_statistic] = np.where(keys == HIGHEST_KEY, np.inf, floats_of(keys))
+
+    sets, entries, copies = LevelSets(ensemble, by_sets), ensemble.entries, _count_layers(ensemble)
     # A tree must start with a split, so a lone leaf becomes one with that leaf on both sides.
     copies *= ensemble.is_split | (ensemble.parents < 0)
     n_bytes = _SPLIT_BYTES * copies.sum() + 8 * copies[sets.splits] @ (sets.sizes.min(axis=1) + 2)
@@ -54,7 +64,7 @@ def tree_attributes(ensemble: Ensemble) -> tuple[dict[str, np.ndarray], dict[str
     firsts = starts_of(copies)
     nodes, layers = spread(np.zeros_like(copies), copies)
 
-    on_category = ensemble.on_category[nodes]
+    on_category = by_sets[nodes]
     at = sets.splits.searchsorted(nodes[on_category])
     true_sides = np.zeros(len(nodes), np.int64)
     true_sides[on_category] = sets.smaller_sides[at]
@@ -71,7 +81,7 @@ def tree_attributes(ensemble: Ensemble) -> tuple[dict[str, np.ndarray], dict[str
     held *= has_entry
     integers = {
         "tree_roots": spread(firsts[ensemble.roots], copies[ensemble.roots])[1],
-        "nodes_featureids": np.maximum(ensemble.features[nodes], 0),
+        "nodes_featureids": inputs[ensemble.features[nodes]],
         "nodes_missing_value_tracks_true": ensemble.missing_go_left[nodes] ^ true_sides,
         "nodes_truenodeids": targets[0],
         "nodes_falsenodeids": targets[1],
@@ -81,7 +91,7 @@ def tree_attributes(ensemble: Ensemble) -> tuple[dict[str, np.ndarray], dict[str
     }
     tensors = {
         "nodes_modes": np.where(on_category, _BRANCH_MEMBER, _BRANCH_LEQ).astype(np.uint8),
-        "nodes_splits": Coding.of(ensemble.fit, False).thresholds(ensemble)[nodes],
+        "nodes_splits": thresholds[nodes],
         "leaf_weights": np.where(has_entry, entries.values[held], 0.0),
     }
     if len(at):

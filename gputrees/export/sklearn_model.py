@@ -27,7 +27,7 @@ _RANKS = "Use to_sklearn(model, ranks=True), and predict on export_input(model, 
 def _check_plain_input(ensemble: Ensemble) -> None:
     """Refuse a model whose own table, rounded to float32, would not be the right input."""
     schema = ensemble.fit.schema
-    for column in np.intersect1d(ensemble.features, schema.encoded_columns).astype(int).tolist():
+    for column in np.intersect1d(ensemble.columns, schema.encoded_columns).astype(int).tolist():
         what = "categories" if schema.n_levels[column] >= 0 else "times or very long numbers"
         raise ValueError(
             f"{schema.title(column)} holds {what}, and scikit-learn reads only float32. {_RANKS}"

@@ -95,7 +95,7 @@ def _tree(
     yield struct.pack("<i?", view.node_count, len(at) > 0)
     yield _array(np.where(on_category, _CATEGORICAL_TEST, _NUMERICAL_TEST) * is_split, "i1")
     yield _array(view.children_left, "i4") + _array(view.children_right, "i4")
-    yield _array(ensemble.features[nodes], "i4")
+    yield _array(ensemble.columns[nodes], "i4")
     yield _array(ensemble.missing_go_left[nodes], "?")
     yield _array(np.zeros(view.node_count) if width else outputs.sum(axis=1), "f8")
     yield _array(thresholds[nodes], "f8")

@@ -8,6 +8,7 @@ import numpy as np
 
 from gputrees.model.prediction import Model
 from gputrees.tables import Schema
+from gputrees.tables.features import Features
 from gputrees.training.links import Link
 from gputrees.training.losses import Loss, make_loss
 from gputrees.training.sampling import Sampling
@@ -50,6 +51,7 @@ class Boosted(NamedTuple):
 class Fit:
     model: Model
     schema: Schema
+    features: Features
     classes: np.ndarray | None
     n_outputs: int  # the columns that leaves add to: classes, targets or raw predictions
     criterion: str  # or the name of the loss

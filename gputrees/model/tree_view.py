@@ -1,105 +1,16 @@
-"""What fitted trees do not store, derived from their leaves: scikit-learn's arrays, importances."""
+"""One fitted tree as scikit-learn's arrays."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from gputrees.core.arrays import runs, spread
-from gputrees.core.impurity import CLASS_IMPURITIES
-from gputrees.core.keys import HIGHEST_KEY, floats_of
-from gputrees.core.trees import MISSING_PLACE, Nodes, Trees
+from gputrees.core.keys import HIGHEST_KEY, MISSING_KEY, floats_of, keys_of
+from gputrees.core.trees import MISSING_PLACE, Nodes
 from gputrees.model.fitted import Fit, LeafKind
+from gputrees.model.summaries import NO_CHILD, Summary
 
-_CHUNK_SIZE = 2**21
-_NO_CHILD, _UNDEFINED = -1, -2  # as in scikit-learn
-
-
-class Summary(NamedTuple):
-    """For each node of some trees."""
-
-    rows: np.ndarray
-    weights: np.ndarray
-    values: np.ndarray  # (n_nodes, k): class shares, mean targets, or a boosted tree's one step
-    impurities: np.ndarray
-    decreases: np.ndarray  # as shares of the tree's whole weight; 0 at a leaf
-
-
-def _left_children(trees: Trees) -> np.ndarray:
-    jumps = Nodes(trees.nodes).jumps
-    return np.where(jumps > 0, np.arange(len(jumps)) + jumps, _NO_CHILD)
-
-
-def _splits_by_depth(trees: Trees, left: np.ndarray) -> list[np.ndarray]:
-    """The splits at each depth."""
-    by_depth, nodes = [], trees.tree_starts[:-1]
-    while len(splits := nodes[left[nodes] >= 0]):
-        by_depth.append(splits)
-        nodes = (left[splits, None] + (0, 1)).ravel()
-    return by_depth
-
-
-def summarise(fit: Fit, trees: Trees) -> Summary:
-    """Fill in the leaves, then each split from its children, deepest first."""
-    n_nodes, left = len(trees.nodes), _left_children(trees)
-    owners = np.repeat(np.arange(trees.n_trees), np.diff(trees.tree_starts))
-    leaves, splits = np.flatnonzero(left < 0), np.flatnonzero(left >= 0)
-    held = Nodes(trees.nodes[leaves])
-    firsts = held.first_entries + trees.entry_starts[owners[leaves]]
-    holders, entries = spread(firsts, held.n_entries)
-    values = np.zeros((n_nodes, fit.leaf_width))
-    values[leaves[holders], trees.entry_columns[entries] % fit.leaf_width] = trees.entry_values[
-        entries
-    ]
-    rows, weights, impurities = np.zeros(n_nodes, np.int64), np.zeros(n_nodes), np.zeros(n_nodes)
-    decreases = np.zeros(n_nodes)
-    has_classes = fit.leaf_kind is LeafKind.CLASS_WEIGHTS
-    rows[leaves] = trees.leaf_rows
-    weights[leaves] = values[leaves].sum(axis=1) if has_classes else trees.leaf_weights
-    if len(trees.leaf_impurities):
-        impurities[leaves] = trees.leaf_impurities
-
-    for nodes in reversed(_splits_by_depth(trees, left)):
-        low, high = left[nodes], left[nodes] + 1
-        rows[nodes], weights[nodes] = rows[low] + rows[high], weights[low] + weights[high]
-        if has_classes:
-            values[nodes] = values[low] + values[high]
-        else:
-            share, gaps = weights[high] / weights[nodes], values[high] - values[low]
-            values[nodes] = values[low] + gaps * share[:, None]
-            if fit.boosted:  # The tree was fitted before its steps were shortened.
-                gaps /= fit.boosted.learning_rate
-            decreases[nodes] = share * (1 - share) * (gaps * gaps).mean(axis=1)
-            within = impurities[low] * (1 - share) + impurities[high] * share
-            impurities[nodes] = within + decreases[nodes]
-    if has_classes:
-        impurities = CLASS_IMPURITIES[fit.criterion](values)
-        low, high = left[splits], left[splits] + 1
-        fallen = sum(
-            weights[side] * (impurities[splits] - impurities[side]) for side in (low, high)
-        )
-        # Where a split gains nothing, rounding must not show a gain or a loss.
-        is_real = fallen > 2.0**-46 * weights[splits] * impurities[splits]
-        decreases[splits] = fallen * is_real / weights[splits]
-        values /= weights[:, None]
-
-    if fit.boosted:  # The weights are hessians.
-        decreases *= weights * trees.weight_units[owners] / fit.boosted.total_weight
-    else:
-        decreases *= weights / weights[trees.tree_starts[owners]]
-    with np.errstate(over="ignore"):  # Finite sample weights need not have a finite sum.
-        weights *= trees.weight_units[owners]
-    return Summary(rows, weights, values, impurities, decreases)
-
-
-def impurity_decrease(fit: Fit) -> np.ndarray:
-    """For each feature, the mean over the trees of the impurity that its splits removed."""
-    trees, totals = fit.model.on_host(), np.zeros(fit.schema.n_columns)
-    for run in runs(np.diff(trees.tree_starts) * fit.n_outputs, _CHUNK_SIZE):
-        some = trees.between(run.start, run.stop)
-        nodes, decreases = Nodes(some.nodes), summarise(fit, some).decreases
-        np.add.at(totals, nodes.features[nodes.is_split], decreases[nodes.is_split])
-    return totals / max(trees.n_trees, 1)
+_UNDEFINED = -2  # as in scikit-learn
 
 
 class TreeView:
@@ -130,7 +41,7 @@ class TreeView:
 
     def __init__(self, fit: Fit, index: int = 0) -> None:
         self._fit, self._tree = fit, fit.model.on_host().between(index, index + 1)
-        self._nodes = Nodes(self._tree.nodes)
+        self._nodes, self._summary = Nodes(self._tree.nodes), Summary(fit, self._tree)
         self.node_count = len(self._tree.nodes)
         self.n_leaves = self.node_count // 2 + 1
         self.n_features = fit.schema.n_columns
@@ -139,28 +50,25 @@ class TreeView:
         self.n_classes = np.full(self.n_outputs, fit.n_outputs if self._has_classes else 1)
 
     @cached_property
-    def _summary(self) -> Summary:
-        return summarise(self._fit, self._tree)
-
-    @cached_property
     def children_left(self) -> np.ndarray:
         """Each node's left child, or -1 at a leaf."""
-        return _left_children(self._tree)
+        return self._summary.left
 
     @cached_property
     def children_right(self) -> np.ndarray:
         """Each node's right child, or -1 at a leaf."""
-        return np.where(self.children_left >= 0, self.children_left + 1, _NO_CHILD)
+        return np.where(self.children_left >= 0, self.children_left + 1, NO_CHILD)
 
     @cached_property
     def max_depth(self) -> int:
         """The most splits from root to leaf."""
-        return len(_splits_by_depth(self._tree, self.children_left))
+        return len(self._summary.splits_by_depth)
 
     @cached_property
     def feature(self) -> np.ndarray:
         """The column that each node splits on, or -2 at a leaf."""
-        return np.where(self.children_left >= 0, self._nodes.features, _UNDEFINED)
+        columns = self._fit.features.columns[self._nodes.features]
+        return np.where(self._nodes.is_split, columns, _UNDEFINED)
 
     @cached_property
     def missing_go_to_left(self) -> np.ndarray:
@@ -205,11 +113,16 @@ class TreeView:
         -------
         ndarray of shape (n_levels,)
         """
-        feature = self.feature[node]
-        if feature < 0 or (n_levels := self._fit.schema.n_levels[feature]) < 0:
+        column, feature = self.feature[node], int(Nodes(self._tree.nodes[[node]]).features[0])
+        if column < 0 or (n_levels := self._fit.schema.n_levels[column]) < 0:
             raise ValueError(f"Node {node} does not split on a category column.")
-        places = self._tree.places[0, self._tree.level_starts[feature] :][:n_levels]
-        is_missing, goes_left = places == MISSING_PLACE, places <= self.threshold_key[node]
+        if (statistic := self._fit.features.statistics.get(feature)) is not None:
+            keys = keys_of(statistic[0])
+            is_missing = keys == MISSING_KEY
+        else:
+            keys = self._tree.places[0, self._tree.level_starts[feature] :][:n_levels]
+            is_missing = keys == MISSING_PLACE
+        goes_left = keys <= self.threshold_key[node]
         return np.where(is_missing, bool(self.missing_go_to_left[node]), goes_left)
 
     def left_levels(self, node: int) -> list[Any]:

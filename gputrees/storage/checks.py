@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-VERSION = 1
+VERSION = 2
 
 
 def require(holds: Any, problem: str) -> None:

@@ -10,6 +10,7 @@ from gputrees.core.table import MAX_CLASSES, MAX_ROWS
 from gputrees.model.fitted import Bagged, Boosted, Fit, LeafKind
 from gputrees.model.prediction import Model
 from gputrees.storage.checks import Record, check_within, require
+from gputrees.storage.feature_arrays import pack_features
 from gputrees.storage.tree_arrays import LARGEST, pack_trees, unpack_trees
 from gputrees.tables import Schema
 from gputrees.training.losses import make_loss
@@ -32,6 +33,7 @@ def pack(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "device": fit.device,
     }
     arrays: dict[str, Any] = pack_trees(fit.model.on_host())
+    arrays |= pack_features(fit.features, fit.schema)
     if fit.bagged:
         sampling, out_of_bag, score = fit.bagged
         fields["sampling"] = {
@@ -63,11 +65,12 @@ def unpack(stored_fields: Any, stored_arrays: Any) -> Fit:
     classes = _checked_classes(classes, n_outputs, is_boosted)
     _check_criterion(criterion, classes is not None, n_outputs, is_boosted)
     kind = LeafKind.of(is_boosted, classes is not None)
-    trees = unpack_trees(arrays, schema, kind, n_outputs)
+    trees, features = unpack_trees(arrays, schema, kind, n_outputs)
     require(is_boosted or trees.n_trees > 0, "A forest needs at least one tree.")
     fit = Fit(
         Model(trees),
         schema,
+        features,
         classes,
         n_outputs,
         criterion,

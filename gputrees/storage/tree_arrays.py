@@ -19,7 +19,9 @@ from gputrees.core.trees import (
 )
 from gputrees.model.fitted import LeafKind
 from gputrees.storage.checks import Record, check_within, require
+from gputrees.storage.feature_arrays import unpack_features
 from gputrees.tables import Schema
+from gputrees.tables.features import Features
 
 LARGEST = sys.float_info.max
 _LARGEST_KEY = int(keys_of(np.array([LARGEST]))[0])
@@ -32,17 +34,18 @@ def pack_trees(trees: Trees) -> dict[str, np.ndarray]:
     return {name: array for name, array in arrays.items() if name not in _DERIVED}
 
 
-def unpack_trees(arrays: Record, schema: Schema, kind: LeafKind, n_outputs: int) -> Trees:
-    outline = _take_outline(arrays, schema.n_columns)
+def unpack_trees(
+    arrays: Record, schema: Schema, kind: LeafKind, n_outputs: int
+) -> tuple[Trees, Features]:
+    features, starts = unpack_features(arrays, schema)
+    outline, n_levels = _take_outline(arrays, len(features)), features.n_levels(schema)
     n_trees, n_leaves = len(outline.tree_sizes), len(outline.leaf_sizes)
     fewest = n_outputs if kind is LeafKind.MEANS else 1
     most = 1 if kind is LeafKind.STEPS else n_outputs
     check_within(outline.leaf_sizes, fewest, most, "leaf_sizes")
     n_entries = int(outline.leaf_sizes.sum(dtype=np.int64))
-    # Taken first, since its length vouches for the number of columns that the schema claims.
-    starts = arrays.array("level_starts", np.int64, schema.n_columns)
     require(
-        np.array_equal(starts, level_starts(schema.n_levels)),
+        np.array_equal(starts, level_starts(n_levels)) and n_levels.max() <= MAX_LEVELS,
         "level_starts do not match the schema.",
     )
     trees = Trees(
@@ -52,7 +55,7 @@ def unpack_trees(arrays: Record, schema: Schema, kind: LeafKind, n_outputs: int)
         entry_columns=arrays.array("entry_columns", np.uint16, n_entries),
         entry_values=arrays.array("entry_values", np.float64, n_entries),
         level_starts=starts,
-        places=arrays.array("places", np.uint16, n_trees, int(schema.n_levels.clip(0).sum())),
+        places=arrays.array("places", np.uint16, n_trees, int(n_levels.clip(0).sum())),
         leaf_rows=arrays.array("leaf_rows", np.int32, n_leaves),
         leaf_weights=arrays.array(
             "leaf_weights", np.float64, n_leaves * (kind is not LeafKind.CLASS_WEIGHTS)
@@ -70,18 +73,18 @@ def unpack_trees(arrays: Record, schema: Schema, kind: LeafKind, n_outputs: int)
             and np.array_equal(trees.entry_columns, outputs.repeat(outline.tree_sizes // 2 + 1)),
             "Each round must have one tree for each output, in order.",
         )
-    _link(outline, trees, _threshold_bounds(schema))
-    return trees
+    _link(outline, trees, _threshold_bounds(features.is_integer(schema), n_levels))
+    return trees, features
 
 
-def _take_outline(arrays: Record, n_columns: int) -> Outline:
+def _take_outline(arrays: Record, n_features: int) -> Outline:
     sizes = arrays.array("tree_sizes", np.int64, None)
     check_within(sizes, 1, MAX_TREE_NODES, "tree_sizes")
     require((sizes % 2).all(), "tree_sizes must be odd.")
     n_nodes = int(sizes.sum())
     n_splits = (n_nodes - len(sizes)) // 2
     tests = arrays.array("tests", np.int32, n_nodes)
-    check_within(tests, LEAF, 2 * n_columns - 1, "tests")
+    check_within(tests, LEAF, 2 * n_features - 1, "tests")
     thresholds = arrays.array("thresholds", np.int64, n_splits)
     return Outline(
         sizes, tests, thresholds, arrays.array("leaf_sizes", np.uint16, n_nodes - n_splits)
@@ -102,9 +105,11 @@ def _check_contents(trees: Trees, kind: LeafKind, n_outputs: int) -> None:
     )
 
 
-def _threshold_bounds(schema: Schema) -> tuple[np.ndarray, np.ndarray]:
-    """For each column, the lowest and highest threshold but for `HIGHEST_KEY`."""
-    kinds = [schema.is_integer, schema.n_levels > 0]
+def _threshold_bounds(
+    is_integer: np.ndarray, n_levels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each feature, the lowest and highest threshold but for `HIGHEST_KEY`."""
+    kinds = [is_integer, n_levels > 0]
     return (
         np.select(kinds, [LOWEST_KEY, 0], -_LARGEST_KEY),
         np.select(kinds, [HIGHEST_KEY, MISSING_PLACE], _LARGEST_KEY),

@@ -53,6 +53,14 @@ def _fixed_weights(weights: np.ndarray, room: Room) -> tuple[np.ndarray, float, 
     return np.maximum(np.rint(shares * scale), 1.0), most / scale, False
 
 
+def one_row_weight(weights: np.ndarray) -> float:
+    """The weight that stands for one row: the least if all are counts of it, else the median."""
+    least = weights.min()
+    if weights.max() / _LARGEST_COUNT <= least and _are_whole(weights / least):
+        return float(least)
+    return float(np.partition(weights, len(weights) // 2)[len(weights) // 2])
+
+
 def weighted_quantile(values: np.ndarray, weights: np.ndarray, share: float) -> float:
     """The middle of the values that minimise the pinball loss, for whole weights."""
     if weights.min() == weights.max():

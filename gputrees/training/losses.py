@@ -19,6 +19,7 @@ from gputrees.training.links import Link, softmax
 
 # A confidently wrong row has next to no hessian, and its Newton step no bound.
 _LONGEST_LOGIT_STEP = 30.0
+_NEAR_SHARE, _TINY = 0.25, 2.0**-1000
 _LEAST_SHARE = 2.0**-52  # of a class that has no weight
 
 
@@ -63,6 +64,10 @@ class Loss:
         """The part of the mean loss that no prediction changes, which `pointwise` leaves out."""
         return 0.0
 
+    def l2_unit(self, baseline: np.ndarray) -> float:
+        """The hessian that an L2 of 1 stands for. It must follow the unit of y, as hessians do."""
+        return 1.0
+
     def steps(self, newton_steps: Array) -> Array:
         return newton_steps
 
@@ -96,7 +101,20 @@ class Pinball(Loss):
         xp, residuals = namespace(y), y - raw_predictions
         signs = xp.sign(residuals)
         slopes = signs * xp.where(signs > 0.0, signs * self.share, signs * (self.share - 1.0))
-        return (slopes * residuals * self.factor)[0, :], slopes, xp.ones_like(raw_predictions)
+        losses = (slopes * residuals * self.factor)[0, :]
+        # Steps near a tied target without reaching it, so its rows would keep their full slope and
+        # hide rows that are far off. So slopes fade below a typical residual: the power mean of
+        # order 1/8 of those that are not 0, which outliers move little.
+        sizes = xp.abs(residuals)
+        typical = exact_sum(xp.sqrt(xp.sqrt(xp.sqrt(sizes[0, :]))))
+        typical /= xp.maximum(xp.sum(xp.sign(sizes)), 1.0)
+        for _ in range(3):
+            typical = typical * typical
+        near = xp.maximum(typical * _NEAR_SHARE, _TINY)
+        return losses, slopes * (sizes / (sizes + near)), xp.ones_like(raw_predictions)
+
+    def l2_unit(self, baseline: np.ndarray) -> float:
+        return 0.0  # It shrinks no refitted leaf, and would only keep ties from being split.
 
 
 class Poisson(Loss):
@@ -113,6 +131,9 @@ class Poisson(Loss):
 
     def offset(self, y: np.ndarray, weights: np.ndarray) -> float:
         return float(_mean(y * log(y) - y, weights)[0])
+
+    def l2_unit(self, baseline: np.ndarray) -> float:
+        return float(exp(baseline)[0])
 
     def steps(self, newton_steps: Array) -> Array:
         # Upward, a Newton step overshoots without bound. The best step is its log1p.

@@ -12,7 +12,7 @@ from gputrees.training.rounds import BoostedRows
 class Validation(NamedTuple):
     cells: Array
     rows: BoostedRows
-    earlier_losses: list[float]  # before each of the rounds that a warm start builds on
+    earlier_losses: list[float]  # before and after each round that a warm start builds on
     patience: int | None
     tolerance: float
 
@@ -35,9 +35,12 @@ class Watch:
         self.validation = validation
         self.losses: list[float] = []
         self.to_beat, self.n_stale = np.inf, 0
-        for loss in validation.earlier_losses:
+        *earlier, last = validation.earlier_losses or [np.nan]
+        for loss in earlier:
             self._record(loss)
-        self.measure()
+        if (current := self._current()) != last:  # Losses on other rows are nothing to beat.
+            self.to_beat, self.n_stale = np.inf, 0
+        self._record(current)
 
     def _record(self, loss: float) -> None:
         self.losses.append(loss)
@@ -45,9 +48,12 @@ class Watch:
         if loss < self.to_beat:
             self.to_beat, self.n_stale = loss - self.validation.tolerance, 0
 
-    def measure(self) -> None:
+    def _current(self) -> float:
         rows = self.validation.rows
-        self._record(float(rows.mean_losses(rows.derivatives().scales)[2]))
+        return float(rows.mean_losses(rows.derivatives().scales)[2])
+
+    def measure(self) -> None:
+        self._record(self._current())
 
     @property
     def says_stop(self) -> bool:

@@ -38,5 +38,7 @@ def test_a_step_far_out_in_a_tail_is_found():
     x = np.random.default_rng(0).normal(size=(50_000, 1))
     y = x[:, 0] > np.quantile(x, 0.9997)
     assert gt.DecisionTreeRegressor(max_bins=255, max_depth=1).fit(x, y).score(x, y) > 0.7
-    booster = gt.GradientBoostingRegressor(1, learning_rate=1, l2_regularization=0)
+    booster = gt.GradientBoostingRegressor(
+        1, learning_rate=1, l2_regularization=0, min_samples_leaf=1
+    )
     assert booster.fit(np.exp(x), y).score(np.exp(x), y) > 0.7

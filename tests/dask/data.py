@@ -35,6 +35,8 @@ def mixed_frame():
             "when": pd.to_datetime(X[:, 3] * 1e15 + 1.7e18),
             "count": pd.array(X[:, 4], "Int64"),
             "grade": pd.Categorical(generator.integers(40, size=N_ROWS)),
+            "shop": pd.Categorical(np.argsort(np.argsort(y)) // 5),
+            "name": [f"row {row}" for row in range(N_ROWS)],
             "kind": pd.Series(generator.choice(list("abcdefghij"), N_ROWS), dtype="str"),
             "serial": 2**60 + generator.permutation(N_ROWS),
         }

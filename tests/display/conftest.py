@@ -28,10 +28,10 @@ def chain():
 
 @pytest.fixture(scope="session")
 def crowded():
-    """300 classes, 3,000 levels, and two long names that differ only in the middle."""
+    """300 classes, 1,500 levels, and two long names that differ only in the middle."""
     rows, random = np.arange(3000), np.random.default_rng(0)
     X = pd.DataFrame({f"{'a' * 200}{at}{'z' * 200}": random.random(3000) for at in range(2)})
-    X["shop"] = [f"shop {row}" for row in rows]
+    X["shop"] = [f"shop {row % 1500}" for row in rows]
     return gputrees.DecisionTreeClassifier(max_depth=4).fit(X, rows % 300)
 
 

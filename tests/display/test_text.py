@@ -90,7 +90,7 @@ def test_many_classes_and_levels_are_counted_rather_than_listed(crowded):
     text = export_text(crowded)
     assert "+297 more (3,000 rows)" in text
     assert max(map(len, text.splitlines())) < 250
-    assert export_text(crowded, max_depth=1, max_levels=None).count("shop ") == 3002
+    assert export_text(crowded, max_depth=1, max_levels=None).count("shop ") == 1502
 
 
 def test_a_name_cannot_forge_a_line_or_a_terminal_code(awkward):

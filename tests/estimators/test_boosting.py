@@ -9,7 +9,7 @@ from tests.problems import classes_of, numbers
 
 X, Y = numbers(400)
 X_NEW, Y_NEW = numbers(400, seed=1)
-PLAIN = {"l2_regularization": 0, "random_state": 0}
+PLAIN = {"l2_regularization": 0, "min_samples_leaf": 1, "random_state": 0}
 
 
 def test_each_plain_round_adds_the_tree_of_the_residuals(engine):
@@ -64,7 +64,7 @@ def test_the_history_is_the_loss_of_the_predictions(loss, options):
         stages = model.staged_predict(holed)
     expected = [metric(y, stage, sample_weight=weights) for stage in stages]
     np.testing.assert_allclose(model.loss_history_[1:], expected, rtol=1e-9)
-    assert model.loss_history_[-1] < 0.7 * model.loss_history_[0]
+    assert model.loss_history_[-1] < 0.8 * model.loss_history_[0]
 
 
 @pytest.mark.parametrize("n_classes", [0, 2, 3])

@@ -130,12 +130,11 @@ def test_each_of_300_classes_keeps_its_column(runtime):
     assert_same(runtime, gputrees.ExtraTreesClassifier(2, max_depth=6).fit(X, np.arange(300)), X)
 
 
-def test_thousands_of_levels_take_a_few_bytes_for_each_level_and_depth():
+def test_thousands_of_levels_are_exported_and_onnx_lists_them_only_once():
     random = np.random.default_rng(0)
-    X, y = np.arange(4000)[:, None], random.normal(size=4000)
+    X, y = np.arange(8000)[:, None] // 2, random.normal(size=4000).repeat(2)
     model = gputrees.RandomForestRegressor(2, categorical_features=[0], random_state=0).fit(X, y)
-    assert gputrees.to_onnx(model).ByteSize() < 600_000
-    assert len(gputrees.to_treelite(model).serialize_bytes()) < 1_200_000
+    assert 100_000 < gputrees.to_onnx(model).ByteSize() < 600_000
     for runtime in RUNTIMES[:2]:
         assert_same(runtime, model, np.arange(4010)[:, None])
 

@@ -86,5 +86,6 @@ def assert_restored(found, expected):
     assert type(found) is type(expected)
     assert_identical(found.get_params(), expected.get_params())
     assert_identical(found.trees_, expected.trees_)
-    for name in {field.name for field in fields(expected._fit)} - {"model", "derived"}:
+    assert found._fit.features.identities() == expected._fit.features.identities()
+    for name in {field.name for field in fields(expected._fit)} - {"model", "features", "derived"}:
         assert_identical(getattr(found._fit, name), getattr(expected._fit, name))

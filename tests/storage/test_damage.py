@@ -55,11 +55,11 @@ def test_a_foreign_file_is_named_as_one(data, path):
 
 
 def test_a_newer_file_or_pickle_asks_for_an_upgrade(path):
-    container.write(path, {"version": 2}, {})
-    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
+    container.write(path, {"version": 3}, {})
+    with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
         gputrees.load(path)
-    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
-        unfitted(FOREST).__setstate__(fitted(FOREST).__getstate__() | {"_gputrees_format": 2})
+    with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
+        unfitted(FOREST).__setstate__(fitted(FOREST).__getstate__() | {"_gputrees_format": 3})
 
 
 @pytest.mark.parametrize(
@@ -177,3 +177,25 @@ def test_an_edited_file_is_refused_or_predicts_alike_on_both_engines(tmp_path_fa
         return
     assert_identical(outputs(model.set_params(engine="fused"), X), expected)
     assert model.feature_importances_.shape == (3,)
+
+
+@pytest.mark.parametrize(
+    ("array", "value"),
+    [
+        ("feature_columns", 4),
+        ("statistic_features", 0),
+        ("statistic_features", 9),
+        ("statistics", np.inf),
+    ],
+)
+def test_a_bad_feature_is_refused_despite_a_right_checksum(array, value, path):
+    X = table(900, n_shops=300)
+    unfitted(MEANS).fit(X, np.arange(900) % 300).save(path)
+    document, arrays = container.read(str(path))
+    container.write(
+        path,
+        document,
+        arrays | {array: np.append(value, arrays[array][1:]).astype(arrays[array].dtype)},
+    )
+    with pytest.raises(ValueError, match=array):
+        gputrees.load(path)

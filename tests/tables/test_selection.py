@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from gputrees.core.keys import keys_of
-from gputrees.dask.sources import _Rows
 from gputrees.tables import read_training_table, shape_of
 
 from .containers import Tensor, column_keys, peak_bytes
@@ -39,7 +38,7 @@ def test_a_selection_has_the_cells_and_encodings_of_its_columns(container, array
         assert (at in part.finer_than_float32) == (column in whole.finer_than_float32)
     assert part.names == (whole.names and tuple(whole.names[column] for column in columns))
 
-    rows = _Rows(whole, table.row_block(0, 3)).select(columns).row_block(0, 3)
+    rows = selection.row_block(0, 3)
     assert (rows.dtype == np.int64) == part.has_integers
     assert_array_equal(keys_of(rows).T, keys)
 

@@ -1,0 +1,41 @@
+"""Features as stored arrays. A model whose features are its columns stores none."""
+
+import numpy as np
+
+from gputrees.core.arrays import starts_of
+from gputrees.storage.checks import Record, check_within, require
+from gputrees.tables import Schema
+from gputrees.tables.features import Features
+
+
+def pack_features(features: Features, schema: Schema) -> dict[str, np.ndarray]:
+    if features.are_columns(schema):
+        return {}
+    statistics = [np.zeros(0, np.float32), *(each[0] for each in features.statistics.values())]
+    return {
+        "feature_columns": features.columns,
+        "statistic_features": np.array(list(features.statistics), np.int64),
+        "statistics": np.concatenate(statistics),
+    }
+
+
+def unpack_features(arrays: Record, schema: Schema) -> tuple[Features, np.ndarray]:
+    """The features, and their stored `level_starts`, whose length vouches for their number."""
+    if not arrays.has("feature_columns"):
+        starts = arrays.array("level_starts", np.int64, schema.n_columns)
+        return Features(np.arange(schema.n_columns)), starts
+    columns = arrays.array("feature_columns", np.int64, None)
+    require(len(columns), "A model needs at least one feature.")
+    check_within(columns, 0, schema.n_columns - 1, "feature_columns")
+    derived = arrays.array("statistic_features", np.int64, None)
+    check_within(derived, 0, len(columns) - 1, "statistic_features")
+    sizes = Features(columns).n_levels(schema)[derived]
+    require(
+        (np.diff(derived) > 0).all() and (sizes > 0).all(),
+        "statistic_features must ascend, and be read from category columns.",
+    )
+    values = arrays.array("statistics", np.float32, int(sizes.sum()))
+    require(not np.isinf(values).any(), "statistics must be finite or missing.")
+    each = np.split(values[None, :], starts_of(sizes)[:-1], axis=1)[1:]
+    features = Features(columns, dict(zip(derived.tolist(), each, strict=True)))
+    return features, arrays.array("level_starts", np.int64, len(columns))

@@ -1,0 +1,165 @@
+"""Features: what trees split on. Most are a table's columns as they are.
+
+A column that can split nothing may have no feature. A category column of many levels has several,
+each a *statistic*: one number for each level. A split on a statistic is still a set of levels.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from gputrees.core.arrays import Array, beside, lookup, namespace, pick, starts_of
+from gputrees.core.keys import floats_of, keys_of
+from gputrees.core.table import Table
+from gputrees.tables.blocks import InputTable
+from gputrees.tables.containers import device_of
+from gputrees.tables.encoding import FLOAT, Encoding
+from gputrees.tables.schema import Schema
+
+N_FOLDS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """`statistics` are float32 by feature, with NaN for a level that counts as missing.
+
+    Each is (1, n_levels) in a model. In training it may be (N_FOLDS + 1, n_levels): what the rows
+    of each fold get, and last what any other row gets.
+    """
+
+    columns: np.ndarray  # (n_features,) int64: the column from which each is read
+    statistics: dict[int, np.ndarray] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    @staticmethod
+    def join(parts: Sequence[tuple[int, "Features"]]) -> "Features":
+        """The features of a table, from each group's first column and features."""
+        statistics: dict[int, np.ndarray] = {}
+        n_before = 0
+        for _, part in parts:
+            statistics |= {n_before + at: values for at, values in part.statistics.items()}
+            n_before += len(part)
+        return Features(np.concatenate([first + part.columns for first, part in parts]), statistics)
+
+    def between(self, start: int, stop: int) -> tuple[int, "Features"]:
+        """The inverse of `join`: the first feature of these columns, and their features."""
+        first, end = self.columns.searchsorted([start, stop]).tolist()
+        statistics = {at - first: each for at, each in self.statistics.items() if first <= at < end}
+        return first, Features(self.columns[first:end] - start, statistics)
+
+    def are_columns(self, schema: Schema) -> bool:
+        return len(self) == schema.n_columns and self._are_in_place
+
+    @cached_property
+    def _are_in_place(self) -> bool:
+        return not self.statistics and np.array_equal(self.columns, np.arange(len(self)))
+
+    def n_levels(self, schema: Schema) -> np.ndarray:
+        """How many levels each feature has, and -1 for a number or a statistic."""
+        return self._by_feature(schema, lambda encoding: len(encoding.levels or ()) or -1)
+
+    def is_integer(self, schema: Schema) -> np.ndarray:
+        return self._by_feature(schema, lambda encoding: encoding.step is not None)
+
+    def _by_feature(self, schema: Schema, describe: Callable[[Encoding], int]) -> np.ndarray:
+        """In time and memory that follow the features, however many columns the schema has."""
+        listed = np.array([*(column for column, _ in schema.encodings), schema.n_columns])
+        found = np.array([*(describe(each) for _, each in schema.encodings), describe(FLOAT)])
+        at = listed.searchsorted(self.columns)
+        at[listed[at] != self.columns] = at[list(self.statistics)] = -1
+        return found[at]
+
+    def for_prediction(self) -> "Features":
+        return Features(
+            self.columns, {at: each[-1:].copy() for at, each in self.statistics.items()}
+        )
+
+    def identities(self) -> list[tuple[int, bytes]]:
+        """Equal for features that give the same cells in a prediction."""
+        values = {at: each[-1].tobytes() for at, each in self.statistics.items()}
+        return [(column, values.get(at, b"")) for at, column in enumerate(self.columns.tolist())]
+
+    def merged(self, later: "Features") -> tuple["Features", np.ndarray]:
+        """These and then the `later` ones that are new; and the number of each of `later`."""
+        unmatched: dict[tuple[int, bytes], list[int]] = {}
+        for at, identity in enumerate(self.identities()):
+            unmatched.setdefault(identity, []).append(at)
+        columns, numbers = self.columns.tolist(), []
+        for identity in later.identities():
+            if not unmatched.get(identity):
+                unmatched[identity] = [len(columns)]
+                columns.append(identity[0])
+            numbers.append(unmatched[identity].pop(0))
+        statistics = self.statistics | {numbers[at]: each for at, each in later.statistics.items()}
+        return Features(np.array(columns), dict(sorted(statistics.items()))), np.array(numbers)
+
+    @cached_property
+    def _lookup(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """All the statistics end to end and then NaN; where each starts; its step for a fold."""
+        each = self.statistics.values()
+        values = np.concatenate([*(part.ravel() for part in each), np.full(1, np.nan, np.float32)])
+        starts = starts_of(np.array([part.size for part in each]))[:-1]
+        return values, starts, np.array([part.shape[1] * (len(part) > 1) for part in each])
+
+    def read_statistics(self, levels: Array, which: np.ndarray, folds: Array | None) -> Array:
+        """For (n_rows, k) cells of levels, the values of these k of `statistics`."""
+        xp, (values, starts, steps) = namespace(levels), self._lookup
+        is_missing = xp.isnan(levels)
+        at = xp.astype(xp.where(is_missing, 0, levels), xp.int64) + beside(levels, starts[which])
+        at += beside(levels, steps[which]) * (N_FOLDS if folds is None else folds[:, None])
+        return lookup(beside(levels, values), xp.where(is_missing, len(values) - 1, at))
+
+    def table(self, source: InputTable, folds: np.ndarray | None = None) -> Table:
+        """`source` with a column for each feature. `folds` are those of a training table's rows."""
+        return source if self.are_columns(source.schema) else FeatureTable(source, self, folds)
+
+
+class FeatureTable:
+    """A `Table` whose blocks are made from those of another, on its device."""
+
+    def __init__(self, source: InputTable, features: Features, folds: np.ndarray | None) -> None:
+        self.n_rows, self.gpu = source.n_rows, source.gpu
+        self._derived = np.array(list(features.statistics), np.int64)
+        self.n_levels = source.n_levels[features.columns]
+        self.n_levels[self._derived] = -1
+        self.is_integer = source.is_integer[features.columns]
+        self._features, self._folds, self._columns = features, folds, features.columns
+        if 2 * len(features) < source.n_columns:
+            used, self._columns = np.unique(features.columns, return_inverse=True)
+            source = source.select(used)
+        self._source = source
+
+    def _with_statistics(self, cells: Array, first_feature: int, first_row: int) -> Array:
+        """(n_rows, k) cells of consecutive features, with levels replaced where they should be."""
+        n_rows, n_features = cells.shape
+        which = np.arange(*self._derived.searchsorted([first_feature, first_feature + n_features]))
+        if len(which):
+            at, are_keys = beside(cells, self._derived[which] - first_feature), cells.dtype == "i8"
+            levels = floats_of(pick(cells, at)) if are_keys else pick(cells, at)
+            folds = self._folds
+            if folds is not None:
+                folds = beside(cells, folds[first_row : first_row + n_rows])
+            values = self._features.read_statistics(levels, which, folds)
+            cells[:, at] = keys_of(values) if are_keys else values
+        return cells
+
+    def column_blocks(self, max_columns: int) -> Iterator[Array]:
+        """Only for features whose columns ascend, as those of a training table do."""
+        start = 0
+        for block in self._source.column_blocks(max_columns):
+            first, end = self._columns.searchsorted([start, start + block.shape[0]]).tolist()
+            for low in range(first, end, max_columns):
+                with device_of(block):
+                    chosen = self._columns[low : min(low + max_columns, end)] - start
+                    cells = self._with_statistics(block[beside(block, chosen)].T, low, 0).T
+                yield cells
+            start += block.shape[0]
+
+    def row_block(self, start: int, stop: int) -> Array:
+        block = self._source.row_block(start, stop)
+        with device_of(block):
+            return self._with_statistics(pick(block, beside(block, self._columns)), 0, start)
