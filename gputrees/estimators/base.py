@@ -23,10 +23,13 @@ from gputrees.model.foundation import Foundation
 from gputrees.tables import (
     InputTable,
     Schema,
+    is_sparse,
     read_table,
     read_training_table,
+    shape_of,
 )
 from gputrees.tables.features import Features
+from gputrees.training.memory import refuse_shape
 
 # Under this many walks, sending host rows to a GPU is not worth the trip.
 _LEAST_GPU_WALKS = 2**18
@@ -137,6 +140,12 @@ class GputreesEstimator(Savable, Describable, BaseEstimator):
 
     def _start_fit(self, X: Any) -> tuple[InputTable, Engine]:
         self._check_parameters()
+        n_rows, n_columns = shape_of(X)
+        refuse_shape(
+            n_rows,
+            None if is_sparse(X) else n_columns,
+            lambda: make_engine(self.engine, choose_gpu(self.device, None, False), self.n_jobs),
+        )
         if self._warm_fit():
             table = self._read(X, is_warm=True)
         else:

@@ -56,8 +56,8 @@ def _smaller_job(engine: Engine, n_outputs: int = 1) -> str:
     return f"Use fewer rows or columns, or {elsewhere}."
 
 
-def _fit_on(n_rows: int, n_columns: int) -> str:
-    return f"A fit on {n_rows:,} rows and {n_columns:,} columns"
+def _fit_on(n_rows: int, n_columns: int | None) -> str:
+    return f"A fit on {n_rows:,} rows" + (f" and {n_columns:,} columns" if n_columns else "")
 
 
 def least_bytes(n_rows: int, n_columns: int, n_outputs: int = 1) -> int:
@@ -65,9 +65,12 @@ def least_bytes(n_rows: int, n_columns: int, n_outputs: int = 1) -> int:
     return n_rows * (2 * n_columns + _TREE_BYTES_PER_ROW * n_outputs)
 
 
-def refuse_shape(n_rows: int, n_columns: int, make_engine: Callable[[], Engine]) -> None:
-    """Refuse a table that neither the host nor the engine's device can fit, before it is read."""
-    needed = least_bytes(n_rows, n_columns)
+def refuse_shape(n_rows: int, n_columns: int | None, make_engine: Callable[[], Engine]) -> None:
+    """Refuse a table that neither the host nor the engine's device can fit, before it is read.
+
+    `n_columns` is None for a sparse table, as only a scan shows which of them are in use.
+    """
+    needed = least_bytes(n_rows, n_columns or 0)
     if needed > 2**20 and needed > free_host_bytes():
         engine = make_engine()
         if needed > (free := engine.free_bytes()):

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import psutil
 import pytest
+from scipy.sparse import coo_array
 from sklearn.base import clone
 
 import gputrees as gt
@@ -89,6 +90,22 @@ def test_a_job_that_cannot_fit_is_refused_before_it_starts(model):
     with pytest.raises(MemoryError, match=r"at least [\d,]+ bytes.*1,000 bytes free.*fewer rows"):
         fit_on(tiny, model, X, Y)
     assert not tiny.batches
+
+
+@pytest.mark.parametrize("model", [gt.RandomForestRegressor(), gt.GradientBoostingRegressor()])
+def test_a_table_that_cannot_fit_is_refused_before_it_is_scanned(model):
+    """A scan would find the infinity."""
+    shape = 2**31 - 1, 10**5
+    with pytest.raises(
+        MemoryError, match=f"100,000 columns needs at least {least_bytes(*shape):,}"
+    ):
+        model.fit(np.broadcast_to(np.inf, shape), np.broadcast_to(0.0, shape[0]))
+
+
+def test_a_sparse_table_is_not_refused_for_its_width():
+    wide = coo_array(([np.inf], ([0], [0])), shape=(10**5, 2**24))
+    with pytest.raises(ValueError, match="inf"):
+        gt.RandomForestRegressor().fit(wide, np.zeros(10**5))
 
 
 def test_a_tree_that_cannot_fit_is_explained():
