@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from benchmarks import datasets, machine, markdown
 from benchmarks.libraries import MODULES
 from benchmarks.runner import Runner
-from benchmarks.suites import gpu, latency, peers, quality, size
+from benchmarks.suites import cores, gpu, latency, peers, quality, size
 
 DEFAULT_SUITES = {
     "forests": peers.forests,
@@ -23,7 +23,7 @@ DEFAULT_SUITES = {
     "scaling": size.scaling,
     "dask": size.dask,
 }
-SUITES = DEFAULT_SUITES | {"wide": size.wide, "gpu": gpu.gpu}
+SUITES = DEFAULT_SUITES | {"wide": size.wide, "gpu": gpu.gpu, "cores": cores.cores}
 
 
 def names_from(known: Collection[str]) -> Callable[[str], list[str]]:
@@ -39,7 +39,7 @@ def names_from(known: Collection[str]) -> Callable[[str], list[str]]:
 def parse(arguments: Sequence[str]) -> Namespace:
     parser = ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    suites = f"any of {', '.join(SUITES)} (default: all but wide and gpu)"
+    suites = f"any of {', '.join(SUITES)} (default: all but the last three)"
     add("suites", nargs="*", type=names_from(SUITES), metavar="suite", help=suites)
     sets = f"for the suites that go set by set: some of {','.join(datasets.NAMES)}"
     add("--sets", type=names_from(datasets.NAMES), help=sets)

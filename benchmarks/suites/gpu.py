@@ -8,7 +8,7 @@ from benchmarks.markdown import duration, paragraph, table, targets
 from benchmarks.ratios import NOT_MEASURED, quotient
 from benchmarks.runner import Runner
 
-SUITE_SECONDS = 225
+SUITE_SECONDS = 175
 CASE_SECONDS = 70
 MILLION = 1_000_000
 
