@@ -62,7 +62,7 @@ class Profiler:
     def seconds(self, job: Callable[[], object], **options: int) -> float:
         """The time of a whole job, with the host's share."""
         engine = CudaEngine(self.runtime, self.defaults._replace(**options))
-        with mock.patch("gputrees.estimators.base.make_engine", lambda *_: engine):
+        with mock.patch("gputrees.engines.choice.make_engine", lambda *_: engine):
             start = self.clock.mark()
             job()
             return self.clock.seconds(start, self.clock.mark())

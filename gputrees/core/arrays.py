@@ -24,7 +24,8 @@ def to_host(array: Array) -> np.ndarray:
     if isinstance(array, _NUMPY):
         return np.asarray(array)
     if is_cupy_array(array):
-        return array.get()
+        with array.device:  # Each device has a current stream of its own.
+            return array.get()
     xp = namespace(array)
     return np.from_dlpack(array.to_device(xp.__array_namespace_info__().default_device()))
 

@@ -1,57 +1,39 @@
-"""Picks the device and the engine. CUDA is touched only when a fit or a prediction may use it."""
+"""Picks the device, the engine and the number of threads."""
 
 import os
-import shutil
 import sys
 import warnings
 from functools import cache
 
 import joblib
 
+from gputrees.engines import cuda, gpus
 from gputrees.engines.array import ArrayEngine
 from gputrees.engines.contract import Engine
 
-_INSTALL = (
-    'Install CuPy for your driver: pip install ".[cuda13]" in a clone of gputrees, or ".[cuda12]" '
-    "if nvidia-smi shows CUDA 12."
-)
-# A forked child cannot use its parent's CUDA context and may have other cores, so the cached
-# answers below are keyed by process.
+# The array engine takes about as long for this many walks of a row down a tree as Numba takes to
+# load. Each call counts as a 32nd of them at least.
+_WALKS_WITHOUT_KERNELS, _LEAST_WALKS = 2**18, 2**13
+_n_walks_so_far = 0
 
 
 @cache
-def _usable_cores(_process: int) -> int:
+def _usable_cores(_affinity: frozenset[int]) -> int:
+    """joblib also reads a container's quota, which is too slow to do for each prediction."""
     return joblib.cpu_count()
 
 
 def count_threads(n_jobs: int | None) -> int:
-    """None and -1 mean all usable cores, -2 all but one, and so on."""
-    n_jobs = -1 if n_jobs is None else int(n_jobs)
-    return n_jobs if n_jobs > 0 else max(_usable_cores(os.getpid()) + 1 + n_jobs, 1)
-
-
-@cache
-def _gpu_problem(_process: int, index: int | None) -> str | None:
-    """Why that GPU, or else the current one, cannot be used. None if it can."""
-    try:
-        import cupy
-    except ImportError as error:
-        return f"CuPy does not import ({error}). {_INSTALL}"
-    try:
-        n_devices = cupy.cuda.runtime.getDeviceCount()
-        if index is not None and index >= n_devices:
-            return f"this machine has only {n_devices} GPUs, numbered from 0."
-        with cupy.cuda.Device(index):
-            int(cupy.arange(2).sum())  # CuPy compiles this, so it also proves the toolkit.
-    except Exception as error:  # The driver, the loader and the compiler each have their own.
-        return f"CuPy cannot use it ({error}). It needs an NVIDIA driver. {_INSTALL}"
-    return None
-
-
-@cache
-def _has_nvidia_card() -> bool:
-    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    return not is_hidden and (os.path.exists("/dev/nvidiactl") or bool(shutil.which("nvidia-smi")))
+    """-1 means all usable cores, -2 all but one, and None all up to OMP_NUM_THREADS."""
+    if n_jobs is not None and n_jobs > 0:
+        return int(n_jobs)
+    affinity = os.sched_getaffinity(0) if sys.platform == "linux" else ()
+    n_cores = _usable_cores(frozenset(affinity))
+    if n_jobs is not None:
+        return max(n_cores + 1 + int(n_jobs), 1)
+    # joblib and Dask set this in their workers. "4,2" is for nested loops, the outermost first.
+    most = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(n_cores, int(most) or n_cores) if most.isdecimal() else n_cores
 
 
 @cache
@@ -64,26 +46,29 @@ def _warn_once(problem: str) -> None:
 
 def choose_gpu(device: str, data_gpu: int | None, is_required: bool) -> int | None:
     """The GPU to use, or None for the CPU. A named GPU that is unusable is an error if required."""
-    if device == "cpu":
+    if device == "cpu" or (device == "auto" and data_gpu is None and not gpus.has_nvidia_card()):
         return None
-    index = int(device[5:]) if device.startswith("cuda:") else data_gpu
-    if device == "auto" and data_gpu is None and not _has_nvidia_card():
+    try:
+        return gpus.usable_gpu(int(device[5:]) if device.startswith("cuda:") else data_gpu)
+    except gpus.UnusableGpu as problem:
+        if is_required and device != "auto":
+            message = f'device="{device}" needs a GPU, but {problem} Or set device="cpu".'
+            raise RuntimeError(message) from problem.__cause__
+        if is_required:
+            _warn_once(str(problem))
         return None
-    problem = _gpu_problem(os.getpid(), index)
-    if problem is None:
-        return sys.modules["cupy"].cuda.Device(index).id
-    if is_required and device != "auto":
-        raise RuntimeError(f'device="{device}" needs a GPU, but {problem} Or set device="cpu".')
-    if is_required:
-        _warn_once(problem)
-    return None
+
+
+def are_cpu_kernels_worth_loading(n_walks: int) -> bool:
+    """For a prediction. A process that only predicts a few rows never imports Numba or compiles."""
+    global _n_walks_so_far
+    _n_walks_so_far += max(n_walks, _LEAST_WALKS)
+    return "gputrees.engines.cpu" in sys.modules or _n_walks_so_far > _WALKS_WITHOUT_KERNELS
 
 
 def make_engine(kind: str, gpu: int | None, n_jobs: int | None) -> Engine:
     """`kind` is "fused" or "array"."""
     if gpu is not None:
-        from gputrees.engines import cuda
-
         return cuda.cuda_engine(gpu) if kind == "fused" else cuda.cupy_array_engine(gpu)
     if kind == "array":
         return ArrayEngine(n_threads=count_threads(n_jobs))

@@ -1,7 +1,7 @@
 """What all eight estimators share."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -9,12 +9,12 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from gputrees.core import hashing
-from gputrees.core.arrays import Array, to_host
+from gputrees.core.arrays import Array
 from gputrees.core.table import Table
 from gputrees.core.trees import MAX_TREE_NODES, Trees
-from gputrees.engines.choice import choose_gpu, make_engine
 from gputrees.engines.contract import SQUARES, Engine, Rule
 from gputrees.estimators import parameter_table, parameters
+from gputrees.estimators.devices import Hardware
 from gputrees.estimators.report import Describable
 from gputrees.estimators.saving import Savable
 from gputrees.model import prediction, summaries
@@ -30,9 +30,6 @@ from gputrees.tables import (
 )
 from gputrees.tables.features import Features
 from gputrees.training.memory import refuse_shape
-
-# Under this many walks, sending host rows to a GPU is not worth the trip.
-_LEAST_GPU_WALKS = 2**18
 
 
 class GputreesEstimator(Savable, Describable, BaseEstimator):
@@ -138,7 +135,7 @@ class GputreesEstimator(Savable, Describable, BaseEstimator):
         is_warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
         return self._fit if is_warm else None
 
-    def _start_fit(self, X: Any) -> tuple[InputTable, Engine]:
+    def _start_fit(self, X: Any) -> InputTable:
         self._check_parameters()
         n_rows, n_columns = shape_of(X)
         refuse_shape(
@@ -147,11 +144,17 @@ class GputreesEstimator(Savable, Describable, BaseEstimator):
             lambda: make_engine(self.engine, choose_gpu(self.device, None, False), self.n_jobs),
         )
         if self._warm_fit():
-            table = self._read(X, is_warm=True)
-        else:
-            table = read_training_table(X, self.categorical_features)
-        gpu = choose_gpu(self.device, table.gpu, True)
-        return table, make_engine(self.engine, gpu, self.n_jobs)
+            return self._read(X, is_warm=True)
+        return read_training_table(X, self.categorical_features)
+
+    def _finish_fit(self, table: InputTable, work: Callable[[Engine], Fit]) -> Self:
+        self._fit = self._hardware().fit(table, work, vars(self).get("_fit"))
+        return self
+
+    def _hardware(self) -> Hardware:
+        # Checked at each prediction too, as they may be set on a fitted model.
+        parameter_table.check(self, "device", "engine", "n_jobs")
+        return Hardware(self.engine, self.device, self.n_jobs)
 
     def _foundation(
         self, n_trees: int, n_outputs: int, criterion: str, schema: Schema, features: Features
@@ -213,30 +216,13 @@ class GputreesEstimator(Savable, Describable, BaseEstimator):
     def _read_features(self, X: Any) -> Table:
         return self._fitted.features.table(self._read(X))
 
-    def _prediction_engine(self, table: Table) -> Engine:
-        """A fitted model needs no GPU: without the one it names, it predicts on the CPU."""
-        parameter_table.check(self, "device", "engine", "n_jobs")
-        is_small = table.gpu is None and table.n_rows * self._fit.model.n_trees < _LEAST_GPU_WALKS
-        device = "cpu" if is_small and self.device == "auto" else self.device
-        return make_engine(self.engine, choose_gpu(device, table.gpu, False), self.n_jobs)
-
     def _run(self, X: Any, compute: Callable[[Engine, Table, bool], Array]) -> Array:
         """`compute(engine, table, on_device)`, with its result where X is."""
-        table = self._read_features(X)
-        engine = self._prediction_engine(table)
-        with engine.scope():
-            return deliver(compute(engine, table, table.gpu is not None), table)
+        table, n_trees = self._read_features(X), self._fit.model.n_trees
+        return self._hardware().predict(
+            table, n_trees, lambda engine: compute(engine, table, table.gpu is not None)
+        )
 
     def _find_leaves(self, X: Any) -> Array:
         model = self._fitted.model
         return self._run(X, lambda engine, *rest: prediction.find_leaves(engine, model, *rest))
-
-
-def deliver(result: Array, table: Table) -> Array:
-    """NumPy for a table on the host, and CuPy on its own GPU for any other."""
-    if table.gpu is None:
-        return to_host(result)
-    import cupy
-
-    with cupy.cuda.Device(table.gpu):
-        return cupy.asarray(result)

@@ -10,7 +10,8 @@ from gputrees.core.arrays import Array, namespace
 from gputrees.core.table import MAX_ROWS, Table
 from gputrees.engines.contract import BINS_ONLY, EXACT, MISSING_BIN, VALUES, Engine
 from gputrees.estimators import parameters
-from gputrees.estimators.base import GputreesEstimator, deliver
+from gputrees.estimators.base import GputreesEstimator
+from gputrees.estimators.devices import deliver
 from gputrees.estimators.progress import progress
 from gputrees.model import prediction
 from gputrees.model.fitted import Boosted, Fit
@@ -82,7 +83,7 @@ class BaseBooster(GputreesEstimator):
         -------
         self
         """
-        table, engine = self._start_fit(X)
+        table = self._start_fit(X)
         classes, y, weights = self._read_targets(y, sample_weight, table.n_rows)
         training, held, seed = Sample.of(table, y, weights), None, self._seed()
         n_outputs = self._count_outputs(classes, training.y)
@@ -106,10 +107,9 @@ class BaseBooster(GputreesEstimator):
             if not is_held.any():
                 raise ValueError("There are too few rows to set any aside. Pass X_val and y_val.")
             training, held = training.where(~is_held), training.where(is_held)
-        with engine.scope():
-            fit = self._boost(engine, training, held, classes, n_outputs, seed)
-        self._fit = fit
-        return self
+        return self._finish_fit(
+            table, lambda engine: self._boost(engine, training, held, classes, n_outputs, seed)
+        )
 
     def _plan(
         self, training: Sample, n_levels: np.ndarray, loss: Loss, baseline: np.ndarray, seed: int
@@ -200,7 +200,7 @@ class BaseBooster(GputreesEstimator):
         if earlier:
             foundation.model = _keeping_importances(model, earlier, boosted)
         return Fit(
-            foundation.with_trees(trees, engine.name),
+            foundation.with_trees(trees),
             table.schema,
             foundation.features.for_prediction(),
             classes,
@@ -259,7 +259,8 @@ class BaseBooster(GputreesEstimator):
 
     def _staged(self, X: Any, is_raw: bool) -> Iterator[Array]:
         table = self._read_features(X)
-        engine, trees, n_outputs = self._prediction_engine(table), self.trees_, self._fit.n_outputs
+        trees, n_outputs = self.trees_, self._fit.n_outputs
+        engine = self._hardware().prediction_engine(table, trees.n_trees)
         with engine.scope():
             cells = engine.asarray(table.row_block(0, table.n_rows))
             raw_predictions = engine.asarray(np.tile(self._boosted.baseline, (table.n_rows, 1)))

@@ -53,7 +53,7 @@ class Job(NamedTuple):
     n_trees: int  # to end with
 
     def with_trees(self, trees: Trees | None, device: str) -> Fit:
-        return replace(self.start, model=self.foundation.with_trees(trees, device), device=device)
+        return replace(self.start, model=self.foundation.with_trees(trees), device=device)
 
 
 class BaseTreeOrForest(GputreesEstimator):
@@ -125,10 +125,13 @@ class BaseTreeOrForest(GputreesEstimator):
         -------
         self
         """
-        table, engine = self._start_fit(X)
+        table = self._start_fit(X)
         job = self._plan(table, y, sample_weight)
+        return self._finish_fit(table, lambda engine: self._grow(engine, table, job))
+
+    def _grow(self, engine: Engine, table: InputTable, job: Job) -> Fit:
         first, trees = job.start.model.n_trees, None
-        with engine.scope(), progress(self.verbose, job.n_trees - first, "tree") as report:
+        with progress(self.verbose, job.n_trees - first, "tree") as report:
             if first < job.n_trees:
                 features = job.features.table(table, job.folds)
                 with refusing(engine, features, job.binning):
@@ -136,9 +139,7 @@ class BaseTreeOrForest(GputreesEstimator):
                     grower = ForestGrower(engine, encoded, job.plan)
                 trees = grower.grow(first, job.n_trees, report)
                 del encoded, grower
-            fit = self._with_out_of_bag(job.with_trees(trees, engine.name), job, engine, table)
-        self._fit = fit
-        return self
+            return self._with_out_of_bag(job.with_trees(trees, engine.name), job, engine, table)
 
     @property
     def _mode(self) -> int:

@@ -138,7 +138,8 @@ PARAMETERS = [
     Parameter(
         "n_jobs",
         [ints("[1, inf)"), ints("(-inf, -1]"), NONE],
-        "CPU threads. None and -1 are all usable cores, -2 all but one, and so on.",
+        "CPU threads. -1 is all the cores that the process may use, -2 all but one, and so on. "
+        "None is all of them too, but at most `OMP_NUM_THREADS`, which joblib sets in its workers.",
     ),
     Parameter(
         "verbose",

@@ -28,8 +28,8 @@ class Foundation:
             same = np.arange(len(earlier.features))
             self.model = Model(renumbered(earlier.model.on_host(), same, *self._levels))
 
-    def with_trees(self, trees: Trees | None, device: str) -> Model:
-        """The model with these trees added, which grew on `device` from `trained_on`."""
+    def with_trees(self, trees: Trees | None) -> Model:
+        """The model with these trees added, which grew from `trained_on`."""
         if trees and not np.array_equal(self._numbers, np.arange(len(self.features))):
             trees = renumbered(trees.moved(to_host), self._numbers, *self._levels)
-        return self.model.extended(trees, device)
+        return self.model.extended(trees)

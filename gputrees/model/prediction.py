@@ -18,36 +18,42 @@ _OUT_OF_BAG_TREES = 8
 
 
 class Model:
-    """Fitted trees. They stay where they grew, and are copied to another device on first use."""
+    """Fitted trees. They live on the host, where a forked process can still reach them, and are
+    copied to a device on first use.
+    """
 
-    def __init__(self, trees: Trees, device: str = "cpu") -> None:
+    def __init__(self, trees: Trees) -> None:
         self.n_trees, self.nbytes = trees.n_trees, trees.nbytes
-        self._copies = {"host" if isinstance(trees.nodes, np.ndarray) else device: trees}
+        self._trees = trees.moved(to_host)
+        self._copies: dict[str, Trees] = {}
         self._lock = threading.Lock()
 
-    def _copy(self, place: str, move: Callable[[Array], Array]) -> Trees:
-        with self._lock:
-            if place not in self._copies:
-                self._copies[place] = next(iter(self._copies.values())).moved(move)
-            return self._copies[place]
-
     def on_host(self) -> Trees:
-        return self._copy("host", to_host)
+        return self._trees
 
-    def extended(self, trees: Trees | None, device: str) -> "Model":
-        """This model, and after its trees those that grew on `device`."""
+    def _on_device(self, engine: Engine) -> Trees:
+        with self._lock:
+            if (trees := self._copies.get(engine.name)) is None:
+                trees = self._trees.moved(engine.asarray)
+                to_host(trees.tree_starts[-1:])  # A wait: the next use may be on another stream.
+                self._copies[engine.name] = trees
+            return trees
+
+    def leave_devices(self) -> None:
+        self._copies.clear()
+
+    def extended(self, trees: Trees | None) -> "Model":
+        """This model, and after its trees these."""
         if trees is None:
             return self
-        return Model(
-            join([self.on_host(), trees.moved(to_host)]) if self.n_trees else trees, device
-        )
+        return Model(join([self._trees, trees.moved(to_host)]) if self.n_trees else trees)
 
     def parts(self, engine: Engine) -> Iterator[Trees]:
         """The trees in order, on the engine's device: all at once, unless they do not fit."""
         if engine.xp is np and engine.name == "cpu":
             yield self.on_host()
         elif engine.name in self._copies or self.nbytes <= (room := engine.free_bytes() // 2):
-            yield self._copy(engine.name, engine.asarray)
+            yield self._on_device(engine)
         else:
             trees = self.on_host()
             tree_bytes = np.diff(trees.tree_starts) * -(-self.nbytes // len(trees.nodes))

@@ -56,7 +56,7 @@ OTHERS = ["cpu", "emulated", "strict", CUDA, CUPY]
 def using(engine):
     """Make every fit and prediction run on this engine, or on the one of this name."""
     make = MAKERS[engine] if isinstance(engine, str) else lambda: engine
-    with mock.patch("gputrees.estimators.base.make_engine", lambda *_: make()):
+    with mock.patch("gputrees.engines.choice.make_engine", lambda *_: make()):
         yield
 
 

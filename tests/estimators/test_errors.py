@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import gputrees as gt
-from gputrees.engines import choice
+from gputrees.engines import choice, gpus
 from tests.problems import classes_of, numbers
 
 X, SIGNAL = numbers(60, 3)
@@ -82,8 +82,8 @@ def test_boosting_refuses_targets_that_its_loss_cannot_take():
 @pytest.fixture
 def unusable_card(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    monkeypatch.setattr(choice, "_has_nvidia_card", lambda: True)
-    monkeypatch.setattr(choice, "_gpu_problem", choice._gpu_problem.__wrapped__)
+    monkeypatch.setattr(gpus, "has_nvidia_card", lambda: True)
+    monkeypatch.setattr(gpus, "_driver_problem", gpus._driver_problem.__wrapped__)
     choice._warn_once.cache_clear()
 
 

@@ -1,6 +1,7 @@
 """The little that the engine needs from CuPy and the driver. Tests put an emulator in its place."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from gputrees.core.arrays import Array, Namespace, to_host
 from gputrees.engines.cuda.signatures import Struct
 from gputrees.engines.cuda.sources import COMPILER_OPTIONS, Program
+
+_OUT_OF_MEMORY = 2  # the status, in CUDA's runtime and in its driver
 
 
 class Limits(NamedTuple):
@@ -70,13 +73,23 @@ class CupyRuntime:
             attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerBlockOptin"]
         )
 
-    def scope(self) -> AbstractContextManager[Any]:
-        return self._cupy.cuda.Device(self.device.id)
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        try:
+            with self._cupy.cuda.Device(self.device.id):
+                yield
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise MemoryError(f"{self.name} is out of memory: {error}") from error
+            raise
 
     def free_bytes(self) -> int:
         with self.scope():
-            pool = self._cupy.get_default_memory_pool()
-            free = self._cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+            free, total = self._cupy.cuda.runtime.memGetInfo()
+            pool = _pool_in_use()
+            if pool is None:
+                return _largest_allocation(free, total)
+            free += pool.free_bytes()
             if pool.get_limit():
                 free = min(free, pool.get_limit() - pool.used_bytes())
         return max(free, 0)
@@ -88,12 +101,9 @@ class CupyRuntime:
         return self._cupy.zeros(shape, dtype)
 
     def asarray(self, array: Array) -> Array:
-        if not isinstance(array, self.array_type):
+        # Devices need not be peers, and a copy between two would wait for neither's stream.
+        if not isinstance(array, self.array_type) or array.device.id != self.device.id:
             array = to_host(array)
-        elif array.device.id != self.device.id:
-            # Devices need not be peers, and CuPy copies only contiguous arrays between them.
-            with array.device:
-                array = to_host(array)
         return self._cupy.asarray(array, order="C")
 
     def read(self, array: Array) -> np.ndarray:
@@ -126,3 +136,44 @@ def _packed(struct: Struct) -> np.ndarray:
     if struct.cached is None:
         struct.cached = struct.packed(lambda array: array.data.ptr)
     return struct.cached
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Only a pool raises MemoryError. CUDA itself gives a status."""
+    return isinstance(error, MemoryError) or getattr(error, "status", None) == _OUT_OF_MEMORY
+
+
+def _pool_in_use() -> Any:
+    """The CuPy pool that new arrays come from, or None under another allocator, such as RMM."""
+    import cupy
+
+    pool = getattr(cupy.cuda.get_allocator(), "__self__", None)
+    return pool if isinstance(pool, cupy.cuda.MemoryPool | cupy.cuda.MemoryAsyncPool) else None
+
+
+def _largest_allocation(free: int, total: int) -> int:
+    """To within a quarter. An allocator may keep a reserve, which the driver counts as taken.
+
+    Only sizes that the driver could not supply are tried, so the reserve does not grow.
+    """
+    import cupy
+
+    size = total
+    while size > max(free, 2**20):
+        try:
+            cupy.cuda.alloc(size)
+            return size
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+        size = size * 3 // 4
+    return free
+
+
+def give_back_memory(index: int) -> None:
+    """Hand the idle blocks of CuPy's pool to the driver, so that other libraries can have them."""
+    import cupy
+
+    with cupy.cuda.Device(index):
+        if pool := _pool_in_use():
+            pool.free_all_blocks()
