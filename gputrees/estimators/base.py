@@ -138,11 +138,8 @@ class GputreesEstimator(Savable, Describable, BaseEstimator):
     def _start_fit(self, X: Any) -> InputTable:
         self._check_parameters()
         n_rows, n_columns = shape_of(X)
-        refuse_shape(
-            n_rows,
-            None if is_sparse(X) else n_columns,
-            lambda: make_engine(self.engine, choose_gpu(self.device, None, False), self.n_jobs),
-        )
+        n_stored = None if is_sparse(X) else n_columns
+        refuse_shape(n_rows, n_stored, lambda: self._hardware().make_engine(None))
         if self._warm_fit():
             return self._read(X, is_warm=True)
         return read_training_table(X, self.categorical_features)
