@@ -28,12 +28,12 @@ def _flags_for_cupys_kernels() -> list[str]:
     return [*flags, "-include", str(path.with_suffix(""))]
 
 
-def compile_module(compile_with_nvrtc, source, options=(), **settings):
+def compile_module(compile_with_nvrtc, source, options=(), *more, **settings):
     """With PRETEND_GPU_NVRTC=1, NVRTC compiles it too, with CuPy's own cache, as for a card."""
     is_cupys = "#include <cupy/carray.cuh>" in source
     machine.note("compile", name=" ".join(KERNEL.findall(source)))
     if os.environ.get("PRETEND_GPU_NVRTC") == "1":
-        module = compile_with_nvrtc(source, options, **settings)
+        module = compile_with_nvrtc(source, options, *more, **settings)
     else:
         module = cupy.cuda.function.Module()
         module.load(b"")

@@ -64,7 +64,7 @@ def replace_cuda():
         (theirs, name, _needing_a_context(function))
         for theirs, ours in ((runtime, runtime_api), (driver, driver_api))
         for name, function in inspect.getmembers(ours, inspect.isfunction)
-        if function.__module__ == ours.__name__ and name[0] != "_"
+        if function.__module__ == ours.__name__ and name[0] != "_" and name in theirs.__pyx_capi__
     ]
     source = "#include <stddef.h>\n#include <stdint.h>\n"
     source += (Path(__file__).parent / "forwarding.cpp").read_text()
