@@ -139,10 +139,12 @@ class Growth(Protocol):
         """Finish the records in `nodes`, move rows stably to their sides, and return the children.
 
         The children have START to TEST set, and zeros after. No children end the growth.
+        The caller may close both of two siblings, by a SIZE of 0 and a TEST of PURE: they then
+        take no split, and their rows stay as they are. It may also go no further.
         """
 
     def draws(self) -> Array:
-        """The batch's draws after the last frontier: each leaf's lie at its START."""
+        """The batch's draws after any `partition`: each node's lie at its START."""
 
 
 class Engine(Protocol):

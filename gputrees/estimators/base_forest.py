@@ -7,9 +7,10 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.sparse import csr_matrix
 from sklearn.metrics import accuracy_score, r2_score
 
-from gputrees.core.arrays import Array
+from gputrees.core.arrays import Array, to_host
 from gputrees.core.table import MAX_ROWS
 from gputrees.engines.contract import Engine
 from gputrees.estimators.base_tree_or_forest import (
@@ -26,6 +27,7 @@ from gputrees.estimators.trees import (
 )
 from gputrees.model import prediction
 from gputrees.model.fitted import Bagged, Fit
+from gputrees.model.paths import paths_to
 from gputrees.model.prediction import Model
 from gputrees.tables import InputTable
 from gputrees.training.feature_choice import Source
@@ -156,6 +158,29 @@ class BaseForest(BaseTreeOrForest):
         array of shape (n_rows, n_estimators)
         """
         return self._find_leaves(X)
+
+    def decision_path(self, X: Any) -> tuple[csr_matrix, np.ndarray]:
+        """1 for each node that a row passes, and where each tree's nodes start. Both on the host.
+
+        Returns
+        -------
+        sparse matrix of shape (n_rows, n_nodes), and array of shape (n_estimators + 1,)
+        """
+        trees = self.trees_
+        return paths_to(trees, to_host(self._find_leaves(X))), trees.tree_starts.copy()
+
+    def __len__(self) -> int:
+        return self._fitted.model.n_trees
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.estimators_[index]
+
+    def __iter__(self) -> Iterator[BaseDecisionTree]:
+        return iter(self.estimators_)
+
+    def __bool__(self) -> bool:
+        """Python would ask `__len__`, which an unfitted forest cannot answer."""
+        return True
 
 
 class BaseForestClassifier(TreeOrForestClassifier, BaseForest):

@@ -52,6 +52,12 @@ class Job(NamedTuple):
     start: Fit  # with the foundation's trees
     n_trees: int  # to end with
 
+    def grower(self, engine: Engine, table: InputTable) -> ForestGrower:
+        features = self.features.table(table, self.folds)
+        with refusing(engine, features, self.binning):
+            encoded = encode(engine, features, self.binning, self.plan.sampling.kept_rows)
+            return ForestGrower(engine, encoded, self.plan)
+
     def with_trees(self, trees: Trees | None, device: str) -> Fit:
         return replace(self.start, model=self.foundation.with_trees(trees), device=device)
 
@@ -61,6 +67,8 @@ class BaseTreeOrForest(GputreesEstimator):
     min_samples_split: float
     min_weight_fraction_leaf: float
     min_impurity_decrease: float
+    max_leaf_nodes: int | None
+    ccp_alpha: float
     splitter: str
 
     def _count_trees(self) -> int:
@@ -97,6 +105,8 @@ class BaseTreeOrForest(GputreesEstimator):
             float(self.min_weight_fraction_leaf),
             float(self.min_impurity_decrease),
             getattr(self, "class_weight", None) == "balanced_subsample",
+            parameters.count_leaves(self.max_leaf_nodes, len(y)),
+            float(self.ccp_alpha),
         )
         n_trees = self._count_trees()
         foundation = self._foundation(n_trees, n_outputs, self.criterion, schema, features)
@@ -133,12 +143,7 @@ class BaseTreeOrForest(GputreesEstimator):
         first, trees = job.start.model.n_trees, None
         with progress(self.verbose, job.n_trees - first, "tree") as report:
             if first < job.n_trees:
-                features = job.features.table(table, job.folds)
-                with refusing(engine, features, job.binning):
-                    encoded = encode(engine, features, job.binning, job.plan.sampling.kept_rows)
-                    grower = ForestGrower(engine, encoded, job.plan)
-                trees = grower.grow(first, job.n_trees, report)
-                del encoded, grower
+                trees = job.grower(engine, table).grow(first, job.n_trees, report)
             return self._with_out_of_bag(job.with_trees(trees, engine.name), job, engine, table)
 
     @property

@@ -80,6 +80,12 @@ PARAMETERS = [
         "The most splits from root to leaf. None is unlimited, and 0 gives one leaf.",
     ),
     Parameter(
+        "max_leaf_nodes",
+        [ints("[2, inf)"), NONE],
+        "The most leaves in a tree, which then grows best first: the next split is the one that "
+        "removes most. `max_depth` holds as well. None is unlimited.",
+    ),
+    Parameter(
         "min_samples_leaf",
         [ints("[1, inf)"), shares("(0, 1)"), *texts("auto")],
         'The fewest rows in a leaf, or a share of all rows, rounded up. "auto" is 20, or a '
@@ -171,6 +177,12 @@ PARAMETERS = [
         [numbers("[0, inf)")],
         "The least that a split must remove: its fall in impurity, times its node's share of the "
         "tree's weight. At 0, an impure node splits even with no gain.",
+    ),
+    Parameter(
+        "ccp_alpha",
+        [numbers("[0, inf)")],
+        "Prunes each grown tree to its smallest subtree of least cost: the weighted impurity of "
+        "the leaves, plus this for each leaf. 0 prunes nothing.",
     ),
     Parameter(
         "splitter",

@@ -35,6 +35,11 @@ def count_leaf_rows(setting: float | str, n_rows: int) -> int:
     return min(count_rows(setting, n_rows), n_rows)
 
 
+def count_leaves(max_leaf_nodes: int | None, n_rows: int) -> int | None:
+    """None where no tree could pass the limit."""
+    return int(max_leaf_nodes) if max_leaf_nodes and max_leaf_nodes < n_rows else None
+
+
 def count_features(max_features: Any, n_columns: int) -> int:
     if max_features is None:
         return n_columns

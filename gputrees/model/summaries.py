@@ -73,6 +73,11 @@ class Summary:
         with np.errstate(over="ignore"):  # Finite sample weights need not have a finite sum.
             return self._whole_weights * self._trees.weight_units[self._owners]
 
+    @property
+    def weight_shares(self) -> np.ndarray:
+        """Of the node's tree."""
+        return self._whole_weights / self._whole_weights[self._trees.tree_starts[self._owners]]
+
     def _shares(self, start: int, stop: int) -> np.ndarray:
         return self._summed(self._in_leaves(start, stop)) / self._whole_weights[:, None]
 
@@ -130,7 +135,7 @@ class Summary:
             removed = self._of_means[2]
         if fit.boosted:  # The weights are hessians.
             return removed * (self.weights / fit.boosted.total_weight)
-        return removed * (weights / weights[self._trees.tree_starts[self._owners]])
+        return removed * self.weight_shares
 
 
 def impurity_decrease(fit: Fit) -> np.ndarray:

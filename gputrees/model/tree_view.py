@@ -7,8 +7,11 @@ import numpy as np
 
 from gputrees.core.keys import HIGHEST_KEY, MISSING_KEY, floats_of, keys_of
 from gputrees.core.trees import MISSING_PLACE, Nodes
+from gputrees.engines import choice
 from gputrees.model.fitted import Fit, LeafKind
+from gputrees.model.prediction import Model, find_leaves
 from gputrees.model.summaries import NO_CHILD, Summary
+from gputrees.tables import read_table
 
 _UNDEFINED = -2  # as in scikit-learn
 
@@ -140,6 +143,23 @@ class TreeView:
         goes_left = self.levels_go_left(node)
         levels = self._fit.schema.levels(self.feature[node])
         return [levels[code] for code in np.flatnonzero(goes_left)]
+
+    def apply(self, X: Any) -> np.ndarray:
+        """The node at which each row ends, found on the CPU.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+            Any that the estimator takes.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        table = self._fit.features.table(read_table(X, self._fit.schema, estimator_name="Tree"))
+        engine = choice.make_engine("fused", None, 1)
+        with engine.scope():
+            return find_leaves(engine, Model(self._tree), table)[:, 0]
 
     @property
     def n_node_samples(self) -> np.ndarray:

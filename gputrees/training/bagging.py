@@ -17,6 +17,7 @@ from gputrees.engines.contract import (
     MIN_DECREASE,
     MIN_WEIGHT,
     N_BINS,
+    WEIGHT,
     EncodedTable,
     Engine,
     Rule,
@@ -24,15 +25,18 @@ from gputrees.engines.contract import (
 )
 from gputrees.training import fixed_point, leaves
 from gputrees.training.assembly import Frontiers, Skeleton
+from gputrees.training.decreases import impurity_decreases
 from gputrees.training.fixed_point import FixedPointTargets
 from gputrees.training.grower import grow, roots_of
 from gputrees.training.level_order import LevelOrder
 from gputrees.training.memory import TreeStore, one_tree_refusal
+from gputrees.training.pruning import Pruning
 from gputrees.training.sampling import Sampling, draws_of
 
 _MOST_BATCH_COUNTS = 2**31 - 1
 _BYTES_PER_COUNT = 24  # drawing a bag, for each row of the table
 _BYTES_PER_DRAW = 96  # the finished frontiers of an unlimited tree, and their assembly
+_BYTES_PER_PRUNED_DRAW = 192  # those frontiers in full, until they are cut
 _BYTES_PER_LEVEL_SUM = 64
 # A limit that is met exactly must not fail by a rounding error.
 _JUST_UNDER = 1 - 2.0**-40
@@ -49,6 +53,8 @@ class ForestPlan(NamedTuple):
     min_leaf_share: float = 0.0
     min_decrease: float = 0.0
     balance_each_bag: bool = False
+    max_leaves: int | None = None
+    ccp_alpha: float = 0.0
 
     def fixed_point_targets(self, weights: np.ndarray | None) -> FixedPointTargets:
         if self.y.ndim == 2:
@@ -60,6 +66,12 @@ def _without_constants(orders: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """A column of one value can split nothing, so it takes no place among a node's features."""
     varies = (columns[:, N_BINS] + columns[:, HAS_MISSING] > 1) | (columns[:, LEVEL_START] >= 0)
     return orders[varies[orders]].reshape(len(orders), -1) if varies.any() else orders[:, :1]
+
+
+def _ticking(frontiers: Iterator[Array], tick: Callable[[], None]) -> Iterator[Array]:
+    for nodes in frontiers:
+        yield nodes
+        tick()
 
 
 class ForestGrower:
@@ -91,19 +103,31 @@ class ForestGrower:
         sums = self.engine.asarray(np.concatenate([each.targets.sums for each in balanced]))
         return self.targets._replace(sums=sums), np.array([each.weight_unit for each in balanced])
 
+    def _in_units(self, impurity: float) -> float:
+        return min(impurity / max(self.decrease_unit, 2.0**-900), 2.0**900)
+
     def _limits(self, counts: Array, targets: Targets) -> Array:
         xp, plan = self.engine.xp, self.plan
         limits = full(counts, (counts.shape[0], 3), 0.0, xp.float64)
         if plan.min_leaf_share or plan.min_decrease:
             weights = xp.sum(xp.astype(counts, xp.float64) * targets.sums[:, :, 0], axis=1)
-            gain = min(plan.min_decrease / max(self.decrease_unit, 2.0**-900), 2.0**900)
             limits[:, MIN_WEIGHT] = weights * (plan.min_leaf_share * _JUST_UNDER)
-            limits[:, MIN_DECREASE] = weights * (gain * _JUST_UNDER)
+            limits[:, MIN_DECREASE] = weights * (self._in_units(plan.min_decrease) * _JUST_UNDER)
         return limits
 
-    def grow_batch(self, engine: Engine, start: int, stop: int, tick: Callable[[], None]) -> Trees:
-        """Trees `start` to `stop`, grown together. `tick` is called after each depth."""
-        sampling = self.plan.sampling
+    def grow_batch(
+        self,
+        engine: Engine,
+        start: int,
+        stop: int,
+        tick: Callable[[], None],
+        keep_decreases: Callable[[np.ndarray], None] | None = None,
+    ) -> Trees:
+        """Trees `start` to `stop`, grown together. `tick` is called after each depth.
+
+        For one tree, `keep_decreases` gets each node's, as `ccp_alpha` is compared with them.
+        """
+        plan, sampling = self.plan, self.plan.sampling
         counts = sampling.counts(engine, start, stop)
         targets, units = self._batch_targets(counts)
         limits = self._limits(counts, targets)
@@ -113,10 +137,19 @@ class ForestGrower:
         batch = self.level_order.batch(self.table, targets, draws, roots, limits)
 
         growth = engine.start(self.table, targets, self.rule, batch)
+        if plan.max_leaves or plan.ccp_alpha or keep_decreases:
+            measure = impurity_decreases(self.rule.criterion, growth, targets)
+            growth = Pruning(growth, measure, stop - start, plan.max_leaves)
+            del measure
+        grown = _ticking(grow(growth, roots, self.rule.max_depth), tick)
+        if isinstance(growth, Pruning):
+            grown = growth.pruned(list(grown), self._in_units(plan.ccp_alpha))
         frontiers = Frontiers(stop - start)
-        for nodes in grow(growth, roots, self.rule.max_depth):
+        for nodes in grown:
             frontiers.add(nodes)
-            tick()
+        if keep_decreases and isinstance(growth, Pruning):
+            decreases = to_host(engine.xp.concat(growth.decreases))
+            keep_decreases(decreases / int(roots[0, WEIGHT]) * self.decrease_unit)
         draws, places = growth.draws(), batch.places
         del growth, batch, nodes
 
@@ -140,11 +173,12 @@ class ForestGrower:
         sampling, targets = self.plan.sampling, self.targets
         n_draws = n_trees * sampling.typical_size
         n_nodes = min(n_draws, n_trees << min(self.rule.max_depth, 31))
+        is_pruned = bool(self.plan.max_leaves or self.plan.ccp_alpha)
         n_level_sums = self.level_order.n_levels * (targets.n_classes + targets.sums.shape[2])
         return (
             self.engine.work_bytes(self.table, targets, self.rule, n_draws)
             + n_trees * (_BYTES_PER_COUNT * sampling.n_rows + _BYTES_PER_LEVEL_SUM * n_level_sums)
-            + _BYTES_PER_DRAW * n_nodes
+            + (_BYTES_PER_DRAW + _BYTES_PER_PRUNED_DRAW * is_pruned) * n_nodes
         )
 
     def _plan_batches(self, n_trees: int) -> tuple[int, int]:

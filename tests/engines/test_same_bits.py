@@ -56,6 +56,8 @@ def forests(draw, signal):
         min_samples_split=[2, 2, 7],
         min_weight_fraction_leaf=[0.0, 0.0, 0.05],
         min_impurity_decrease=[0.0, 0.0, 0.002],
+        max_leaf_nodes=[None, None, None, 9],
+        ccp_alpha=[0.0, 0.0, 0.0, 0.005],
     )
     is_extra = draw(choose([False, False, True]))
     if n_classes := draw(choose([0, 2, 3, 11])):

@@ -47,16 +47,19 @@ def gain(criterion: int, left: Side, right: Side, l2: Array | None) -> Array:
     return squares(left, right, l2)
 
 
+def decrease(criterion: int, gains: Array, node: Side) -> Array:
+    """The impurity that splits of these gains remove, times the weight of their nodes."""
+    if criterion == ENTROPY:
+        return gains + (_x_log_x(node.weight) - sum_in_order(_x_log_x(node.channels)))
+    if criterion == ERRORS:
+        return gains - namespace(gains).max(node.channels, axis=0)
+    return gains / node.weight
+
+
 def is_worthwhile(rule: Rule, gains: Array, node: Side, limits: Array) -> Array:
     """Whether each node takes a split of this gain, given its tree's (n, 3) limits."""
-    xp = namespace(gains)
     if rule.boosting:
         total, l2 = node.channels[0, :], limits[:, L2]
         return gains > (total * total) * (l2 / (node.weight + l2) + GAIN_FLOOR)
-    if rule.criterion == ENTROPY:
-        decreases = gains + (_x_log_x(node.weight) - sum_in_order(_x_log_x(node.channels)))
-    elif rule.criterion == ERRORS:
-        decreases = gains - xp.max(node.channels, axis=0)
-    else:
-        decreases = gains / node.weight
+    decreases = decrease(rule.criterion, gains, node)
     return (limits[:, MIN_DECREASE] == 0.0) | (decreases >= limits[:, MIN_DECREASE])

@@ -1,6 +1,6 @@
 """One batch of trees on its way down, in array code."""
 
-from gputrees.core.arrays import Array, full, lookup, runs, starts_of, sum_by, where_true
+from gputrees.core.arrays import Array, full, lookup, put, runs, starts_of, sum_by, where_true
 from gputrees.engines.array.partition import partition
 from gputrees.engines.array.rows import Amounts, Rows
 from gputrees.engines.array.search import Search, Splits
@@ -38,12 +38,14 @@ class ArrayGrowth:
         xp, labels = self.xp, self.targets.labels
         are_pure = full(nodes, nodes.shape[0], False, xp.bool)
         if labels.shape[1]:
-            for run in runs(nodes[:, SIZE], self.chunk_size):
-                rows = Rows.of(nodes[run, :], self.batch.draws)
+            with_rows = where_true(nodes[:, SIZE] > 0)
+            for run in runs(lookup(nodes[:, SIZE], with_rows), self.chunk_size):
+                rows = Rows.of(lookup(nodes, with_rows[run]), self.batch.draws)
                 found = lookup(labels, rows.numbers)
                 changes = starts_of(xp.any(found[1:, :] != found[:-1, :], axis=1))
                 bounds = starts_of(rows.nodes[:, SIZE])
-                are_pure[run] = lookup(changes, bounds[:-1]) == lookup(changes, bounds[1:] - 1)
+                is_same = lookup(changes, bounds[:-1]) == lookup(changes, bounds[1:] - 1)
+                put(are_pure, with_rows[run], is_same)
         return are_pure
 
     def best_splits(self, nodes: Array, depth: int) -> Splits | None:

@@ -1,0 +1,21 @@
+"""The nodes that rows pass on their way to their leaves."""
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from gputrees.core.trees import Nodes, Trees
+
+
+def paths_to(trees: Trees, leaves: np.ndarray) -> csr_matrix:
+    """From (n_rows, n_trees) leaves, 1 at each node on a row's path, among those of all trees."""
+    nodes = Nodes(trees.nodes)
+    splits = np.flatnonzero(nodes.is_split)
+    parents, lefts = np.full(len(trees.nodes), -1), splits + nodes.jumps[splits]
+    parents[lefts] = parents[lefts + 1] = splits
+    at, rows = (leaves + trees.tree_starts[:-1]).ravel(), np.arange(len(leaves))
+    rows, passed = rows.repeat(trees.n_trees), []
+    while len(at):
+        passed.append((rows, at))
+        rows, at = rows[parents[at] >= 0], parents[at][parents[at] >= 0]
+    rows, at = map(np.concatenate, zip(*reversed(passed), strict=True))
+    return csr_matrix((np.ones_like(at), (rows, at)), shape=(len(leaves), len(parents)))

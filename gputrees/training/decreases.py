@@ -1,0 +1,48 @@
+"""What each split of a frontier removes, in the units of the sums. Engines do not report it."""
+
+from collections.abc import Callable
+
+from gputrees.core.arrays import Array, full, namespace, runs
+from gputrees.engines.array import gains
+from gputrees.engines.array.gains import Side
+from gputrees.engines.array.rows import Amounts, Rows
+from gputrees.engines.contract import SIZE, TOTAL, WEIGHT, Growth, Targets
+
+# From the left and the right children of some splits, a float64 for each.
+Measure = Callable[[Array, Array], Array]
+_CHUNK_SIZE = 2**20
+
+
+def _from_records(nodes: Array) -> Side:
+    xp = namespace(nodes)
+    totals = xp.astype(nodes[:, TOTAL], xp.float64)
+    return Side(xp.astype(nodes[:, WEIGHT], xp.float64), totals[None, :])
+
+
+def _from_rows(nodes: Array, draws: Array, targets: Targets) -> Side:
+    xp, rows = namespace(nodes), Rows.of(nodes, draws)
+    sums = Amounts.of(rows, targets).channel_sums(rows.owners, nodes.shape[0])
+    return Side(xp.astype(nodes[:, WEIGHT], xp.float64), xp.astype(sums, xp.float64))
+
+
+def _decrease(criterion: int, left: Side, right: Side) -> Array:
+    node = Side(left.weight + right.weight, left.channels + right.channels)
+    found = gains.decrease(criterion, gains.gain(criterion, left, right, None), node)
+    return namespace(found).maximum(found, 0.0)
+
+
+def impurity_decreases(criterion: int, growth: Growth, targets: Targets) -> Measure:
+    """What `min_impurity_decrease` is compared with."""
+    n_channels = targets.n_classes or targets.sums.shape[2] - 1
+
+    def measure(lefts: Array, rights: Array) -> Array:
+        if n_channels == 1 and not targets.n_classes:
+            return _decrease(criterion, _from_records(lefts), _from_records(rights))
+        found = full(lefts, lefts.shape[0], 0.0, namespace(lefts).float64)
+        costs = (lefts[:, SIZE] + rights[:, SIZE]) * targets.sums.shape[2] + n_channels
+        for run in runs(costs, _CHUNK_SIZE):
+            sides = (_from_rows(side[run, :], growth.draws(), targets) for side in (lefts, rights))
+            found[run] = _decrease(criterion, *sides)
+        return found
+
+    return measure

@@ -1,0 +1,181 @@
+"""`max_leaf_nodes` gives the best-first tree, and `ccp_alpha` the subtree of least cost."""
+
+import heapq
+from unittest import mock
+
+import numpy as np
+import pytest
+import sklearn.tree
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.base import clone
+
+import gputrees as gt
+from gputrees.engines.array import ArrayEngine
+from gputrees.engines.array.growth import ArrayGrowth
+from gputrees.engines.contract import SIZE
+from gputrees.training.best_first import BestFirstOrder
+from tests.engines.choice import OTHERS, assert_same_trees, fit_on
+from tests.problems import classes_of, frame_of, numbers, weights_of
+
+X, SIGNAL = numbers(400, 4)
+X = X.astype(np.float32)
+# Real weights leave no two splits equally good.
+WEIGHTS = np.random.default_rng(1).uniform(0.5, 2, len(X))
+PROBLEMS = {
+    "variance": ("DecisionTreeRegressor", "squared_error", SIGNAL),
+    "two targets": ("DecisionTreeRegressor", "squared_error", np.stack([SIGNAL, X[:, 2]], axis=1)),
+    "two classes": ("DecisionTreeClassifier", "gini", classes_of(SIGNAL, 2)),
+    "gini": ("DecisionTreeClassifier", "gini", classes_of(SIGNAL, 4)),
+    "entropy": ("DecisionTreeClassifier", "entropy", classes_of(SIGNAL, 3)),
+}
+each_problem = pytest.mark.parametrize("name, criterion, y", PROBLEMS.values(), ids=PROBLEMS)
+
+
+def same_groups(leaves, other_leaves):
+    pairs = set(zip(leaves, other_leaves, strict=True))
+    return len(pairs) == len(set(leaves)) == len(set(other_leaves))
+
+
+def best_first(lefts, decreases, n_splits):
+    """The splits that a heap takes, from nodes that are numbered breadth first."""
+    heap, taken = [(0, 0)], []
+    while heap and len(taken) < n_splits:
+        node = heapq.heappop(heap)[1]
+        if lefts[node] >= 0:
+            taken.append(node)
+            for child in (lefts[node], lefts[node] + 1):
+                heapq.heappush(heap, (-decreases[child], child))
+    return taken
+
+
+@settings(max_examples=150)
+@given(st.integers(0, 2**32), st.integers(1, 40), st.sampled_from([3, 1000]))
+def test_the_order_is_that_of_a_heap_whatever_the_ties(seed, n_splits, n_values):
+    rng, n_trees, n_nodes = np.random.default_rng(seed), 3, 1023
+    # Node i of a tree has the children 2i + 1 and 2i + 2.
+    is_split = (rng.random((n_trees, n_nodes)) < 0.85) & (np.arange(n_nodes) < n_nodes // 2)
+    lefts = np.where(is_split, 2 * np.arange(n_nodes) + 1, -1)
+    decreases = rng.integers(0, n_values, lefts.shape).astype(float)
+    order, grown = BestFirstOrder(n_trees, n_splits), []
+    trees, nodes, is_open = np.arange(n_trees), np.zeros(n_trees, int), True
+    while len(nodes):
+        grown += zip(trees, nodes, strict=True)
+        splits = is_split[trees, nodes] & is_open
+        is_open = order.add(splits, trees, decreases[trees, nodes])
+        trees, nodes = trees[splits].repeat(2), (2 * nodes[splits, None] + [1, 2]).ravel()
+    assert [grown[number] for number in order.nodes] == [
+        (tree, node)
+        for tree in range(n_trees)
+        for node in best_first(lefts[tree], decreases[tree], n_splits)
+    ]
+
+
+@each_problem
+def test_a_limit_of_leaves_gives_scikit_learns_best_first_tree(name, criterion, y):
+    for n_leaves in (2, 3, 7, 16, 31):
+        ours, theirs = (
+            getattr(library, name)(criterion=criterion, max_leaf_nodes=n_leaves, max_depth=7)
+            for library in (gt, sklearn.tree)
+        )
+        ours.fit(X, y, WEIGHTS), theirs.fit(X, y, WEIGHTS)
+        assert ours.get_n_leaves() == n_leaves
+        assert same_groups(ours.apply(X), theirs.apply(X))
+        method = "predict_proba" if hasattr(ours, "predict_proba") else "predict"
+        np.testing.assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", [gt.RandomForestRegressor, gt.ExtraTreesRegressor])
+def test_each_tree_of_a_forest_is_the_best_first_part_of_the_unlimited_one(kind):
+    table, y = frame_of(np.random.default_rng(0), 500, ["float64", "levels", "few"], 0.2)
+    whole = kind(6, max_features=2, random_state=0).fit(table, y)
+    for n_leaves in (2, 13, 60, 499):
+        limited = clone(whole).set_params(max_leaf_nodes=n_leaves).fit(table, y)
+        for full, part in zip(whole, limited, strict=True):
+            tree = full.tree_
+            taken = sorted(best_first(tree.children_left, tree.impurity_decrease, n_leaves - 1))
+            is_split = part.tree_.feature >= 0
+            assert part.tree_.feature[is_split].tolist() == tree.feature[taken].tolist()
+            assert np.array_equal(part.tree_.threshold_key[is_split], tree.threshold_key[taken])
+
+
+def test_a_small_limit_searches_few_nodes():
+    searched, search = [], ArrayGrowth.best_splits
+
+    def counting(self, nodes, depth):
+        searched.append(np.count_nonzero(nodes[:, SIZE]))
+        return search(self, nodes, depth)
+
+    with mock.patch.object(ArrayGrowth, "best_splits", counting):
+        fit_on("array", gt.DecisionTreeRegressor(max_leaf_nodes=8), X, SIGNAL)
+    assert len(searched) <= 7 and 7 <= sum(searched) < 40
+
+
+@each_problem
+def test_the_pruning_path_and_the_pruned_trees_are_scikit_learns(name, criterion, y):
+    # With no least decrease, rounding makes scikit-learn split a pure node.
+    ours, theirs = (
+        getattr(library, name)(criterion=criterion, min_samples_leaf=8, min_impurity_decrease=1e-12)
+        for library in (gt, sklearn.tree)
+    )
+    unit = np.log(2) if criterion == "entropy" else 1.0
+    path, expected = (m.cost_complexity_pruning_path(X, y, WEIGHTS) for m in (ours, theirs))
+    assert not hasattr(ours, "tree_")
+    np.testing.assert_allclose(path.ccp_alphas, expected.ccp_alphas * unit, rtol=1e-7, atol=1e-14)
+    np.testing.assert_allclose(path.impurities, expected.impurities * unit, rtol=1e-7)
+    for alpha in (path.ccp_alphas[1:] + path.ccp_alphas[:-1])[::5] / 2:
+        ours.set_params(ccp_alpha=alpha).fit(X, y, WEIGHTS)
+        theirs.set_params(ccp_alpha=alpha / unit).fit(X, y, WEIGHTS)
+        assert same_groups(ours.apply(X), theirs.apply(X))
+
+
+@pytest.mark.parametrize(
+    "tree, y",
+    [
+        (gt.DecisionTreeRegressor(random_state=0), 1e6 + SIGNAL[:80] ** 5),
+        (gt.DecisionTreeRegressor(random_state=0, max_leaf_nodes=20), SIGNAL[:80]),
+        (gt.DecisionTreeClassifier(random_state=0), classes_of(SIGNAL[:80], 3)),
+    ],
+)
+def test_each_alpha_of_the_path_gives_the_tree_of_its_impurity(tree, y):
+    path = tree.cost_complexity_pruning_path(X[:80], y)
+    assert (np.diff(path.ccp_alphas) >= 0).all()
+    is_last_of_tie = np.append(np.diff(path.ccp_alphas) > 1e-11 * path.ccp_alphas[1:], True)
+    for alpha, impurity in np.stack([path.ccp_alphas, path.impurities], axis=1)[is_last_of_tie]:
+        view = clone(tree).set_params(ccp_alpha=alpha).fit(X[:80], y).tree_
+        in_leaves = (view.impurity * view.n_node_samples)[view.feature < 0].sum() / 80
+        assert in_leaves == pytest.approx(impurity, rel=1e-6, abs=1e-12)
+    assert view.node_count == 1
+
+
+def test_a_tree_of_one_leaf_has_a_path_of_one_step():
+    path = gt.DecisionTreeRegressor(max_depth=0).cost_complexity_pruning_path(X, SIGNAL)
+    assert path.ccp_alphas.tolist() == [0] and path.impurities == pytest.approx([SIGNAL.var()])
+
+
+PRUNED = [
+    (gt.RandomForestClassifier(3, max_leaf_nodes=6, class_weight="balanced_subsample"), 3),
+    (gt.ExtraTreesRegressor(3, max_leaf_nodes=11, ccp_alpha=0.02), 0),
+    (gt.DecisionTreeClassifier(criterion="entropy", max_leaf_nodes=25, ccp_alpha=0.01), 2),
+]
+
+
+@pytest.mark.parametrize("estimator, n_classes", PRUNED, ids=lambda each: type(each).__name__)
+@pytest.mark.parametrize("other", [*OTHERS, pytest.param(ArrayEngine(chunk_size=50), id="chunks")])
+def test_every_engine_prunes_to_the_same_bits(other, estimator, n_classes):
+    rng = np.random.default_rng(3)
+    table, y = frame_of(rng, 400, ["float32", "levels", "few"], 0.2)
+    data = table, classes_of(y, n_classes) if n_classes else y, weights_of(rng, 400, "counts")
+    estimator.set_params(random_state=0)
+    assert_same_trees(fit_on(other, estimator, *data), fit_on("array", estimator, *data))
+
+
+def test_a_pruned_forest_is_saved_and_exported(tmp_path):
+    y = classes_of(SIGNAL, 3)
+    forest = gt.RandomForestClassifier(4, max_leaf_nodes=12, ccp_alpha=0.01).fit(X, y)
+    forest.save(tmp_path / "forest")
+    loaded = gt.load(tmp_path / "forest")
+    assert gt.same_model(loaded, forest) and loaded.get_params() == forest.get_params()
+    exported = gt.to_sklearn(forest, ranks=True)
+    found = exported.predict_proba(gt.export_input(forest, X, ranks=True))
+    np.testing.assert_allclose(found, forest.predict_proba(X))
