@@ -9,17 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.binning.cuts import choose_cuts, has_long_tail, wide_gaps
+from gputrees.binning.cuts import choose_cuts, has_long_tail, runs_at, wide_gaps
 from gputrees.binning.pieces import Piece, join_pieces, merge, offsets
 from gputrees.core.arrays import (
     Array,
     arange,
     beside,
+    fetch,
     flat,
     full,
     lookup,
     namespace,
     put,
+    spread,
     to_host,
     where_true,
 )
@@ -110,42 +112,50 @@ def _encode_numbers(engine: Engine, cells: Array, features: np.ndarray, binning:
     missing = MISSING_CODE if is_narrow else MISSING_KEY
 
     ordered = _along_rows(xp.sort, keys)
-    is_present, listed = ordered != missing, flat(ordered)
-    n_present = xp.count_nonzero(is_present, axis=1)
+    listed = flat(ordered)
     # One more run ends past the block, so that a block of missing values has one to look up.
     is_last = full(keys, n_columns * n_rows + 1, True, xp.bool)
     is_last[:-2] = listed[1:] != listed[:-1]
     is_last[n_rows - 1 :: n_rows] = True
-    is_last[:-1] &= flat(is_present)
-    run_ends = where_true(is_last)
-    bounds = xp.searchsorted(run_ends, arange(keys, n_columns + 1) * n_rows)
+    is_last[:-1] &= listed != missing
+    run_ends, starts = where_true(is_last), np.arange(n_columns + 1) * n_rows
+    bounds = runs_at(run_ends, starts)
+    n_distinct = np.diff(bounds)
+    ends = fetch(run_ends, np.maximum(bounds[1:] - 1, 0)) + 1
+    n_present = np.where(n_distinct > 0, ends - starts[:-1], 0)
 
-    def distinct(runs: Array, as_keys: bool = True) -> Array:
-        found = lookup(listed, xp.minimum(lookup(run_ends, runs), n_columns * n_rows - 1))
-        return keys_of_codes(found) if is_narrow and as_keys else found
+    def distinct(runs: np.ndarray) -> np.ndarray:
+        return fetch(listed, np.minimum(fetch(run_ends, runs), n_columns * n_rows - 1))
 
-    n_distinct, cut_tails, gaps = np.diff(to_host(bounds)), n_present > 0, None
-    if binning.bins_only and n_distinct.max() > binning.max_bins:
+    def as_keys(found: Array) -> Array:
+        return keys_of_codes(found) if is_narrow else found
+
+    cut_tails, gaps, max_bins = n_present > 0, None, binning.max_bins
+    if binning.bins_only and n_distinct.max() > max_bins:
         # Shallow boosted trees spend their few splits badly on the tails of a compact column.
         cut_tails = has_long_tail(ordered, n_present, is_integer)
         gaps = wide_gaps(ordered, n_present, is_integer)
-    max_bins = binning.max_bins
     cuts, in_use = choose_cuts(run_ends, bounds, n_present, n_rows, max_bins, cut_tails, gaps)
-    padded = full(keys, (n_columns, MISSING_BIN), missing - 1, keys.dtype)
-    padded[:, : cuts.shape[1]] = xp.where(in_use, distinct(cuts, as_keys=False), missing - 1)
-    bins = engine.assign_bins(keys, padded)
+    highest = distinct(cuts[in_use])
+    padded = np.full((n_columns, MISSING_BIN), missing - 1, highest.dtype)
+    padded[:, : cuts.shape[1]][in_use] = highest
+    bins = engine.assign_bins(keys, beside(keys, padded))
 
-    n_bins = to_host(xp.count_nonzero(in_use, axis=1)) + 1
+    n_bins = np.count_nonzero(in_use, axis=1) + 1
     is_coded = (n_distinct > n_bins) & (not binning.bins_only)
-    columns = _describe(n_bins, is_coded, is_integer, to_host(n_present) < n_rows)
+    columns = _describe(n_bins, is_coded, is_integer, n_present < n_rows)
     if binning.bins_only:
-        cuts = cuts[in_use]
-        values = midpoints(distinct(cuts), distinct(cuts + 1), beside(keys, is_integer))
+        above = distinct(cuts[in_use] + 1)
+        values = beside(keys, midpoints(as_keys(highest), as_keys(above), np.array(is_integer)))
         columns[:, VALUE_START] = offsets(n_bins - 1, np.ones(n_columns, bool))
+    elif is_narrow:
+        # A coded column needs no list. Any other has a value for each bin, so these are few.
+        firsts, sizes = bounds[:-1][~is_coded], n_distinct[~is_coded]
+        values = beside(keys, keys_of_codes(distinct(spread(firsts, sizes)[1])))
+        columns[:, VALUE_START] = offsets(n_distinct, ~is_coded)
     else:
-        is_listed = ~(is_coded & is_narrow)
-        values = distinct(where_true(xp.repeat(beside(keys, is_listed), beside(keys, n_distinct))))
-        columns[:, VALUE_START] = offsets(n_distinct, is_listed)
+        values = lookup(listed, run_ends[:-1])
+        columns[:, VALUE_START] = offsets(n_distinct, np.ones(n_columns, bool))
     coded = keys if is_coded.all() else lookup(keys, beside(keys, np.flatnonzero(is_coded)))
     if not is_narrow:
         coded = _ranks(coded) if is_coded.any() else xp.astype(coded, xp.int32)

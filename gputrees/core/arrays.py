@@ -66,6 +66,11 @@ def lookup(values: Array, indices: Array) -> Array:
     return xp.reshape(taken, (*indices.shape, *values.shape[1:]))
 
 
+def fetch(values: Array, indices: np.ndarray) -> np.ndarray:
+    """`values[indices]` on the host, for a flat array and indices on the host. A host read."""
+    return to_host(lookup(values, beside(values, indices.ravel()))).reshape(indices.shape)
+
+
 def pick(values: Array, indices: Array) -> Array:
     """`values[..., indices]`, for one-dimensional indices."""
     if _is_native(values):

@@ -1,0 +1,28 @@
+"""What a user waits for once: each module takes NVRTC 0.1 s, and one with CUB's headers 1.5 s."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+FIT = """
+import json, sys
+import cupy, numpy, gputrees
+from pretend_gpu import machine
+X = numpy.random.default_rng(0).normal(size=(600, 4)).astype("float32")
+with machine.logging() as log:
+    getattr(gputrees, sys.argv[1])(2).fit(X, X[:, 0] > X[:, 1])
+print(json.dumps([entry.name for entry in log if entry.kind == "compile"]))
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("pretend")
+@pytest.mark.parametrize(
+    ("name", "most"), [("RandomForestClassifier", 70), ("GradientBoostingClassifier", 90)]
+)
+def test_a_first_fit_compiles_few_modules_and_none_with_cub(name, most):
+    modules = json.loads(subprocess.check_output([sys.executable, "-c", FIT, name]))
+    assert 10 < len(modules) <= most
+    assert not [module for module in modules if "cub" in module]
