@@ -301,6 +301,7 @@ inline void define_operations() {
   define("cvt.f64", "f32", LANEWISE(double, float, a));
   define("cvt.f32", "f64", LANEWISE(float, double, a));
   define("cvt.rni.f64", "f64", LANEWISE(double, double, rint(a)));
+  define("cvt.rpi.f64", "f64", LANEWISE(double, double, ceil(a)));
   define("cvt.rni.s64", "f64", LANEWISE(int64_t, double, rint(a)));
   define("cvt.rzi.s32", "f64", LANEWISE(int32_t, double, a));
   define("cvt.rzi.s64", "f64", LANEWISE(int64_t, double, a));

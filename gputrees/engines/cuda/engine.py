@@ -27,10 +27,11 @@ from gputrees.engines.contract import (
     Targets,
 )
 from gputrees.engines.cuda import layout, programs, traversal
-from gputrees.engines.cuda.growth import CudaGrowth, chunk_size_for
+from gputrees.engines.cuda.exact import chunk_size_for, sorting_bytes
+from gputrees.engines.cuda.growth import CudaGrowth
 from gputrees.engines.cuda.launcher import Launcher, blocks_for
 from gputrees.engines.cuda.options import Options
-from gputrees.engines.cuda.rows import table_struct, targets_struct
+from gputrees.engines.cuda.rows import amount_bytes, table_struct, targets_struct
 from gputrees.engines.cuda.runtime import Runtime
 from gputrees.engines.cuda.sizing import size_up
 
@@ -86,14 +87,22 @@ class CudaEngine:
         # Two frontiers are alive at once, and none in a real tree has a node for every other row.
         n_nodes = min(n_draws, 2 * n_trees << min(rule.max_depth, 31))
         free, problem = self.free_bytes(), (table, targets, rule)
-        sizing = size_up(
-            self.launcher, self.options, problem, n_trees, n_draws, False, free // _HISTOGRAM_SHARE
+        variant, spare_bytes = (
+            programs.Variant.of(targets, rule, True, True),
+            free // _HISTOGRAM_SHARE,
         )
-        needed = 8 * n_draws + _NODE_BYTES * n_nodes + sizing.global_bytes
+        sizing = size_up(
+            self.launcher, self.options, problem, variant, n_trees, n_draws, spare_bytes
+        )
+        needed = 8 * n_draws + _NODE_BYTES * n_nodes + sizing.global_bytes + amount_bytes(targets)
         if rule.search == EXACT or (rule.search == BINNED and table.codes.shape[1]):
-            handed_over = n_draws if rule.search == EXACT else min(n_draws, table.bins.shape[1])
+            # An exact search is rare where bins come first. It is fused, or left to array code.
+            n_exact = n_draws if rule.search == EXACT else min(n_draws, table.bins.shape[1])
             array_engine = ArrayEngine(chunk_size=chunk_size_for(self.options, free))
-            needed += array_engine.work_bytes(table, targets, rule, handed_over)
+            needed += max(
+                sorting_bytes(self.options, rule, n_exact, spare_bytes),
+                array_engine.work_bytes(table, targets, rule, n_exact),
+            )
         return needed
 
     def alone(self) -> Engine:
@@ -142,7 +151,7 @@ class CudaEngine:
             "level_sums",
             n_trees * n_shares,
             threads,
-            *(table_struct(launcher, table), targets_struct(launcher, targets)),
+            *(table_struct(launcher, table), targets_struct(launcher, targets, threads)),
             *(batch.draws, batch.roots, n_shares, n_levels, n_copies, sums),
             shared_bytes=n_copies * copy_bytes,
         )
@@ -174,18 +183,21 @@ class CudaEngine:
         zeros = self.runtime.zeros(6, np.float64)
         largest, scales = zeros[:3], zeros[3:]
         n_blocks = self.launcher.shares(1, n_rows, threads)
-        data = (
-            loss,
-            self.asarray(raw_predictions),
-            n_outputs,
-            n_rows,
-            self.asarray(y),
-            self.asarray(weights),
+        losses = self.runtime.empty(n_rows, np.float64)
+        self.launcher.launch(
+            programs.BOOSTING,
+            "measure_derivatives",
+            n_blocks,
+            threads,
+            *(loss, self.asarray(raw_predictions), n_outputs, n_rows),
+            *(self.asarray(y), self.asarray(weights), sums, losses, largest),
         )
-        launch = self.launcher.launch
-        launch(programs.BOOSTING, "measure_derivatives", n_blocks, threads, *data, largest)
-        launch(
-            programs.BOOSTING, "round_derivatives", n_blocks, threads, *data, largest, sums, scales
+        self.launcher.launch(
+            programs.BOOSTING,
+            "round_derivatives",
+            n_blocks,
+            threads,
+            *(n_outputs, n_rows, losses, largest, sums, scales),
         )
         return Derivatives(sums, scales)
 

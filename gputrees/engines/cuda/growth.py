@@ -5,16 +5,13 @@ host need not know their lengths. A forest reads one small record at each depth,
 frontier. Boosting pads its frontiers instead, and reads nothing.
 """
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gputrees.core.arrays import Array
 from gputrees.core.table import MAX_ROWS
-from gputrees.engines.array.search import Search
 from gputrees.engines.contract import (
-    EXACT,
     N_NODE_FIELDS,
     RANDOM,
     Batch,
@@ -23,14 +20,14 @@ from gputrees.engines.contract import (
     Targets,
 )
 from gputrees.engines.cuda import layout, programs
+from gputrees.engines.cuda.exact import ExactSearch
 from gputrees.engines.cuda.launcher import Launcher, blocks_for
 from gputrees.engines.cuda.options import Options
 from gputrees.engines.cuda.rows import table_struct, targets_struct
 from gputrees.engines.cuda.signatures import Struct
-from gputrees.engines.cuda.sizing import size_up
+from gputrees.engines.cuda.sizing import Blocks, size_up
 
 _COUNTERS_AT_ONCE = 2**14
-_BYTES_PER_CHUNK_ITEM = 1024  # generous: the array engine's search sorts twice its chunk
 
 
 class Frontier(NamedTuple):
@@ -41,11 +38,6 @@ class Frontier(NamedTuple):
     counters: Array
     n_chunks: int
     struct: Struct
-
-
-def chunk_size_for(options: Options, free_bytes: int) -> int:
-    """The chunks in which array code can work."""
-    return min(max(free_bytes // _BYTES_PER_CHUNK_ITEM, 2**12), options.chunk_size)
 
 
 class CudaGrowth:
@@ -60,14 +52,13 @@ class CudaGrowth:
         self.launcher, self.runtime, self.options = launcher, launcher.runtime, options
         self.problem, self.batch = problem, batch
         table, targets, self.rule = problem
-        self.table, self.targets = table_struct(launcher, table), targets_struct(launcher, targets)
+        self.table = table_struct(launcher, table)
+        self.targets = targets_struct(launcher, targets, options.threads)
         self.has_labels = targets.labels.shape[1] > 0
         self.n_draws = batch.draws.shape[0]
         self.most_blocks = self.runtime.limits.n_processors * options.blocks_per_processor
         self.zeros = self.runtime.zeros(_COUNTERS_AT_ONCE, np.int64)
         self.spare_bytes = spare_bytes
-        # Once a frontier has no large or no huge node, nor has any below it.
-        self.has_large = self.has_stored = True
 
     def _counters(self, count: int) -> Array:
         """Zeros, cut from a larger array to save a launch for each frontier."""
@@ -76,34 +67,38 @@ class CudaGrowth:
         counters, self.zeros = self.zeros[:count], self.zeros[count:]
         return counters
 
-    def _total_roots(self, roots: Array) -> bool:
-        """Set the roots' sums, and tell whether every sum is known to fit 32 bits."""
+    def _total_roots(self, roots: Array) -> programs.Variant:
+        """Set the roots' sums, which tell how wide a sum can be."""
         n_trees, threads = roots.shape[0], self.options.threads
         n_shares = self.launcher.shares(n_trees, self.n_draws // n_trees, threads)
-        magnitudes = self._counters(n_trees)
+        bounds = self._counters(2 * n_trees)
         self.launcher.launch(
             programs.GROWTH,
             "total_roots",
             n_trees * n_shares,
             threads,
-            *(self.targets, self.batch.draws, roots, n_shares, magnitudes),
+            *(self.targets, self.batch.draws, roots, n_shares, bounds),
         )
-        return not self.rule.boosting and bool(self.runtime.read(magnitudes).max() < 2**31)
+        are_wide = [True, True]
+        if not self.rule.boosting:
+            are_wide = (self.runtime.read(bounds).reshape(-1, 2).max(axis=0) >= 2**31).tolist()
+        return programs.Variant.of(self.problem[1], self.rule, *are_wide)
 
     def _begin(self, roots: Array) -> None:
-        (table, targets, rule), batch, runtime = self.problem, self.batch, self.runtime
-        n_trees, is_narrow = roots.shape[0], self._total_roots(roots)
+        (table, _, rule), batch, runtime = self.problem, self.batch, self.runtime
+        n_trees, variant = roots.shape[0], self._total_roots(roots)
         sizing = self.sizing = size_up(
             self.launcher,
             self.options,
             self.problem,
+            variant,
             n_trees,
             self.n_draws,
-            is_narrow,
             self.spare_bytes,
         )
-        one_channel = not targets.n_classes and targets.sums.shape[2] == 2
-        self.programs = programs.searches(one_channel, rule.criterion, sizing.n_spills > 0)
+        self.programs = programs.searches(variant, sizing.fill_pitch, sizing.n_spills > 0)
+        self.spills = runtime.empty(sizing.n_spills * sizing.spill_words, np.uint32)
+        self.offers = runtime.empty((sizing.n_offers, layout.OFFER_WORDS), np.int64)
         self.growth = self.launcher.struct(
             "Growth",
             feature_orders=runtime.asarray(rule.feature_orders),
@@ -112,7 +107,6 @@ class CudaGrowth:
             draws=batch.draws,
             spare_draws=runtime.empty(self.n_draws, np.int64),
             histograms=runtime.zeros(sizing.n_slots * sizing.slot_words, np.int64),
-            spilled=runtime.empty(sizing.n_spills * sizing.spill_words, np.uint32),
             n_levels=batch.places.shape[1],
             n_orders=rule.feature_orders.shape[0],
             order_length=rule.feature_orders.shape[1],
@@ -120,9 +114,11 @@ class CudaGrowth:
             max_features=min(rule.max_features, table.bins.shape[0]),
             least_rows=min(max(rule.min_rows_split, 2 * rule.min_rows_leaf), MAX_ROWS),
             min_rows_leaf=min(rule.min_rows_leaf, MAX_ROWS),
-            boosting=bool(rule.boosting),
             **sizing.for_kernels(),
         )
+        self.exact = ExactSearch(self.launcher, self.options, self.problem, batch, self.spare_bytes)
+        # Once a frontier has no node of some size or more, nor has any below it.
+        self.has_medium, self.has_large = sizing.medium_rows > sizing.small_rows, True
         self.has_stored = sizing.n_slots > 0
         self.next_slot = n_trees
         self.frontier = self._frontier_of(roots)
@@ -155,8 +151,14 @@ class CudaGrowth:
         )
         return Frontier(nodes, lists, counters, n_chunks, struct)
 
+    def _most_nodes_over(self, n_rows: int) -> int:
+        return min(self.frontier.nodes.shape[0], self.n_draws // (n_rows + 1))
+
     def _most_large_nodes(self) -> int:
-        return min(self.frontier.nodes.shape[0], self.n_draws // (self.sizing.small_rows + 1))
+        return self._most_nodes_over(self.sizing.medium_rows)
+
+    def _most_medium_nodes(self) -> int:
+        return self._most_nodes_over(self.sizing.small_rows)
 
     def _tile_blocks(self, n_nodes: int, per_tile: int = 1) -> int:
         """Blocks for the tiles of at most this many nodes."""
@@ -172,14 +174,14 @@ class CudaGrowth:
         program = self.programs.histograms
         if self.rule.search == RANDOM:
             self.launcher.launch(
-                program, "find_ranges", n_blocks, threads, self.table, self.growth, frontier
+                program, "find_ranges", n_blocks, threads, self.table, self.growth, frontier, n_runs
             )
         self.launcher.launch(
             program,
             "fill_histograms",
             n_blocks,
             threads,
-            *(self.table, self.targets, self.growth, frontier),
+            *(self.table, self.targets, self.growth, frontier, n_runs),
             shared_bytes=sizing.fill_bytes,
         )
 
@@ -195,14 +197,39 @@ class CudaGrowth:
             )
         if self.has_stored:
             self._fill_histograms()
-        threads = options.boosting_search_threads if sizing.subtracts else options.search_threads
+        if sizing.subtracts:
+            self._search_stored()
+        else:
+            self._search_in_blocks(layout.LARGE_NODES, self._most_large_nodes(), sizing.large)
+
+    def _search_stored(self) -> None:
+        n_nodes, threads = self._most_large_nodes(), self.options.boosting_search_threads
+        program, frontier = self.programs.stored, self.frontier.struct
+        blocks_per_node = blocks_for(self.sizing.n_stored * layout.WARP, threads)
+        self.launcher.launch(
+            program,
+            "search_stored",
+            n_nodes * blocks_per_node,
+            threads,
+            *(self.targets, self.growth, frontier, blocks_per_node, self.offers),
+        )
+        self.launcher.launch(
+            program,
+            "pick_stored",
+            n_nodes,
+            layout.WARP,
+            *(self.table, self.targets, self.growth, frontier, self.offers),
+        )
+
+    def _search_in_blocks(self, nodes_list: int, most_nodes: int, blocks: Blocks) -> None:
         self.launcher.launch(
             self.programs.large,
             "search_large",
-            min(self._most_large_nodes(), sizing.n_spills or self.most_blocks),
-            min(threads, layout.MOST_SPILL_THREADS) if sizing.n_spills else threads,
-            *(self.table, self.targets, self.growth, frontier),
-            shared_bytes=sizing.search_bytes,
+            min(most_nodes, self.sizing.n_spills or self.most_blocks),
+            blocks.threads,
+            *(self.table, self.targets, self.growth, self.frontier.struct, nodes_list),
+            *(blocks.histogram_bytes, self.spills, self.sizing.spill_words),
+            shared_bytes=blocks.shared_bytes,
         )
 
     def _search_small(self) -> None:
@@ -215,33 +242,6 @@ class CudaGrowth:
             *(self.table, self.targets, self.growth, self.frontier.struct),
         )
 
-    @cached_property
-    def _exact_search(self) -> Search:
-        table, targets, rule = self.problem
-        chunk_size = chunk_size_for(self.options, self.runtime.free_bytes())
-        return Search(table, targets, rule._replace(search=EXACT), self.batch, chunk_size)
-
-    def _hand_over(self, n_nodes: int) -> int:
-        """Have the array engine search the large nodes that need it. Returns how many split."""
-        xp, frontier, threads = self.runtime.xp, self.frontier, self.options.threads
-        indices = xp.sort(xp.astype(frontier.lists[layout.HANDED_OVER, :n_nodes], xp.int64))
-        splits = self._exact_search.best_splits(frontier.nodes, indices)
-        if splits is None:
-            return 0
-        n_splits = splits.node.shape[0]
-        fields = (
-            *(splits.node, splits.feature, splits.cut),
-            *(splits.missing_left, splits.left_weight, splits.left_total),
-        )
-        self.launcher.launch(
-            programs.GROWTH,
-            "adopt_splits",
-            blocks_for(n_splits, threads),
-            threads,
-            *(frontier.struct, n_splits, *map(self.runtime.asarray, fields)),
-        )
-        return n_splits
-
     def best_splits(self, nodes: Array, depth: int) -> int:
         """Record each split beside its node, and return the size of the next frontier.
 
@@ -251,57 +251,68 @@ class CudaGrowth:
             self._begin(nodes)
         if self.has_large:
             self._search_large()
+        if self.has_medium:
+            self._search_in_blocks(
+                layout.MEDIUM_NODES, self._most_medium_nodes(), self.sizing.medium
+            )
         if self.sizing.small_rows:
             self._search_small()
         if self.sizing.frontier_sizes:
             return self.sizing.frontier_sizes[depth + 1]
         counts = self.runtime.read(self.frontier.counters)
         self.has_large = bool(counts[layout.LARGE_NODES])
+        self.has_medium &= self.has_large or bool(counts[layout.MEDIUM_NODES])
         self.has_stored = bool(counts[layout.SLOTS])
-        n_splits = int(counts[layout.CHUNK_SPLITS :].sum())
-        if counts[layout.HANDED_OVER]:
-            n_splits += self._hand_over(int(counts[layout.HANDED_OVER]))
+        n_splits, frontier = int(counts[layout.CHUNK_SPLITS :].sum()), self.frontier
+        if n_sorted := int(counts[layout.SORTED_NODES]):
+            structs = self.table, self.targets, self.growth, frontier.struct
+            self.exact.fused(
+                self.programs.sorted, structs, n_sorted, int(counts[layout.SORTED_STARTS])
+            )
+            # Rather than wait to hear which of them split, make room for all, and pad the rest.
+            n_splits += n_sorted
+        if n_handed_over := int(counts[layout.HANDED_OVER]):
+            indices = frontier.lists[layout.HANDED_OVER, :n_handed_over]
+            n_splits += self.exact.in_array_code(frontier.struct, frontier.nodes, indices)
         return 2 * n_splits
 
-    def partition(self, nodes: Array, splits: int, depth: int) -> Array:
-        options, launch, frontier = self.options, self.launcher.launch, self.frontier
-        children = self.runtime.empty((splits, N_NODE_FIELDS), np.int64)
-        if not splits:
-            return children
+    def _move_rows(self) -> None:
+        options, launch, frontier = self.options, self.launcher.launch, self.frontier.struct
         if self.has_large:
             n_blocks = self._tile_blocks(self._most_large_nodes())
             threads = (
                 options.boosting_tile_threads if self.sizing.subtracts else options.tile_threads
             )
+            structs = self.table, self.growth, frontier
+            launch(programs.PARTITION, "split_tiles", n_blocks, threads, *structs)
+            launch(programs.PARTITION, "move_tiles", n_blocks, threads, self.growth, frontier)
+        if self.has_medium:
+            n_warps = options.tile_threads // layout.WARP
             launch(
                 programs.PARTITION,
-                "split_tiles",
-                n_blocks,
-                threads,
-                self.table,
-                self.growth,
-                frontier.struct,
+                "split_medium",
+                min(blocks_for(self._most_medium_nodes(), n_warps), self.most_blocks),
+                options.tile_threads,
+                *(self.table, self.growth, frontier),
+                shared_bytes=8 * n_warps * self.sizing.medium_rows,
             )
-            launch(
-                programs.PARTITION, "move_tiles", n_blocks, threads, self.growth, frontier.struct
-            )
-        self.frontier = self._frontier_of(children)
+
+    def partition(self, nodes: Array, splits: int, depth: int) -> Array:
+        children = self.runtime.empty((splits, N_NODE_FIELDS), np.int64)
+        if not splits:
+            return children
+        self._move_rows()
+        parents, self.frontier = self.frontier, self._frontier_of(children)
         if self.sizing.subtracts:
             self.next_slot += nodes.shape[0]
         is_last = depth + 1 == self.rule.max_depth
-        launch(
+        self.launcher.launch(
             programs.GROWTH,
             "make_children",
-            frontier.n_chunks,
-            options.threads,
-            *(
-                self.table,
-                self.targets,
-                self.growth,
-                frontier.struct,
-                self.frontier.struct,
-                is_last,
-            ),
+            parents.n_chunks,
+            self.options.threads,
+            *(self.table, self.targets, self.growth),
+            *(parents.struct, self.frontier.struct, is_last),
         )
         return children
 

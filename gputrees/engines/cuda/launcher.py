@@ -11,6 +11,7 @@ from gputrees.engines.cuda.sources import Program, read
 _MAX_BLOCKS = 2**31 - 1
 _MAX_THREADS = 1024
 _BLOCKS_PER_PROCESSOR = 8
+_ITEMS_PER_THREAD = 4  # With fewer, a block spends more on starting and ending than on them.
 
 
 @cache
@@ -41,7 +42,7 @@ class Launcher:
         enough = blocks_for(
             _BLOCKS_PER_PROCESSOR * self.runtime.limits.n_processors, max(n_jobs, 1)
         )
-        return max(min(enough, blocks_for(n_items, n_threads)), 1)
+        return max(min(enough, blocks_for(n_items, _ITEMS_PER_THREAD * n_threads)), 1)
 
     def struct(self, type: str, **values: Any) -> Struct:
         """A struct of `arguments.cuh`, checked once for any number of launches."""

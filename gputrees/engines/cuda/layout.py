@@ -10,23 +10,27 @@ STATIC_SHARED_BYTES = 4096
 
 # The most threads in a block of each kind. They bound the registers that a kernel may take.
 MOST_FILL_THREADS = 1024
-MOST_SEARCH_THREADS = 512
-MOST_SPILL_THREADS = 256
+MOST_SEARCH_THREADS = 256
 MOST_SMALL_THREADS = 128
 
 # A frontier's lists, each with a counter of the same number. They are filled in no order. List k
-# below LARGE_NODES holds the open nodes that fit a team of 2 << k lanes.
-LARGE_NODES = 5
-HANDED_OVER = 6  # nodes for the array engine's exact search
-TILES = 7  # the node of each tile; a node's tiles are consecutive
-FILL_TILES = 8  # the tiles whose rows go into a stored histogram
-TILE_LEFTS = 9  # beside TILES: how many of the tile's rows go left
-N_LISTS = 10
+# below MEDIUM_NODES holds the open nodes of up to 2 << k rows.
+MEDIUM_NODES = 5
+LARGE_NODES = 6
+SORTED_NODES = 7  # for the fused exact search
+SORTED_STARTS = 8  # beside SORTED_NODES: where its rows are sorted. The counter counts rows
+HANDED_OVER = 9  # nodes for the array engine's exact search
+TILES = 10  # the node of each tile; a node's tiles are consecutive
+FILL_TILES = 11  # the tiles whose rows go into a stored histogram
+TILE_LEFTS = 12  # beside TILES: how many of the tile's rows go left
+N_LISTS = 13
 # Further counters.
-SLOTS = 10  # stored histograms in use
-CHUNK_SPLITS = 11  # from here on, the splits in each chunk of nodes
+SLOTS = 13  # stored histograms in use
+CHUNK_SPLITS = 14  # from here on, the splits in each chunk of nodes
 
 NOTE_WORDS = 6  # the size of a `Note`, in int64
+OFFER_WORDS = 8  # and that of an `Offer`
+SPARE_BUCKETS = 5  # after each feature's in a search: two are used, and five spread them over banks
 STEP_TILE = 256  # the most rows to which one warp adds a leaf's step
 
 # The types of cells.

@@ -23,10 +23,11 @@ class Options(NamedTuple):
     fill_threads: int = 1024
     tile_threads: int = 128
     traversal_threads: int = 128
-    # Boosting has few nodes, so each takes a larger block, and all the shared memory it can use.
-    boosting_search_threads: int = 512
+    boosting_search_threads: int = 128
     boosting_tile_threads: int = 256
 
+    medium_rows: int = 256  # the most in a node that has no tiles, and that one warp can search
+    sorted_rows: int = 2**16  # the most in a node for the fused exact search
     # A tile is the rows of a node that one block takes. A node of several tiles is huge.
     least_tile_rows: int = 2048
     most_tile_rows: int = 8192
@@ -34,6 +35,7 @@ class Options(NamedTuple):
     most_chunks: int = 2048  # of nodes, in numbering a frontier's children
 
     search_shared_bytes: int = 36 * 1024
+    warp_shared_bytes: int = 13 * 1024  # for each warp that searches a medium node
     traversal_shared_bytes: int = 40 * 1024
     histogram_bytes: int = 2**32  # the most for histograms in global memory
     padded_nodes: int = 2**14  # the widest last frontier for which boosting takes fixed shapes

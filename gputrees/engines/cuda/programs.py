@@ -3,37 +3,63 @@
 from functools import cache
 from typing import NamedTuple
 
-from gputrees.engines.contract import ENTROPY, ERRORS, SQUARES
+from gputrees.engines.contract import RANDOM, SQUARES, Rule, Targets
 from gputrees.engines.cuda.sources import Program
 
 BOOSTING = Program("boosting.cu")
-TRAVERSAL = Program("traversal.cu")
 GROWTH = Program("growth.cu")
 PARTITION = Program("partition.cu")
 PREPARATION = Program("preparation.cu")
+TRAVERSAL = Program("traversal.cu")
+
+
+class Variant(NamedTuple):
+    """What the searches are compiled for. In capitals, each field is a switch of their source."""
+
+    one_channel: bool = True  # a target is one weighted number
+    has_classes: bool = False  # with neither, there are several targets
+    wide_weights: bool = True  # a sum of weights may not fit 32 bits
+    wide_totals: bool = True  # nor that of a channel
+    counts_rows: bool = False  # for `min_rows_leaf`
+    is_boosting: bool = False
+    is_random: bool = False
+    criterion: int = SQUARES
+
+    @classmethod
+    def of(cls, targets: Targets, rule: Rule, wide_weights: bool, wide_targets: bool) -> "Variant":
+        has_classes = targets.n_classes > 0
+        return cls(
+            one_channel=not has_classes and targets.sums.shape[2] == 2,
+            has_classes=has_classes,
+            wide_weights=wide_weights,
+            # Narrow totals with wide weights are too rare for a variant of their own.
+            wide_totals=wide_weights or wide_targets,
+            counts_rows=rule.min_rows_leaf > 1,
+            is_boosting=bool(rule.boosting),
+            is_random=rule.search == RANDOM,
+            criterion=rule.criterion,
+        )
 
 
 class Searches(NamedTuple):
-    """The programs of the split search, for one kind of target."""
+    """The programs of the split search. No fit needs them all."""
 
     histograms: Program
     large: Program
     small: Program
+    sorted: Program
+    stored: Program
 
 
 @cache
-def searches(one_channel: bool, criterion: int, spills: bool) -> Searches:
-    """For the switches, see `gains.cuh` and `search_large.cu`."""
-    channels = (("ONE_CHANNEL", int(one_channel)),)
-    gains = (*channels, ("CRITERION", criterion))
+def searches(variant: Variant, fill_pitch: int, spills: bool) -> Searches:
+    """For `fill_pitch` see `histograms.cu`, and for `spills` see `search_large.cu`."""
+    switches = tuple((name.upper(), int(value)) for name, value in variant._asdict().items())
+    but_criterion = switches[:-1]
     return Searches(
-        Program("histograms.cu", channels),
-        Program("search_large.cu", (*gains, ("SPILLS", int(spills)))),
-        Program("search_small.cu", gains),
+        Program("histograms.cu", (*but_criterion, ("FILL_PITCH", fill_pitch))),
+        Program("search_large.cu", (*switches, ("SPILLS", int(spills)))),
+        Program("search_small.cu", switches),
+        Program("search_sorted.cu", switches),
+        Program("search_stored.cu", switches),
     )
-
-
-def all_programs() -> list[Program]:
-    kinds = [(True, SQUARES), (False, SQUARES), (False, ENTROPY), (False, ERRORS)]
-    variants = [searches(*kind, spills) for kind in kinds for spills in (False, True)]
-    return sorted({BOOSTING, TRAVERSAL, GROWTH, PARTITION, PREPARATION}.union(*variants))

@@ -1,6 +1,9 @@
 """The table and the targets, as the structs through which kernels read a row."""
 
+import numpy as np
+
 from gputrees.engines.contract import EncodedTable, Targets
+from gputrees.engines.cuda import programs
 from gputrees.engines.cuda.launcher import Launcher
 from gputrees.engines.cuda.signatures import Struct
 
@@ -19,14 +22,30 @@ def table_struct(launcher: Launcher, table: EncodedTable) -> Struct:
     )
 
 
-def targets_struct(launcher: Launcher, targets: Targets) -> Struct:
-    n_sets, n_rows, width = targets.sums.shape
+def amount_bytes(targets: Targets) -> int:
+    """What `targets_struct` allocates."""
+    return 8 * targets.sums.size * (2 if targets.n_classes else 1)
+
+
+def targets_struct(launcher: Launcher, targets: Targets, threads: int) -> Struct:
+    """Kernels add integers, and find a row's weight and its class or target in one sector."""
+    runtime, (n_sets, n_rows, width) = launcher.runtime, targets.sums.shape
+    sums, labels = runtime.asarray(targets.sums), runtime.asarray(targets.labels)
+    width = 2 if targets.n_classes else width
+    amounts = runtime.empty((n_sets, n_rows, width), np.int64)
+    launcher.launch(
+        programs.GROWTH,
+        "make_amounts",
+        launcher.shares(1, sums.size, threads),
+        threads,
+        *(sums, sums.size, targets.n_classes > 0, labels, n_rows, labels.shape[1], amounts),
+    )
     return launcher.struct(
         "Targets",
-        sums=launcher.runtime.asarray(targets.sums),
-        labels=launcher.runtime.asarray(targets.labels),
+        amounts=amounts,
+        labels=labels,
         set_size=n_rows * width if n_sets > 1 else 0,
         width=width,
-        n_labels=targets.labels.shape[1],
+        n_labels=labels.shape[1],
         n_classes=targets.n_classes,
     )

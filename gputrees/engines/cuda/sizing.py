@@ -13,47 +13,61 @@ from gputrees.engines.contract import (
     Targets,
 )
 from gputrees.engines.cuda.launcher import Launcher, blocks_for
-from gputrees.engines.cuda.layout import WARP
+from gputrees.engines.cuda.layout import OFFER_WORDS, SPARE_BUCKETS, WARP
 from gputrees.engines.cuda.options import Options
+from gputrees.engines.cuda.programs import Variant
 
 _WORD_BYTES = 4
+_VECTOR_BYTES = 16  # Histograms are cleared this much at a time.
 # Each tile adds up the counts of the node's earlier ones.
 _MOST_TILES_IN_A_NODE = 4096
 _TILES_PER_PROCESSOR = 8
 
 
+class Blocks(NamedTuple):
+    """The blocks of `search_large` for one size of node."""
+
+    threads: int
+    histogram_bytes: int
+    shared_bytes: int
+
+
 class Sizing(NamedTuple):
     """The fields from `small_rows` on go to the kernels' `Growth` under the same names."""
 
-    frontier_sizes: tuple[
-        int, ...
-    ]  # of every frontier, if they are padded to fixed shapes; else empty
+    frontier_sizes: tuple[int, ...]  # of all, if they are padded to fixed shapes; else empty
     n_slots: int  # stored histograms
+    n_offers: int  # one for each feature of the widest frontier, if it `subtracts`
+    fill_pitch: int  # the columns that a block fills at once: features, and copies of them
     fill_bytes: int  # of shared memory
-    search_bytes: int
+    medium: Blocks
+    large: Blocks
     n_spills: int  # blocks that have a histogram in global memory, if any needs one
+    spill_words: int
 
     small_rows: int  # the most that a team of lanes takes
+    medium_rows: int  # the most that one warp partitions
     tile_rows: int
-    stored_rows: int  # a node of more rows has its histogram stored
+    stored_rows: int  # a large node of more rows has its histogram stored
+    sorted_rows: int  # the most that one warp sorts
     subtracts: bool  # every node has all its features stored, and one of two siblings is filled
     n_stored: int  # features in a slot
     slot_words: int  # int64
-    n_buckets: int  # for each feature, that of missing values included
-    is_narrow: bool
+    n_buckets: int  # for each stored feature, that of missing values included
     fill_width: int  # features that a block fills at once
-    fill_pitch: int  # the columns that they take, with their copies
-    search_buckets: int
-    search_words: int  # of shared memory, for a block's histogram
-    spill_words: int
 
     @property
     def global_bytes(self) -> int:
-        return 8 * self.n_slots * self.slot_words + _WORD_BYTES * self.n_spills * self.spill_words
+        n_words = self.n_slots * self.slot_words + self.n_offers * OFFER_WORDS
+        return 8 * n_words + _WORD_BYTES * self.n_spills * self.spill_words
 
     def for_kernels(self) -> dict[str, int]:
         first = self._fields.index("small_rows")
         return dict(zip(self._fields[first:], self[first:], strict=True))  # type: ignore[arg-type]
+
+
+def _rounded_up(count: int, multiple: int) -> int:
+    return blocks_for(count, multiple) * multiple
 
 
 def _frontier_sizes(rule: Rule, options: Options, n_trees: int, n_draws: int) -> tuple[int, ...]:
@@ -69,16 +83,40 @@ def _tile_rows(options: Options, n_processors: int, n_rows: int, n_draws: int) -
     return max(tile_rows, blocks_for(n_rows, _MOST_TILES_IN_A_NODE))
 
 
+def _fill_room(n_buckets: int, bucket_words: int, most_bytes: int) -> tuple[int, int]:
+    """The most columns that fit, as `fill_histograms` lays them out, and their bytes."""
+    for pitch in (32, 16, 8, 4, 2, 1):
+        n_words = n_buckets * (bucket_words | (pitch < WARP)) * pitch
+        if (n_bytes := _rounded_up(n_words * _WORD_BYTES, _VECTOR_BYTES)) <= most_bytes:
+            return pitch, n_bytes
+    return 0, 0
+
+
+def _search_blocks(
+    options: Options, feature_bytes: int, n_features: int, most_bytes: int, class_bytes: int
+) -> tuple[Blocks, Blocks]:
+    """Those for medium nodes and for large ones."""
+    large = min(min(n_features, WARP) * feature_bytes, most_bytes // _VECTOR_BYTES * _VECTOR_BYTES)
+    medium = min(max(options.warp_shared_bytes, feature_bytes), large)
+    # A block that needs the memory of several warps might as well have them.
+    threads = WARP * max(blocks_for(medium, options.warp_shared_bytes), 1)
+    medium = _rounded_up(medium, _VECTOR_BYTES)
+    return (
+        Blocks(min(threads, options.search_threads), medium, medium + class_bytes),
+        Blocks(options.search_threads, large, large + class_bytes),
+    )
+
+
 def size_up(
     launcher: Launcher,
     options: Options,
     problem: tuple[EncodedTable, Targets, Rule],
+    variant: Variant,
     n_trees: int,
     n_draws: int,
-    is_narrow: bool,
     spare_bytes: int,
 ) -> Sizing:
-    """`is_narrow` says that every sum fits 32 bits. Histograms take up to `spare_bytes`."""
+    """Histograms take up to `spare_bytes` of global memory."""
     table, targets, rule = problem
     n_features, n_rows = table.bins.shape
     n_processors = launcher.runtime.limits.n_processors
@@ -88,58 +126,65 @@ def size_up(
     tile_rows = _tile_rows(options, n_processors, n_rows, n_draws)
 
     n_buckets = 3 if rule.search == RANDOM else int(table.host_columns[:, N_BINS].max()) + 1
-    n_sums = (targets.n_classes or targets.sums.shape[2] - 1) + 1 + (rule.min_rows_leaf > 1)
-    bucket_bytes = n_sums * _WORD_BYTES * (1 if is_narrow else 2)
-    fill_pitch = min(launcher.max_shared_bytes // (n_buckets * bucket_bytes), WARP)
-    feature_words = n_buckets * n_sums + 1  # with its range
+    n_channels = targets.n_classes or targets.sums.shape[2] - 1
+    n_sums = 1 + variant.counts_rows + n_channels
+    bucket_words = n_sums + variant.wide_weights + n_channels * variant.wide_totals
+    fill_pitch, fill_bytes = _fill_room(n_buckets, bucket_words, launcher.max_shared_bytes)
+    span = _rounded_up(n_buckets, WARP)
+    feature_words = span * n_sums + 1  # with its range
 
     # A root takes a slot, and after that the smaller of each two children.
     n_slots = n_trees + sum(frontier_sizes[:-2])
+    n_offers = max(frontier_sizes[:-1], default=0) * n_features
     subtracts = (
         bool(frontier_sizes)
         and fill_pitch > 0
         and not targets.labels.shape[1]
-        and 8 * n_slots * n_features * feature_words <= spare_bytes
+        and 8 * (n_slots * n_features * feature_words + n_offers * OFFER_WORDS) <= spare_bytes
     )
     n_stored, stored_rows = n_features, 0
     if not subtracts:
-        n_stored = max_features
+        n_stored, n_offers = max_features, 0
         room = spare_bytes // (8 * n_stored * feature_words)
         stored_rows = min(max(tile_rows, n_draws // (room + 1)), n_rows)
         if rule.search == EXACT or not fill_pitch:
             stored_rows = n_rows
         n_slots = n_draws // (stored_rows + 1) if stored_rows < n_rows else 0
 
-    # Room for copies of the buckets, even if every feature has few values.
-    search_buckets = max(n_buckets, WARP)
-    column_bytes = search_buckets * bucket_bytes
-    class_bytes = 2 * _WORD_BYTES * blocks_for(targets.n_classes, 32)
-    most_bytes = launcher.max_shared_bytes - class_bytes
-    if not subtracts:
-        most_bytes = min(most_bytes, options.search_shared_bytes)
-    histogram_bytes = min((min(max_features, WARP - 1) | 1) * column_bytes, most_bytes)
+    # As `Histogram` of scans.cuh lays a feature out.
+    odd_words = bucket_words | (variant.wide_totals or not variant.one_channel)
+    feature_bytes = (span + SPARE_BUCKETS) * (odd_words * _WORD_BYTES + 1)
+    feature_bytes = _rounded_up(feature_bytes, _VECTOR_BYTES)
+    class_bytes = _rounded_up(2 * _WORD_BYTES * blocks_for(targets.n_classes, 32), _VECTOR_BYTES)
+    most_bytes = min(launcher.max_shared_bytes - class_bytes, options.search_shared_bytes)
+    if variant.one_channel:
+        most_bytes = max(most_bytes, feature_bytes)
+    medium, large = _search_blocks(options, feature_bytes, max_features, most_bytes, class_bytes)
     n_spills = 0
-    if column_bytes > most_bytes and rule.search != EXACT:
-        n_spills = min(spare_bytes // column_bytes, 8 * n_processors, n_draws // SMALL_NODE)
+    if feature_bytes > most_bytes and rule.search != EXACT:
+        n_spills = min(spare_bytes // feature_bytes, 8 * n_processors, n_draws // SMALL_NODE)
         n_spills = max(n_spills, 1)
 
+    small_rows = 0 if rule.search == BINS_ONLY else SMALL_NODE
+    medium_rows = 0 if subtracts else max(min(options.medium_rows, tile_rows // 2), small_rows)
     return Sizing(
         frontier_sizes=frontier_sizes,
         n_slots=n_slots,
-        fill_bytes=fill_pitch * n_buckets * bucket_bytes,
-        search_bytes=class_bytes + histogram_bytes,
+        n_offers=n_offers,
+        fill_pitch=fill_pitch,
+        fill_bytes=fill_bytes,
+        medium=medium,
+        large=large,
         n_spills=n_spills,
-        small_rows=0 if rule.search == BINS_ONLY else SMALL_NODE,
+        spill_words=feature_bytes // _WORD_BYTES,
+        small_rows=small_rows,
+        medium_rows=medium_rows,
         tile_rows=tile_rows,
         stored_rows=stored_rows,
+        sorted_rows=options.sorted_rows,
         subtracts=subtracts,
         n_stored=n_stored,
         slot_words=n_stored * feature_words,
         n_buckets=n_buckets,
-        is_narrow=is_narrow,
         fill_width=blocks_for(n_stored, blocks_for(n_stored, max(fill_pitch, 1))),
-        fill_pitch=fill_pitch,
-        search_buckets=search_buckets,
-        search_words=histogram_bytes // _WORD_BYTES,
-        spill_words=column_bytes // _WORD_BYTES,
     )

@@ -9,8 +9,9 @@ from gputrees.core import arithmetic, hashing, keys, trees
 from gputrees.engines import contract
 from gputrees.engines.cuda import layout
 
-# Results must round as NumPy's do, one operation at a time.
-COMPILER_OPTIONS = ("--std=c++17", "--fmad=false")
+# Results must round as NumPy's do, one operation at a time. Without the last option, NVRTC takes a
+# generic lambda for host code.
+COMPILER_OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space")
 
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.M)
 

@@ -2,22 +2,40 @@
 
 import pytest
 
+from gputrees.engines.contract import ENTROPY, ERRORS
 from gputrees.engines.cuda import programs
 from gputrees.engines.cuda.launcher import argument_structs
 from gputrees.engines.cuda.layout import STATIC_SHARED_BYTES
+from gputrees.engines.cuda.programs import Variant
 from gputrees.engines.cuda.signatures import kernels_in, layout_of
+from gputrees.engines.cuda.sources import Program
 from tests.engines.cuda.emulator.build import library_of
 from tests.engines.cuda.nvrtc import compile_program
 
 cupy = pytest.importorskip("cupy")
 
-PROGRAMS = programs.all_programs()
-# The other variants of a file differ only in branches that are compiled out.
-ONE_OF_EACH_FILE = list({program.file: program for program in reversed(PROGRAMS)}.values())
+NARROW = Variant(wide_weights=False, wide_totals=False)
+CLASSES = Variant(one_channel=False, has_classes=True)
+BOOSTING = Variant(is_boosting=True, counts_rows=True)
+# The commonest variants, and those that take the most registers. Each switch is both on and off.
+SEARCHES = [
+    programs.searches(BOOSTING, 32, False),
+    programs.searches(NARROW, 32, False),
+    programs.searches(NARROW._replace(wide_totals=True, is_random=True), 16, False),
+    programs.searches(CLASSES._replace(criterion=ENTROPY, counts_rows=True), 1, True),
+    programs.searches(CLASSES._replace(criterion=ERRORS, is_random=True), 8, False),
+    programs.searches(Variant(one_channel=False, counts_rows=True), 4, True),
+]
+ONE_OF_EACH_FILE = [
+    *(value for value in vars(programs).values() if isinstance(value, Program)),
+    *SEARCHES[0],
+]
+# Only boosting searches stored histograms where they lie.
+PROGRAMS = ONE_OF_EACH_FILE + [program for others in SEARCHES[1:] for program in others[:-1]]
 
 
 def name_of(program):
-    return "-".join([program.file, *(str(value) for _, value in program.switches)])
+    return "-".join([program.file, "".join(str(value) for _, value in program.switches)])
 
 
 def size_of(parameter):

@@ -5,7 +5,7 @@ import pytest
 
 from gputrees import DecisionTreeRegressor
 from gputrees.core.arrays import to_host, where_true
-from gputrees.engines.contract import BINNED, BINS_ONLY, RANDOM
+from gputrees.engines.contract import BINNED, BINS_ONLY, EXACT, RANDOM
 from gputrees.engines.cuda import CudaEngine, Options
 from gputrees.training.memory import TreeStore
 from tests.engines.cuda.costs import frontier_costs, round_costs
@@ -13,14 +13,14 @@ from tests.engines.cuda.emulator.counting import CountingRuntime
 from tests.engines.problems import Problem
 
 
-@pytest.mark.parametrize(("search", "most_launches"), [(BINNED, 7), (RANDOM, 8)])
+@pytest.mark.parametrize(("search", "most_launches"), [(BINNED, 9), (RANDOM, 10)])
 @pytest.mark.parametrize("n_trees", [1, 12])
 def test_a_frontier_takes_one_read_and_a_few_launches_however_many_its_nodes(
     n_trees, search, most_launches
 ):
     (_, first), *others = frontier_costs(Problem(search, n_features=8, n_trees=n_trees))
     assert max(n_nodes for n_nodes, _ in others) > 20 * n_trees
-    assert first["launches"] <= most_launches + 2
+    assert first["launches"] <= most_launches + 3
     assert first["reads"] == 2
     for _, counts in others:
         assert counts["launches"] <= most_launches
@@ -29,11 +29,18 @@ def test_a_frontier_takes_one_read_and_a_few_launches_however_many_its_nodes(
         assert counts["operations"] == 0
 
 
+@pytest.mark.parametrize("search", [BINNED, EXACT])
+def test_a_frontier_takes_one_read_where_large_nodes_are_searched_exactly(search):
+    _, *others = frontier_costs(Problem(search, n_features=2, max_features=1, max_bins=2))
+    assert max(counts["allocations"] for _, counts in others) > 3, "None was sorted."
+    assert {(counts["reads"], counts["operations"]) for _, counts in others} == {(1, 0)}
+
+
 @pytest.mark.parametrize("n_trees", [1, 5])
-def test_a_boosting_frontier_takes_five_launches_and_no_read(n_trees):
+def test_a_boosting_frontier_takes_six_launches_and_no_read(n_trees):
     costs = frontier_costs(Problem(BINS_ONLY, boosting=True, n_trees=n_trees, max_depth=5))
     assert [n_nodes for n_nodes, _ in costs] == [n_trees << depth for depth in range(6)]
-    assert [counts["launches"] for _, counts in costs] == [7, 5, 5, 5, 5, 0]
+    assert [counts["launches"] for _, counts in costs] == [8, 6, 6, 6, 6, 0]
     assert not any(counts["reads"] for _, counts in costs)
 
 

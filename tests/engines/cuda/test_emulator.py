@@ -35,10 +35,10 @@ def without(line):
 @pytest.mark.parametrize(
     ("pattern", "replacement"),
     [
-        (without("The histogram is full"), "//"),
-        (without("The running sums are ready"), "//"),
-        (without("The last feature's values may still be read"), "//"),
-        (r"words\[word\] = 0;(\s*__syncthreads\(\);\s*if \(share)", r";\1"),
+        (without("Each warp's best is written"), "//"),
+        (without("The tile is summed"), "//"),
+        (without("The rows are seated"), "//"),
+        (r"clear\(words, histogram\.n_words\(\)\);", ""),
         (r"note\.n_left = 0;", ""),
     ],
     ids=["block-barrier", "later-barrier", "warp-barrier", "unset-shared", "unset-global"],
@@ -59,4 +59,4 @@ def test_the_kernels_are_right_when_a_thread_can_lose_its_turn_at_any_store():
 
 def test_a_lost_atomic_changes_the_result():
     with pytest.raises((AssertionError, KernelError)):
-        grow_with(r"atomicAdd\(low, \(unsigned\)amount\)", "*low += (unsigned)amount", preempt=True)
+        grow_with(r"atomicAdd\((words \+ .*?\)),\s+(.*)\);", r"*(\1) += \2;", preempt=True)

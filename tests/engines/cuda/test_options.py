@@ -2,7 +2,7 @@
 
 import pytest
 
-from gputrees.engines.contract import RANDOM, SHARES, VALUES, VOTES
+from gputrees.engines.contract import EXACT, RANDOM, SHARES, VALUES, VOTES
 from gputrees.engines.cuda import Options
 from tests.engines.choice import IS_PRETEND
 from tests.engines.operations import (
@@ -25,12 +25,29 @@ from tests.engines.problems import BOOSTING, SEARCHES, TARGETS, Problem, assert_
         "one-feature-a-pass": {"search_shared_bytes": 6200},
         "spilled": {"search_shared_bytes": 1000},
         "few-blocks": {"blocks_per_processor": 1, "most_chunks": 2},
+        "no-medium-nodes": {"medium_rows": 0},
+        "all-medium-nodes": {"medium_rows": 1000, "least_tile_rows": 2000},
+        "warps-for-a-medium-node": {"warp_shared_bytes": 1000, "search_threads": 64},
         "unpadded": {"padded_nodes": 0},
     },
 )
 @cases("problem", {"forest": TARGETS["entropy"], "extra": Problem(RANDOM), "boosting": BOOSTING})
 def test_no_option_changes_a_tree(make_engine, problem, options):
     assert_same_growth(make_engine(**options), problem._replace(seed=2))
+
+
+@cases(
+    "options",
+    {
+        "some-in-array-code": {"sorted_rows": 100},
+        "all-in-array-code": {"sorted_rows": 0},
+        "one-warp-for-a-node": {"histogram_bytes": 0},
+        "two-warps-for-a-node": {"histogram_bytes": 35_000, "blocks_per_processor": 1},
+    },
+)
+@cases("problem", {"forest": TARGETS["entropy"], "boosting": BOOSTING._replace(max_features=3)})
+def test_no_option_changes_an_exact_search(make_engine, problem, options):
+    assert_same_growth(make_engine(**options), problem._replace(search=EXACT))
 
 
 @pytest.mark.parametrize("shared_bytes", [0, 60_000])

@@ -18,6 +18,8 @@ OPTIONS = st.fixed_dictionaries(
         "fill_threads": THREADS,
         "tile_threads": THREADS,
         "most_tile_rows": any_of(20, 64, 1000),
+        "medium_rows": any_of(256, 50),
+        "sorted_rows": any_of(2**16, 80),
         "search_shared_bytes": any_of(36_000, 8000, 0),
         "histogram_bytes": any_of(2**30, 2**17),
         "blocks_per_processor": any_of(1, 8),

@@ -13,11 +13,12 @@ struct Table {
   int n_coded;
 };
 
+// As in contract.py, but in integers. With classes, a row's amounts are its weight and its class.
 struct Targets {
-  const double* sums;
+  const int64* amounts;
   const int64* labels;
-  int64 set_size;  // from one tree's sums to the next; 0 if they share them
-  int width;       // of a row of `sums`
+  int64 set_size;  // from one tree's amounts to the next; 0 if they share them
+  int width;       // of a row of `amounts`
   int n_labels;
   int n_classes;
 };
@@ -29,11 +30,9 @@ struct Growth {
   const uint16* places;
   int64* draws;
   int64* spare_draws;
-  int64* histograms;  // stored ones: (slot, bucket, feature, sum), each slot ending in its ranges
-  unsigned* spilled;  // a histogram for each block, where shared memory is too small
+  int64* histograms;  // stored ones: see stored.cuh
   int64 n_levels;
   int64 slot_words;
-  int64 spill_words;
   int n_orders;
   int order_length;
   int search;
@@ -41,17 +40,14 @@ struct Growth {
   int least_rows;  // of a node that is searched
   int min_rows_leaf;
   int small_rows;
+  int medium_rows;
   int tile_rows;
   int stored_rows;
+  int sorted_rows;
   int n_stored;
   int n_buckets;
   int fill_width;
-  int fill_pitch;
-  int search_buckets;
-  int search_words;
-  bool boosting;
   bool subtracts;
-  bool is_narrow;
 };
 
 // A frontier's nodes, and the work space that goes with them. See layout.py.

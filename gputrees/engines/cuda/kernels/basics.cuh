@@ -17,6 +17,20 @@ __device__ __forceinline__ T greater(T a, T b) {
   return a < b ? b : a;
 }
 
+// The same 32-bit number, of which the compiler knows nothing. It would otherwise work the number
+// out again inside a loop, to save a register, or widen its arithmetic to 64 bits.
+template <class T>
+__device__ __forceinline__ T pinned(T value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+// The item that lies some bytes after `first`.
+template <class T>
+__device__ __forceinline__ T* bytes_after(T* first, uint64 n_bytes) {
+  return (T*)((char*)first + n_bytes);
+}
+
 __device__ __forceinline__ int lane_number() { return threadIdx.x % WARP; }
 __device__ __forceinline__ int warp_number() { return threadIdx.x / WARP; }
 __device__ __forceinline__ int warps_in_block() { return blockDim.x / WARP; }
@@ -26,7 +40,10 @@ __device__ __forceinline__ int64 thread_in_grid() {
 __device__ __forceinline__ int64 threads_in_grid() { return (int64)gridDim.x * blockDim.x; }
 __device__ __forceinline__ unsigned lanes_before() { return (1u << lane_number()) - 1; }
 
-__device__ __forceinline__ int row_of(int64 draw) { return (int)(draw & LOW_WORD); }
+// The two halves of one of `Batch.draws`.
+struct __align__(8) Draw {
+  int row, times;
+};
 
 __device__ __forceinline__ void atomic_add(int64* total, int64 value) {
   atomicAdd((uint64*)total, (uint64)value);
@@ -51,17 +68,50 @@ struct Greatest {
   }
 };
 
-// Every lane gets the result.
+// The 4, 8, 16 or 32 lanes that work on one node. All the teams of a warp move in step.
+struct Team {
+  int width;
+
+  __device__ __forceinline__ int member() const { return lane_number() & (width - 1); }
+
+  // A bit for each member that votes.
+  __device__ __forceinline__ unsigned ballot(bool vote) const {
+    return __ballot_sync(ALL_LANES, vote) >> (lane_number() - member()) &
+           ALL_LANES >> (WARP - width);
+  }
+
+  template <class T>
+  __device__ __forceinline__ T from(int member, T value) const {
+    return __shfl_sync(ALL_LANES, value, member, width);
+  }
+
+  // Calls `meet(flip)` for each round of exchanges by which every member hears from all the others.
+  template <class Meet>
+  __device__ __forceinline__ void exchange(Meet meet) const {
+#pragma unroll
+    for (int flip = 1; flip < WARP; flip *= 2) {
+      if (flip > 2 && flip >= width) break;
+      meet(flip);
+    }
+  }
+
+  // Every member gets the result.
+  template <class T, class Combine>
+  __device__ __forceinline__ T reduce(T value, Combine combine) const {
+    exchange([&](int flip) { value = combine(value, __shfl_xor_sync(ALL_LANES, value, flip)); });
+    return value;
+  }
+};
+
 template <class T, class Combine>
 __device__ __forceinline__ T warp_reduce(T value, Combine combine) {
-  for (int flip = WARP / 2; flip; flip /= 2)
-    value = combine(value, __shfl_xor_sync(ALL_LANES, value, flip));
-  return value;
+  return Team{WARP}.reduce(value, combine);
 }
 
 // The sum up to and including this lane.
 template <class T>
 __device__ __forceinline__ T warp_running_sum(T value) {
+#pragma unroll
   for (int distance = 1; distance < WARP; distance *= 2) {
     const T earlier = __shfl_up_sync(ALL_LANES, value, distance);
     if (lane_number() >= distance) value += earlier;
@@ -69,7 +119,7 @@ __device__ __forceinline__ T warp_running_sum(T value) {
   return value;
 }
 
-// Every thread gets the result.
+// Every thread gets the result. Zero must change nothing in `combine`.
 template <class T, class Combine>
 __device__ __forceinline__ T block_reduce(T value, Combine combine) {
   __shared__ T of_warp[MAX_WARPS];
@@ -77,9 +127,7 @@ __device__ __forceinline__ T block_reduce(T value, Combine combine) {
   __syncthreads();  // An earlier call may still be reading.
   if (lane_number() == 0) of_warp[warp_number()] = value;
   __syncthreads();
-  value = of_warp[0];
-  for (int warp = 1; warp < warps_in_block(); ++warp) value = combine(value, of_warp[warp]);
-  return value;
+  return warp_reduce(lane_number() < warps_in_block() ? of_warp[lane_number()] : 0, combine);
 }
 
 // The sum of the last lanes' values over the warps before this one. `total` becomes that over all.
@@ -88,12 +136,9 @@ __device__ __forceinline__ int sum_of_earlier_warps(int value, int& total) {
   __syncthreads();  // An earlier call may still be reading.
   if (lane_number() == WARP - 1) of_warp[warp_number()] = value;
   __syncthreads();
-  int before = total = 0;
-  for (int warp = 0; warp < warps_in_block(); ++warp) {
-    if (warp < warp_number()) before += of_warp[warp];
-    total += of_warp[warp];
-  }
-  return before;
+  const int running = warp_running_sum(of_warp[lesser(lane_number(), warps_in_block() - 1)]);
+  total = __shfl_sync(ALL_LANES, running, warps_in_block() - 1);
+  return __shfl_sync(ALL_LANES, running, warp_number()) - of_warp[warp_number()];
 }
 
 // The sum over the threads before this one. `total` becomes the sum over all.
@@ -103,11 +148,13 @@ __device__ __forceinline__ int block_sum_before(int value, int& total) {
 }
 
 // Adds to a 64-bit sum that is held as two words: shared memory has only 32-bit atomics.
-__device__ __forceinline__ void add_in_halves(unsigned* low, unsigned* high, int64 amount) {
+// `skips_zero` costs a test, and pays where lanes meet in a bank.
+__device__ __forceinline__ void add_in_halves(unsigned* low, unsigned* high, int64 amount,
+                                              bool skips_zero = true) {
   const unsigned low_part = (unsigned)amount;
   const bool carries = atomicAdd(low, low_part) > ~low_part;
   const unsigned high_part = (unsigned)(amount >> 32) + carries;
-  if (high_part) atomicAdd(high, high_part);
+  if (high_part || !skips_zero) atomicAdd(high, high_part);
 }
 
 __device__ __forceinline__ int64 join_halves(unsigned low, unsigned high) {

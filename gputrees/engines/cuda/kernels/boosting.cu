@@ -38,52 +38,59 @@ __device__ __forceinline__ double pointwise(int loss, const double* raw_predicti
   return portable_log(total) - of_class;
 }
 
-// One thread owns some rows. `largest` gets the largest weighted hessian, negative_gradient and
-// loss.
+// A row's hessian and negative gradient for one output.
+struct __align__(16) Pair {
+  double hessian, negative_gradient;
+};
+
+// One thread owns some rows, and writes their weighted derivatives and losses. `largest` gets the
+// largest of each kind, though only its high word: that is enough to tell its exponent.
 extern "C" __global__ void measure_derivatives(int loss, const double* raw_predictions,
                                                int n_outputs, int64 n_rows, const double* y,
-                                               const double* weights, double* largest) {
+                                               const double* weights, double* sums, double* losses,
+                                               double* largest) {
   // The bits of magnitudes sort as they do, and put a NaN above all.
-  int64 bits[3] = {};
-  const auto see = [](int64& highest, double term) {
-    highest = greater(highest, __double_as_longlong(term) & MISSING_KEY);
+  int bits[3] = {};
+  const auto see = [](int& highest, double term) {
+    highest = greater(highest, (int)(__double_as_longlong(term) >> 32) & 0x7FFFFFFF);
+    return term;
   };
   for (int64 row = thread_in_grid(); row < n_rows; row += threads_in_grid()) {
     const double weight = weights[row];
-    const double row_loss = pointwise(loss, raw_predictions + row, n_outputs, n_rows, y[row],
-                                      [&](int, double negative_gradient, double hessian) {
-                                        see(bits[0], hessian * weight);
-                                        see(bits[1], negative_gradient * weight);
-                                      });
-    see(bits[2], row_loss * weight);
+    const auto take = [&](int output, double negative_gradient, double hessian) {
+      ((Pair*)sums)[output * n_rows + row] = {see(bits[0], hessian * weight),
+                                              see(bits[1], negative_gradient * weight)};
+    };
+    const double row_loss = pointwise(loss, raw_predictions + row, n_outputs, n_rows, y[row], take);
+    losses[row] = see(bits[2], row_loss * weight);
   }
 #pragma unroll
   for (int kind = 0; kind < 3; ++kind) {
-    const int64 in_block = block_reduce(bits[kind], Greatest{});
-    if (threadIdx.x == 0) atomicMax((uint64*)largest + kind, (uint64)in_block);
+    const int in_block = block_reduce(bits[kind], Greatest{});
+    if (threadIdx.x == 0) atomicMax((uint64*)largest + kind, (uint64)in_block << 32);
   }
 }
 
-// One thread owns some rows. It works out their derivatives again, which is cheaper than storing
-// them, and rounds them to the units that `largest` allows. `scales` starts at zero.
-extern "C" __global__ void round_derivatives(int loss, const double* raw_predictions, int n_outputs,
-                                             int64 n_rows, const double* y, const double* weights,
+// Multiplying by this is the same as dividing by the power of two.
+__device__ __forceinline__ double inverse_of(double power) {
+  return power_of_two(1023 - (__double_as_longlong(power) >> 52));
+}
+
+// One thread owns some rows, and rounds their derivatives to the units that `largest` allows.
+// `scales` starts at zero.
+extern "C" __global__ void round_derivatives(int n_outputs, int64 n_rows, const double* losses,
                                              const double* largest, double* sums, double* scales) {
   const double hessian_unit = quantum(largest[0], n_rows),
                gradient_unit = quantum(largest[1], n_rows);
   const double loss_unit = quantum(largest[2], n_rows);
-  double total = 0;
-  for (int64 row = thread_in_grid(); row < n_rows; row += threads_in_grid()) {
-    const double weight = weights[row];
-    const double row_loss = pointwise(loss, raw_predictions + row, n_outputs, n_rows, y[row],
-                                      [&](int output, double negative_gradient, double hessian) {
-                                        double* pair = sums + 2 * (output * n_rows + row);
-                                        pair[0] =
-                                            greater(rint(hessian * weight / hessian_unit), 1.0);
-                                        pair[1] = rint(negative_gradient * weight / gradient_unit);
-                                      });
-    total += rint(row_loss * weight / loss_unit);
+  for (int64 at = thread_in_grid(); at < n_outputs * n_rows; at += threads_in_grid()) {
+    const Pair pair = ((Pair*)sums)[at];
+    ((Pair*)sums)[at] = {greater(rint(pair.hessian * inverse_of(hessian_unit)), 1.0),
+                         rint(pair.negative_gradient * inverse_of(gradient_unit))};
   }
+  double total = 0;
+  for (int64 row = thread_in_grid(); row < n_rows; row += threads_in_grid())
+    total += rint(losses[row] * inverse_of(loss_unit));
   total = block_reduce(total, Add{});
   // Whole multiples of one unit add exactly, in any order.
   if (threadIdx.x == 0) atomicAdd(scales + 2, total * loss_unit);
@@ -103,7 +110,7 @@ __device__ __forceinline__ void add_step(double* raw_predictions, const int64* d
   start += lane_number();
 #pragma unroll
   for (int turn = 0; turn < N_TURNS; ++turn)
-    rows[turn] = start + turn * WARP < stop ? row_of(draws[start + turn * WARP]) : -1;
+    rows[turn] = start + turn * WARP < stop ? (int)draws[start + turn * WARP] : -1;
 #pragma unroll
   for (int turn = 0; turn < N_TURNS; ++turn)
     old_raw[turn] = rows[turn] < 0 ? 0.0 : raw_predictions[rows[turn]];

@@ -1,67 +1,106 @@
-// Puts rows into histogram buckets: by bin, or by a drawn threshold. Bucket 0 holds missing values.
-#include "rows.cuh"
+// Puts rows into the buckets of a block's histogram: by bin, or by a drawn threshold.
+#include "sums.cuh"
 
-// A block's sums for a few features, as (sum, half, bucket, column) words. With neighbouring lanes
-// on neighbouring columns, their atomics meet neither at one address nor, mostly, in one bank.
-struct Histogram {
+// One of a bucket's sums: its weight, its rows if they matter, or a channel.
+template <class T>
+struct Field {
+  int number;  // in that order
+  int word;    // a wide sum takes two
+};
+constexpr int FIRST_CHANNEL = 1 + COUNTS_ROWS;
+// Narrow totals are mostly those of two classes, where a row's total is its weight or zero. So the
+// first field holds the weight less the total, and such a row adds to only one of the two.
+constexpr bool HOLDS_REST = ONE_CHANNEL && !WIDE_TOTALS;
+
+__device__ __forceinline__ Field<Weight> weight_field() { return {0, 0}; }
+__device__ __forceinline__ Field<int> rows_field() { return {1, 1 + WIDE_WEIGHTS}; }
+__device__ __forceinline__ Field<Total> channel_field(int channel) {
+  return {FIRST_CHANNEL + channel, FIRST_CHANNEL + WIDE_WEIGHTS + channel * (1 + WIDE_TOTALS)};
+}
+__device__ __forceinline__ int words_in_bucket(int n_channels) {
+  return channel_field(n_channels).word;
+}
+
+template <class Visit>
+__device__ __forceinline__ void for_each_field(int n_channels, Visit visit) {
+  visit(weight_field());
+  if (COUNTS_ROWS) visit(rows_field());
+#pragma unroll 1
+  for (int channel = 0; channel < n_channels; ++channel) visit(channel_field(channel));
+}
+
+// A bucket's words lie `step` apart. Shared memory has only 32-bit atomics.
+struct Bucket {
   unsigned* words;
-  int n_buckets, pitch;
-  bool is_narrow;  // every sum fits one word
+  int step;
 
-  __device__ __forceinline__ int half_size() const { return n_buckets * pitch; }
-  __device__ __forceinline__ int sum_size() const {
-    return is_narrow ? half_size() : 2 * half_size();
-  }
-  __device__ __forceinline__ unsigned* at(int sum, int bucket, int column) const {
-    return words + (sum * sum_size() + bucket * pitch + column);
+  template <class T>
+  __device__ __forceinline__ void add(Field<T> field, T amount, bool skips_zero = true) const {
+    unsigned* low = words + field.word * step;
+    if (sizeof(T) == 4) atomicAdd(low, (unsigned)amount);
+    if (sizeof(T) == 8) add_in_halves(low, low + step, amount, skips_zero);
   }
 
-  __device__ __forceinline__ void add(int sum, int bucket, int column, int64 amount) const {
-    if (!amount) return;
-    unsigned* low = at(sum, bucket, column);
-    if (is_narrow) {
-      atomicAdd(low, (unsigned)amount);
+  template <class T>
+  __device__ __forceinline__ T get(Field<T> field) const {
+    const unsigned* low = words + field.word * step;
+    return sizeof(T) == 4 ? (T)*low : (T)join_halves(*low, low[step]);
+  }
+
+  template <class T>
+  __device__ __forceinline__ void set(Field<T> field, T value) const {
+    unsigned* low = words + field.word * step;
+    *low = (unsigned)value;
+    if (sizeof(T) == 8) low[step] = (unsigned)((int64)value >> 32);
+  }
+
+  __device__ __forceinline__ void add(const Sums& sums, bool skips_zero = true) const {
+    if (COUNTS_ROWS) add(rows_field(), sums.n_rows);
+    if (HOLDS_REST) {
+      const Weight rest = sums.weight - (Weight)sums.total;
+      atomicAdd(words + (sums.total ? channel_field(0).word * step : 0),
+                (unsigned)(sums.total ? sums.total : rest));
+      if (sums.total && rest) add(weight_field(), rest);
     } else {
-      add_in_halves(low, low + half_size(), amount);
+      add(weight_field(), sums.weight, skips_zero);
+      if (ONE_CHANNEL) add(channel_field(0), sums.total, skips_zero);
     }
   }
 
-  __device__ __forceinline__ int64 get(int sum, int bucket, int column) const {
-    const unsigned* low = at(sum, bucket, column);
-    return is_narrow ? (int)*low : join_halves(*low, low[half_size()]);
-  }
-
-  __device__ __forceinline__ void set(int sum, int bucket, int column, int64 value) const {
-    unsigned* low = at(sum, bucket, column);
-    *low = (unsigned)value;
-    if (!is_narrow) low[half_size()] = (unsigned)(value >> 32);
+  __device__ __forceinline__ Sums sums() const {
+    const Total total = ONE_CHANNEL ? get(channel_field(0)) : 0;
+    return {get(weight_field()) + (HOLDS_REST ? (Weight)total : 0), total,
+            COUNTS_ROWS ? get(rows_field()) : 0};
   }
 };
 
-// A bucket's sums are its weight, its rows if they matter, and its channels.
-constexpr int WEIGHT_SUM = 0, ROWS_SUM = 1;
-
-__device__ __forceinline__ int first_channel(const Growth& growth) {
-  return 1 + (growth.min_rows_leaf > 1);
+// The block clears some words, and up to three more.
+__device__ __forceinline__ void clear(unsigned* words, int n_words) {
+  struct __align__(16) Four {
+    unsigned words[4];
+  };
+  const unsigned step = pinned(blockDim.x * 16), n_bytes = pinned(n_words * 4);
+#pragma unroll 1
+  for (unsigned at = threadIdx.x * 16; at < n_bytes; at += step)
+    *bytes_after((Four*)words, at) = {};
 }
-__device__ __forceinline__ int channels_of(const Targets& targets) {
-  return ONE_CHANNEL ? 1 : targets.n_classes ? targets.n_classes : targets.width - 1;
-}
 
-// What one thread owns of a histogram: one column, and every `step`-th row or bucket from `first`.
+// What one thread owns while a block fills: one column, and every `step`-th row from `first`.
+// Neighbouring lanes take neighbouring features of one row, whose bins share a sector.
 struct Share {
   int column;
   int feature;  // among the block's
-  int first, step;
+  unsigned first, step;
   bool is_active;
 
-  // Each of `width` features takes `n_copies` columns.
-  __device__ __forceinline__ Share(int pitch, int width, int n_copies) {
-    const int n_turns = blockDim.x / pitch, turn = threadIdx.x / pitch;
-    column = threadIdx.x % pitch;
-    feature = column % width;
-    first = turn * n_copies + column / width;
-    step = n_turns * n_copies;
+  // Each of `width` features takes `n_copies` of the `pitch` columns.
+  __device__ __forceinline__ Share(unsigned pitch, unsigned width, unsigned n_copies) {
+    const unsigned n_turns = blockDim.x / pitch, turn = threadIdx.x / pitch;
+    column = threadIdx.x - turn * pitch;
+    const unsigned copy = pitch == width ? 0 : column / width;
+    feature = column - copy * width;
+    first = pinned(turn * n_copies + copy);
+    step = pinned(n_turns * n_copies);
     is_active = column < width * n_copies && turn < n_turns;
   }
 };
@@ -76,11 +115,11 @@ struct Range {
 
 // Widens `range` by this thread's share of the draws.
 __device__ __forceinline__ void widen(Range* range, const Table& table, const Column& column,
-                                      const Share& share, const int64* draws, int size) {
+                                      const Share& share, const Draw* draws, unsigned size) {
   Range seen{};
 #pragma unroll 4
-  for (int64 at = share.first; at < size; at += share.step) {
-    const int code = column.code(table, row_of(draws[at]));
+  for (unsigned at = share.first; at < size; at += share.step) {
+    const int code = column.code(table, draws[at].row);
     seen.falling = greater(seen.falling, MISSING_CODE - (unsigned)code);
     if (code != MISSING_CODE) seen.rising = greater(seen.rising, (unsigned)code + MISSING_CODE);
   }
@@ -89,75 +128,60 @@ __device__ __forceinline__ void widen(Range* range, const Table& table, const Co
   atomicMax(&range->rising, seen.rising);
 }
 
-__device__ __forceinline__ int64* stored_histogram(const Growth& growth, int slot) {
-  return growth.histograms + slot * growth.slot_words;
-}
-__device__ __forceinline__ Range* stored_ranges(const Growth& growth, int slot) {
-  return (Range*)(stored_histogram(growth, slot + 1) - growth.n_stored);
+// Adds `count` draws that lie `step` apart. Each kind of load is made for all of them before the
+// next, to overlap the waits.
+template <int count, class BinOf, class BucketOf, class ChannelOf>
+__device__ __forceinline__ void add_draws(const Amounts& amounts, const Draw* draws, unsigned step,
+                                          BinOf bin_of, BucketOf bucket_of, ChannelOf channel_of) {
+  Draw drawn[count];
+  unsigned bins[count];
+  Row rows[count];
+#pragma unroll
+  for (int turn = 0; turn < count; ++turn) drawn[turn] = draws[turn * step];
+#pragma unroll
+  for (int turn = 0; turn < count; ++turn) bins[turn] = bin_of(drawn[turn].row);
+#pragma unroll
+  for (int turn = 0; turn < count; ++turn) rows[turn] = amounts.of(drawn[turn]);
+#pragma unroll
+  for (int turn = 0; turn < count; ++turn) {
+    const Bucket bucket = bucket_of(bins[turn]);
+    bucket.add(rows[turn].sums);
+    amounts.spread(drawn[turn], rows[turn], [&](int channel, Total amount) {
+      bucket.add(channel_field(channel_of(channel)), amount);
+    });
+  }
 }
 
-// Adds this thread's share of the draws to its column, from bucket `first_bucket` on.
-// `channel_of` numbers the classes.
-template <class ChannelOf>
-__device__ __forceinline__ void add_rows(const Histogram& histogram, const Table& table,
-                                         const Targets& targets, const Growth& growth,
-                                         const Column& column, int64 threshold, const Share& share,
-                                         int first_bucket, int tree, const int64* draws, int size,
-                                         ChannelOf channel_of) {
-  // Several rows at a time, each kind of load for all of them before the next, to overlap waits.
+// Adds this thread's share of the draws to the buckets of its feature. With IS_RANDOM, the bins are
+// the two sides of `threshold`. `channel_of` numbers the channels afresh.
+template <class BucketOf, class ChannelOf>
+__device__ __forceinline__ void add_rows(const Table& table, const Growth& growth,
+                                         const Amounts& amounts, const Column& column,
+                                         int64 threshold, const Share& share, const Draw* draws,
+                                         unsigned size, BucketOf bucket_of, ChannelOf channel_of) {
   constexpr int AT_ONCE = ONE_CHANNEL ? 4 : 2;
-  const uint8* bins_of_feature = table.bins_by_row + column.feature;
-  for (unsigned first = share.first; first < (unsigned)size; first += AT_ONCE * share.step) {
-    int64 drawn[AT_ONCE];
-    int bins[AT_ONCE], labels[AT_ONCE];
-    double weights[AT_ONCE], totals[AT_ONCE];
-#pragma unroll
-    for (int turn = 0; turn < AT_ONCE; ++turn)
-      drawn[turn] = draws[lesser(first + turn * share.step, size - 1u)];
-    if (growth.search == RANDOM || column.places) {
-#pragma unroll
-      for (int turn = 0; turn < AT_ONCE; ++turn)
-        bins[turn] = column.code(table, row_of(drawn[turn]));
-#pragma unroll
-      for (int turn = 0; turn < AT_ONCE; ++turn) {
-        const int code = bins[turn];
-        bins[turn] = code == MISSING_CODE      ? MISSING_BIN
-                     : growth.search == RANDOM ? column.key(table, code) > threshold
-                                               : code >> 8;
-      }
-    } else {
-#pragma unroll
-      for (int turn = 0; turn < AT_ONCE; ++turn)
-        bins[turn] = bins_of_feature[(int64)row_of(drawn[turn]) * table.n_features];
-    }
-#pragma unroll
-    for (int turn = 0; turn < AT_ONCE; ++turn) {
-      weights[turn] = amount_of(targets, tree, drawn[turn], 0);
-      totals[turn] = ONE_CHANNEL ? amount_of(targets, tree, drawn[turn], 1) : 0.0;
-      labels[turn] = !ONE_CHANNEL && targets.n_classes ? class_of(targets, drawn[turn]) : 0;
-    }
-#pragma unroll
-    for (int turn = 0; turn < AT_ONCE; ++turn) {
-      if (first + turn * share.step >= (unsigned)size) break;
-      const int bucket =
-          first_bucket + (uint8)(bins[turn] + 1);  // The missing bin wraps round to 0.
-      const auto add = [&](int sum, int64 amount) {
-        histogram.add(sum, bucket, share.column, amount);
-      };
-      const int64 weight = (int64)weights[turn];
-      add(WEIGHT_SUM, weight);
-      if (growth.min_rows_leaf > 1) add(ROWS_SUM, weight > 0);
-      if (ONE_CHANNEL) {
-        add(first_channel(growth), (int64)totals[turn]);
-      } else if (targets.n_classes) {
-        add(first_channel(growth) + channel_of(labels[turn]), weight);
-      } else {
+  const auto add_all = [&](auto bin_of) {
+    // All threads leave the first loop together, so that none waits while others take the second.
+    const unsigned stride = AT_ONCE * share.step;
+    unsigned at = share.first;
 #pragma unroll 1
-        for (int channel = 0; channel < targets.width - 1; ++channel) {
-          add(first_channel(growth) + channel,
-              (int64)amount_of(targets, tree, drawn[turn], 1 + channel));
-        }
-      }
-    }
+    for (unsigned rest = size; rest >= stride; rest -= stride, at += stride)
+      add_draws<AT_ONCE>(amounts, draws + at, share.step, bin_of, bucket_of, channel_of);
+#pragma unroll 1
+    for (; at < size; at += share.step)
+      add_draws<1>(amounts, draws + at, 0, bin_of, bucket_of, channel_of);
+  };
+  if (IS_RANDOM) {
+    add_all([&](int row) {
+      const int code = column.code(table, row);
+      return code == MISSING_CODE ? MISSING_BIN : column.key(table, code) > threshold;
+    });
+  } else if (growth.n_levels) {
+    add_all([&](int row) {
+      return column.places ? column.category_bin(table, row)
+                           : bins_of_row(table, row)[column.feature];
+    });
+  } else {
+    add_all([&](int row) { return bins_of_row(table, row)[column.feature]; });
   }
 }

@@ -1,145 +1,207 @@
-// How good a split is, and which of two is better, as in the array engine's gains.py and
-// search.py. ONE_CHANNEL is set for targets of one weighted number, where the criterion is always
-// SQUARES.
-#include "arguments.cuh"
-#include "arithmetic.cuh"
-
-constexpr double WORST = -0x1p1023;
-
-// The sums over some rows. `total` is known only with ONE_CHANNEL.
-struct Side {
-  double weight, total;
-  int n_rows;  // those of positive weight, if `min_rows_leaf` needs them
-};
-
-__device__ __forceinline__ Side operator+(const Side& a, const Side& b) {
-  return {a.weight + b.weight, a.total + b.total, a.n_rows + b.n_rows};
-}
+// How good a split is, and which of two is better, as in the array engine's gains.py and search.py.
+#include "frontier.cuh"
+#include "screen.cuh"
 
 __device__ __forceinline__ double x_log_x(double x) { return x * portable_log(x); }
 
 // A split's gain, built up one channel at a time.
 struct Gain {
-  bool needs_gain;
+  bool needs_decrease;
   double left_weight, right_weight;
-  double sum = 0, left_most = 0, right_most = 0;
+  double sum = -0.0;   // Adding to this zero costs nothing, and changes no gain.
   double of_node = 0;  // the part of the decrease that no split changes
+  Total left_most = 0, right_most = 0, node_most = 0;
 
-  __device__ __forceinline__ void add(double left, double right) {
+  __device__ __forceinline__ void add(Total left_sum, Total all) {
+    const double left = (double)left_sum, right = (double)(all - left_sum);
     if (CRITERION == ENTROPY) {
       sum += x_log_x(left) + x_log_x(right);
-      if (needs_gain) of_node += x_log_x(left + right);
+      if (needs_decrease) of_node += x_log_x(left + right);
       return;
     }
     const double difference = left * right_weight - right * left_weight;
     sum += difference * difference;
-    if (CRITERION == ERRORS) {
-      left_most = greater(left_most, left);
-      right_most = greater(right_most, right);
-      of_node = greater(of_node, left + right);
-    }
+    left_most = greater(left_most, left_sum);
+    right_most = greater(right_most, all - left_sum);
+    node_most = greater(node_most, all);
   }
 
-  __device__ __forceinline__ double tie_gain() const {
+  __device__ __forceinline__ double value() const {
     if (CRITERION == ENTROPY) return sum - (x_log_x(left_weight) + x_log_x(right_weight));
     return sum / (left_weight * right_weight);
   }
 };
 
-// What makes one split of a node better than another.
+// What makes one split of a node better than another, in integers.
 struct Rank {
-  double gain, tie_gain, balance;
-  int64 order;  // the last tie-break: lower is better
+  Total n_right =
+      0;  // with ERRORS, the weight that the two sides classify rightly: it counts first
+  int64 gain = LOWEST_KEY;  // as a key
+  Weight balance = 0;
+  // The last tie-break, where lower is better: the feature's position in the node's order, the cut,
+  // and whether missing values go left.
+  int64 order = -1;
+
+  __device__ __forceinline__ bool exists() const { return balance > 0; }
+  __device__ __forceinline__ int position() const { return (int)(order >> 33); }
+  __device__ __forceinline__ int cut() const { return (int)((unsigned)(order >> 1) ^ 1u << 31); }
+  __device__ __forceinline__ bool missing_left() const { return order & 1; }
+
+  __device__ __forceinline__ static int64 order_of(int position, int cut, bool missing_left) {
+    return join_halves((unsigned)cut ^ 1u << 31, position) << 1 | missing_left;
+  }
 
   __device__ __forceinline__ bool beats(const Rank& other) const {
-    if (gain != other.gain) return gain > other.gain;
-    if (CRITERION == ERRORS && tie_gain != other.tie_gain) return tie_gain > other.tie_gain;
-    return balance != other.balance ? balance > other.balance : order < other.order;
+    const bool by_gain =
+        gain > other.gain ||
+        (gain == other.gain &&
+         (balance > other.balance || (balance == other.balance && order < other.order)));
+    return CRITERION == ERRORS && n_right != other.n_right ? n_right > other.n_right : by_gain;
   }
 
-  // Whether this is the best of a team's. `highest` gives the team's highest of a number.
-  template <class Highest>
-  __device__ __forceinline__ bool wins(Highest highest) const {
-    bool is_in = balance > 0;
-    const auto narrow = [&](double key) { is_in = (key == highest(is_in ? key : WORST)) && is_in; };
-    narrow(gain);
-    if (CRITERION == ERRORS) narrow(tie_gain);
-    narrow(balance);
-    narrow(-(double)order);
-    return is_in;
+  // Every member gets the best of the team's.
+  __device__ __forceinline__ Rank best_of(Team team) const {
+    Rank best = *this;
+    team.exchange([&](int flip) {
+      const auto theirs = [&](auto own) { return __shfl_xor_sync(ALL_LANES, own, flip); };
+      const Rank other{CRITERION == ERRORS ? theirs(best.n_right) : 0, theirs(best.gain),
+                       theirs(best.balance), theirs(best.order)};
+      if (other.beats(best)) best = other;
+    });
+    return best;
   }
 };
 
-// The best split so far among some of a node's.
-struct Best {
+struct Split {
   Rank rank;
-  double left_weight, left_total, of_node;
-  int64 threshold;
-  int feature, cut, next_cut;
-  bool missing_left, takes_all;
+  Weight left_weight = 0;
+  Total left_total = 0;
+  double of_node = 0;
+};
 
-  __device__ __forceinline__ void clear() { rank = {WORST, WORST, 0, 0}; }
-  __device__ __forceinline__ bool exists() const { return rank.balance > 0; }
+// Finds the best of the splits of one node that one lane is shown. All the lanes of a warp call it
+// together, and each is shown its splits in their order.
+struct Judge {
+  Team team;
+  const double* limits;
+  Sums all;  // but for `n_rows`, which the caller sets
+  Weight least_weight;
+  int least_rows;
+  Screen screen;
+  Split best;
 
-  // Considers the splits at one cut: with missing values on the right, then on the left. Returns
-  // whether either is the best so far. `add_channels(gain, with_missing)` feeds a `Gain`.
-  template <class AddChannels>
-  __device__ __forceinline__ bool consider(const Growth& growth, const double* limits,
-                                           const Side& below_cut, const Side& missing,
-                                           const Side& node, int64 cut_order,
-                                           AddChannels add_channels) {
-    const bool has_missing = missing.weight > 0;
-    const bool is_last = below_cut.weight + missing.weight == node.weight;
-    const int n_splits = has_missing + !is_last;
-    bool improved = false;
-#pragma unroll 1
-    for (int with_missing = 0; with_missing < n_splits; ++with_missing) {
-      const Side left = with_missing ? below_cut + missing : below_cut;
-      const double right_weight = node.weight - left.weight;
-      const double lighter = lesser(left.weight, right_weight);
-      if (lighter < limits[MIN_WEIGHT]) continue;
-      if (growth.min_rows_leaf > 1 &&
-          lesser(left.n_rows, node.n_rows - left.n_rows) < growth.min_rows_leaf)
-        continue;
-
-      const double l2 = growth.boosting ? limits[L2] : 0.0;
-      Gain parts{limits[MIN_DECREASE] != 0, left.weight + l2, right_weight + l2};
-      if (ONE_CHANNEL) {
-        parts.add(left.total, node.total - left.total);
-      } else {
-        add_channels(parts, with_missing);
-      }
-      const double tie_gain = parts.tie_gain();
-      const double gain = CRITERION == ERRORS ? parts.left_most + parts.right_most : tie_gain;
-      const Rank candidate{gain, tie_gain, lighter, 2 * cut_order + with_missing};
-      if (!candidate.beats(rank)) continue;
-      rank = candidate;
-      left_weight = left.weight;
-      left_total = left.total;
-      of_node = parts.of_node;
-      // A node that holds no missing value sends later ones to its heavier side.
-      missing_left = has_missing ? with_missing : left.weight > right_weight;
-      takes_all = is_last;
-      improved = true;
-    }
-    return improved;
+  __device__ __forceinline__ Judge(const Targets& targets, const Growth& growth, const int64* node,
+                                   Team team)
+      : team(team),
+        limits(growth.limits + node[TREE] * (L2 + 1)),
+        all{(Weight)node[WEIGHT], ONE_CHANNEL ? (Total)node[TOTAL] : 0, 0},
+        least_weight(1),
+        least_rows(growth.min_rows_leaf),
+        screen(all.weight, limits[L2], channels_of(targets)) {
+    if (__double_as_longlong(limits[MIN_WEIGHT]) > 0)
+      least_weight = (Weight)ceil(lesser(limits[MIN_WEIGHT], (double)all.weight));
   }
 
-  __device__ __forceinline__ bool is_worthwhile(const Growth& growth, const double* limits,
-                                                const Side& node) const {
-    const double gain = rank.gain;
-    if (growth.boosting) {
-      const double l2 = limits[L2];
-      return gain > (node.total * node.total) * (l2 / (node.weight + l2) + GAIN_FLOOR);
+  __device__ __forceinline__ bool allows(const Sums& left) const {
+    const Sums right = all - left;
+    return left.weight >= least_weight && right.weight >= least_weight &&
+           (!COUNTS_ROWS || lesser(left.n_rows, right.n_rows) >= least_rows);
+  }
+
+  // Considers the splits at one cut, if `is_cut`: with missing values on the right, then on the
+  // left. Returns whether either is this lane's best so far. `any_missing` is the same in all
+  // lanes. Unless ONE_CHANNEL, `channels(with_missing, take)` calls `take(left, all)` for each
+  // channel.
+  template <class Channels>
+  __device__ __forceinline__ bool consider(bool is_cut, int position, int cut, const Sums& below,
+                                           const Sums& missing, bool any_missing,
+                                           Channels channels) {
+    const auto try_side = [&](bool is_in, const Sums& left, bool with_missing) {
+      const auto each_channel = [&](auto take) {
+        if (ONE_CHANNEL) take(left.total, all.total);
+        if (!ONE_CHANNEL) channels(with_missing, take);
+      };
+      is_in &= allows(left);
+      if (CRITERION == SQUARES) is_in &= screen.passes(left.weight, each_channel);
+      if (!__any_sync(ALL_LANES, is_in)) return false;
+      // A node that holds no missing value sends later ones to its heavier side.
+      const bool missing_left =
+          with_missing || (!missing.weight && left.weight > all.weight - left.weight);
+      return weigh(is_in, Rank::order_of(position, cut, missing_left), left, each_channel);
+    };
+    const bool improved = try_side(is_cut, below, false);
+    return (any_missing && try_side(is_cut && missing.weight, below + missing, true)) || improved;
+  }
+
+  __device__ __forceinline__ bool consider(bool is_cut, int position, int cut, const Sums& left,
+                                           const Sums& missing) {
+    return consider(is_cut, position, cut, left, missing, missing.weight != 0, [](bool, auto) {});
+  }
+
+  template <class Channels>
+  __device__ __forceinline__ bool weigh(bool is_in, int64 order, const Sums& left,
+                                        Channels channels) {
+    const Weight right_weight = all.weight - left.weight;
+    const double l2 = IS_BOOSTING ? limits[L2] : -0.0;
+    Gain parts{CRITERION == ENTROPY && limits[MIN_DECREASE] != 0, (double)left.weight + l2,
+               (double)right_weight + l2};
+    channels([&](Total left_sum, Total all_sum) { parts.add(left_sum, all_sum); });
+    const double gain = is_in ? parts.value() : 0.0;
+    if (CRITERION == SQUARES) screen.raise(team, gain);
+    const Rank rank{CRITERION == ERRORS ? parts.left_most + parts.right_most : 0,
+                    CRITERION == ENTROPY ? key_of(gain) : __double_as_longlong(gain),
+                    lesser(left.weight, right_weight), order};
+    if (!is_in || !rank.beats(best.rank)) return false;
+    best = {rank, left.weight, left.total,
+            CRITERION == ERRORS ? (double)parts.node_most : parts.of_node};
+    return true;
+  }
+
+  // Whether this lane holds the split of this rank.
+  __device__ __forceinline__ bool holds(const Rank& rank) const {
+    return best.rank.exists() && best.rank.order == rank.order;
+  }
+
+  __device__ __forceinline__ bool is_worthwhile() const {
+    const double gain = float_of(best.rank.gain);
+    if (IS_BOOSTING) {
+      const double l2 = limits[L2], total = (double)all.total;
+      return gain > (total * total) * (l2 / ((double)all.weight + l2) + GAIN_FLOOR);
     }
     if (limits[MIN_DECREASE] == 0) return true;
-    const double decrease = CRITERION == ENTROPY  ? gain + (x_log_x(node.weight) - of_node)
-                            : CRITERION == ERRORS ? gain - of_node
-                                                  : gain / node.weight;
+    const double weight = (double)all.weight;
+    const double decrease = CRITERION == ENTROPY  ? gain + (x_log_x(weight) - best.of_node)
+                            : CRITERION == ERRORS ? (double)best.rank.n_right - best.of_node
+                                                  : gain / weight;
     return decrease >= limits[MIN_DECREASE];
   }
-};
 
-__device__ __forceinline__ const double* limits_of(const Growth& growth, int tree) {
-  return growth.limits + (int64)tree * (L2 + 1);
-}
+  // Makes the node a split by this lane's best, and returns its note. The caller counts it.
+  __device__ __forceinline__ Note& record(const Frontier& frontier, int index, int feature) const {
+    record_split(frontier, index, feature, best.rank.missing_left(), best.left_weight,
+                 best.left_total);
+    return note_at(frontier, index);
+  }
+
+  // The same for a split whose rows are still to be moved. `next_cut` is the next bin or code that
+  // holds any weight, or MISSING_CODE.
+  __device__ __forceinline__ void record_cut(const Table& table, const Growth& growth,
+                                             const Frontier& frontier, int index, int next_cut,
+                                             bool by_bin) const {
+    int64* node = node_at(frontier, index);
+    const int feature = FeatureOrder(growth, node[SEED]).at(best.rank.position());
+    Note& note = record(frontier, index, feature);
+    atomic_add(frontier.counters + split_counter(frontier, index), 1);
+    note.by_bin = by_bin;
+    note.cut = best.rank.cut();
+    note.next_cut = next_cut;
+    if (!IS_BOOSTING || growth.search != BINS_ONLY) return;
+    // The edge in the middle of the run of empty bins.
+    const bool takes_all = next_cut == MISSING_CODE;
+    const int cut = note.cut = takes_all ? MISSING_BIN - 1 : (note.cut + next_cut - 1) / 2;
+    const Column column = column_of(table, growth, (int)node[TREE], feature);
+    node[THRESHOLD] = takes_all       ? HIGHEST_KEY
+                      : column.places ? cut * 256 + 255
+                                      : table.values[column.value_start + cut];
+  }
+};

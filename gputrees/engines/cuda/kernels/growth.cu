@@ -10,18 +10,23 @@ __device__ __forceinline__ void plan_node(const Targets& targets, const Growth& 
   // A node too small to split may still hold the histogram that its sibling needs.
   bool is_open = size >= (growth.subtracts ? 1 : growth.least_rows);
   if (size && targets.n_labels) {
-    // A few rows settle most nodes. `find_mixed` reads on in a large one that looks pure.
-    const int64* draws = growth.draws + start;
+    // A few rows settle most nodes. Where more rows look pure, `find_mixed` reads on in a large
+    // node, and `search_large` in a medium one.
+    const Draw* draws = draws_from(growth, start);
     const int n_read = lesser(size, SMALL_NODE);
     int at = 1;
     while (at < n_read && !labels_differ(targets, draws[at], draws[0])) ++at;
     if (at == n_read && (n_read == size || is_open)) node_at(frontier, index)[TEST] = PURE;
     if (at == size) is_open = false;
   }
-  const bool is_large = is_open && size > growth.small_rows;
-  const int list = is_large ? LARGE_NODES : is_open ? 31 - __clz(size - 1) : -1;
+  const bool is_large = is_open && size > growth.medium_rows;
+  const int list = !is_open                   ? -1
+                   : is_large                 ? LARGE_NODES
+                   : size > growth.small_rows ? MEDIUM_NODES
+                                              : 31 - __clz(size - 1);
   const int entry = take_number(frontier, list);
   if (is_open) list_of(frontier, list)[entry] = index;
+  if (!__any_sync(ALL_LANES, is_large)) return;
 
   const bool fills = is_large && (growth.subtracts ? !subtracts : size > growth.stored_rows);
   const int n_tiles = is_large ? (size - 1) / growth.tile_rows + 1 : 0;
@@ -39,22 +44,35 @@ __device__ __forceinline__ void plan_node(const Targets& targets, const Growth& 
   }
 }
 
-// One block owns a share of the rows of one root, and adds them to its WEIGHT and TOTAL.
-// `magnitudes` gets a bound on every sum that each tree will form.
+// One thread owns some of the contract's `sums`, and writes them as the `amounts` of `Targets`.
+// With classes, `labels` has `n_labels` for each row, and the sums are weights alone.
+extern "C" __global__ void make_amounts(const double* sums, int64 n_sums, bool has_classes,
+                                        const int64* labels, int n_rows, int n_labels,
+                                        int64* amounts) {
+  for (int64 at = thread_in_grid(); at < n_sums; at += threads_in_grid()) {
+    amounts[at << has_classes] = (int64)sums[at];
+    if (has_classes) amounts[2 * at + 1] = labels[at % n_rows * n_labels];
+  }
+}
+
+// One block owns a share of the rows of one root, and adds them to its WEIGHT and TOTAL. Each
+// tree's two `bounds` get its weight, and a bound on every sum of its targets.
 extern "C" __global__ void total_roots(Targets targets, const int64* draws, int64* roots,
-                                       int n_shares, int64* magnitudes) {
-  const int tree = blockIdx.x / n_shares;
+                                       int n_shares, int64* bounds) {
+  const int tree = blockIdx.x / n_shares, n_targets = targets.n_classes ? 0 : targets.width - 1;
   int64* root = roots + (int64)tree * N_NODE_FIELDS;
   const int64 stop = root[START] + root[SIZE];
-  double weight = 0, total = 0, magnitude = 0;
+  int64 weight = 0, total = 0, magnitude = 0;
   for (int64 at = root[START] + blockIdx.x % n_shares * blockDim.x + threadIdx.x; at < stop;
        at += n_shares * blockDim.x) {
-    double largest = 0;
-    for (int index = 0; index < targets.width; ++index) {
-      const double amount = amount_of(targets, tree, draws[at], index);
-      if (index == 0) weight += amount;
+    const Draw draw = ((const Draw*)draws)[at];
+    weight += amount_of(targets, tree, draw, 0);
+    int64 largest = 0;
+#pragma unroll 1
+    for (int index = 1; index <= n_targets; ++index) {
+      const int64 amount = amount_of(targets, tree, draw, index);
       if (index == 1) total += amount;
-      largest = greater(largest, fabs(amount));
+      largest = greater(largest, greater(amount, -amount));
     }
     magnitude += largest;
   }
@@ -62,9 +80,10 @@ extern "C" __global__ void total_roots(Targets targets, const int64* draws, int6
   total = block_reduce(total, Add{});
   magnitude = block_reduce(magnitude, Add{});
   if (threadIdx.x == 0) {
-    atomic_add(root + WEIGHT, (int64)weight);
-    atomic_add(root + TOTAL, (int64)total);
-    atomic_add(magnitudes + tree, (int64)magnitude);
+    atomic_add(root + WEIGHT, weight);
+    atomic_add(root + TOTAL, total);
+    atomic_add(bounds + 2 * tree, weight);
+    atomic_add(bounds + 2 * tree + 1, magnitude);
   }
 }
 
@@ -81,9 +100,9 @@ extern "C" __global__ void find_mixed(Targets targets, Growth growth, Frontier f
   for (int number = blockIdx.x; number < length_of(frontier, TILES); number += gridDim.x) {
     const Tile tile(growth, frontier, number);
     if (tile.node[TEST] != PURE) continue;
-    const int64 first_draw = growth.draws[tile.node[START]];
+    const Draw first_draw = *draws_from(growth, tile.node[START]);
     for (int at = threadIdx.x; at < tile.size; at += blockDim.x) {
-      if (labels_differ(targets, growth.draws[tile.start + at], first_draw)) {
+      if (labels_differ(targets, draws_from(growth, tile.start)[at], first_draw)) {
         tile.node[TEST] = LEAF;
         break;
       }

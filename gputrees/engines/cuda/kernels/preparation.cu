@@ -54,30 +54,30 @@ extern "C" __global__ void level_sums(Table table, Targets targets, const int64*
   for (int word = threadIdx.x; word < 2 * half_size; word += blockDim.x) words[word] = 0;
   __syncthreads();
 
-  const auto add = [&](int64 bucket, double amount) {
+  const auto add = [&](int64 bucket, int64 amount) {
     if (n_copies) {
       unsigned* low = words + bucket * n_copies + lane_number() % n_copies;
-      add_in_halves(low, low + half_size, (int64)amount);
+      add_in_halves(low, low + half_size, amount);
     } else {
-      atomicAdd(sums + bucket, amount);
+      atomicAdd(sums + bucket, (double)amount);
     }
   };
   const int64* root = roots + (int64)tree * N_NODE_FIELDS;
   const int64 stop = root[START] + root[SIZE];
   for (int64 at = root[START] + blockIdx.x % n_shares * blockDim.x + threadIdx.x; at < stop;
        at += n_shares * blockDim.x) {
-    const int64 draw = draws[at];
+    const Draw draw = ((const Draw*)draws)[at];
     for (int feature = 0; feature < table.n_features; ++feature) {
       const int64 start = table.columns[(int64)feature * N_COLUMN_FIELDS + LEVEL_START];
-      const int level = start < 0
-                            ? MISSING_CODE
-                            : column_of(table, feature, nullptr).stored_code(table, row_of(draw));
+      const int level = start < 0 ? MISSING_CODE
+                                  : column_of(table, feature, nullptr).stored_code(table, draw.row);
       if (level == MISSING_CODE) continue;
       const int64 first = (start + level) * n_sums;
-      for (int index = 0; index < targets.width; ++index)
+      const int64 weight = amount_of(targets, tree, draw, 0);
+      add(first, weight);
+      if (targets.n_classes) add(first + 1 + class_of(targets, draw), weight);
+      for (int index = 1; !targets.n_classes && index < targets.width; ++index)
         add(first + index, amount_of(targets, tree, draw, index));
-      if (targets.n_classes)
-        add(first + 1 + class_of(targets, draw), amount_of(targets, tree, draw, 0));
     }
   }
   __syncthreads();

@@ -3,6 +3,10 @@
 #include "hashing.cuh"
 #include "keys.cuh"
 
+__device__ __forceinline__ const uint8* bins_of_row(const Table& table, int row) {
+  return table.bins_by_row + (uint64)(unsigned)row * pinned<unsigned>(table.n_features);
+}
+
 // One feature, as one tree sees it.
 struct Column {
   int feature;
@@ -20,7 +24,7 @@ struct Column {
   // With a category as its level.
   __device__ __forceinline__ int stored_code(const Table& table, int row) const {
     if (code_column >= 0) return table.codes[(int64)row * table.n_coded + code_column];
-    const int bin = table.bins_by_row[(int64)row * table.n_features + feature];
+    const int bin = bins_of_row(table, row)[feature];
     return bin == MISSING_BIN ? MISSING_CODE : bin;
   }
 
@@ -80,27 +84,32 @@ struct FeatureOrder {
         n_features(growth.order_length) {}
 
   __device__ __forceinline__ int at(int position) const {
+    // Past the end it wraps round. Before that, the difference is huge when unsigned.
     const int offset = start + position;
-    return shuffle[offset < n_features ? offset : offset - n_features];
+    return shuffle[lesser<unsigned>(offset, offset - n_features)];
   }
 };
 
+__device__ __forceinline__ Draw* draws_from(const Growth& growth, int64 start) {
+  return (Draw*)growth.draws + start;
+}
+
 // A drawn row's weight (index 0) or one of its weighted targets.
-__device__ __forceinline__ double amount_of(const Targets& targets, int tree, int64 draw,
-                                            int index) {
-  const double* sums = targets.sums + tree * targets.set_size + (int64)row_of(draw) * targets.width;
-  return sums[index] * (double)(int)(draw >> 32);
+__device__ __forceinline__ int64 amount_of(const Targets& targets, int tree, Draw draw, int index) {
+  const int64 first = tree * targets.set_size + (int64)draw.row * targets.width;
+  return targets.amounts[first + index] * draw.times;
 }
 
-__device__ __forceinline__ int class_of(const Targets& targets, int64 draw) {
-  return (int)targets.labels[(int64)row_of(draw) * targets.n_labels];
+__device__ __forceinline__ int class_of(const Targets& targets, Draw draw) {
+  return (int)targets.labels[(int64)draw.row * targets.n_labels];
 }
 
-__device__ __forceinline__ bool labels_differ(const Targets& targets, int64 draw,
-                                              int64 other_draw) {
-  const int64* labels = targets.labels + (int64)row_of(draw) * targets.n_labels;
-  const int64* others = targets.labels + (int64)row_of(other_draw) * targets.n_labels;
-  for (int label = 0; label < targets.n_labels; ++label) {
+__device__ __forceinline__ bool labels_differ(const Targets& targets, Draw draw, Draw other) {
+  const int64* labels = targets.labels + (int64)draw.row * targets.n_labels;
+  const int64* others = targets.labels + (int64)other.row * targets.n_labels;
+  if (labels[0] != others[0]) return true;
+#pragma unroll 1
+  for (int label = 1; label < targets.n_labels; ++label) {
     if (labels[label] != others[label]) return true;
   }
   return false;

@@ -1,209 +1,234 @@
 // The exact search and the partition of nodes of up to a warp's worth of rows.
-#include "frontier.cuh"
-#include "rows.cuh"
 #include "gains.cuh"
 
-// The 2, 4, 8, 16 or 32 lanes that own one node. All the teams of a warp move in step.
-struct Team {
-  int width;
+// A row, where the rest of its team can read it. With classes, rows are seated in order of class.
+struct __align__(WIDE_TOTALS ? 16 : 8) Seat {
+  Total weight;
+  Total total;  // with classes: in the last seat of each, the weight of them all; else zero
+};
 
-  __device__ __forceinline__ int member() const { return lane_number() & (width - 1); }
-  __device__ __forceinline__ int first_thread() const { return threadIdx.x - member(); }
+// Seats are taken four at a time.
+struct __align__(16) FourValues {
+  int values[4];
+};
+constexpr int N_SUBSETS = 1 << 4;
 
-  // A bit for each member that votes.
-  __device__ __forceinline__ unsigned ballot(bool vote) const {
-    return __ballot_sync(ALL_LANES, vote) >> (lane_number() - member()) &
-           ALL_LANES >> (WARP - width);
+// A team's rows. Seats without a row have no weight, and a missing value.
+struct Seats {
+  Seat* seats;
+  int* values;    // of one feature
+  Draw* draws;    // with several targets
+  Sums* subsets;  // for each four seats, the sums of every subset of them
+  int count;      // a multiple of 4, and the same for all the teams of a warp
+
+  // Each member adds up four of the subsets of its four seats.
+  __device__ __forceinline__ void add_up_subsets(int member) const {
+    const auto sums_of = [&](int which) {
+      const Seat seat = seats[(member & ~3) + which];
+      return Sums{(Weight)seat.weight, ONE_CHANNEL ? seat.total : 0, COUNTS_ROWS && seat.weight};
+    };
+    const Sums upper = (member & 1 ? sums_of(2) : Sums{}) + (member & 2 ? sums_of(3) : Sums{});
+    Sums* own = subsets + 4 * member;
+    own[0] = upper;
+    own[1] = upper + sums_of(0);
+    own[2] = upper + sums_of(1);
+    own[3] = upper + sums_of(0) + sums_of(1);
   }
 
-  template <class T>
-  __device__ __forceinline__ T highest(T value) const {
-    for (int flip = width / 2; flip; flip /= 2)
-      value = greater(value, __shfl_xor_sync(ALL_LANES, value, flip));
-    return value;
+  __device__ __forceinline__ Sums up_to(int cut) const {
+    Sums sums{};
+    const FourValues* four = (const FourValues*)values;
+    const Sums* table = subsets;
+#pragma unroll
+    for (int first = 0; first < WARP / 4; ++first) {
+      const FourValues some = four[first];
+      unsigned subset = 0;
+#pragma unroll
+      for (int next = 0; next < 4; ++next)
+        subset += some.values[next] <= cut ? sizeof(Sums) << next : 0;
+      sums = sums + *(const Sums*)((const char*)(table + first * N_SUBSETS) + pinned(subset));
+      if (4 * first + 4 >= count) break;
+    }
+    return sums;
   }
 
-  template <class T>
-  __device__ __forceinline__ T from(int member, T value) const {
-    return __shfl_sync(ALL_LANES, value, member, width);
+  // Calls `take(seat, is_left)` for every seat.
+  template <class Take>
+  __device__ __forceinline__ void sweep(int cut, bool with_missing, Take take) const {
+    // One more than the missing value wraps round to the lowest.
+    const auto moved = [&](int value) { return (int)((unsigned)value + with_missing); };
+    int first = 0;
+#pragma unroll 1
+    do {
+      const FourValues four = *(const FourValues*)(values + first);
+#pragma unroll
+      for (int next = 0; next < 4; ++next)
+        take(first + next, moved(four.values[next]) <= moved(cut));
+    } while ((first += 4) < count);
+  }
+
+  // Calls `take(left, all)` for each of several classes or targets.
+  template <class Take>
+  __device__ __forceinline__ void channels(const Amounts& amounts, int cut, bool with_missing,
+                                           Take take) const {
+    Total left = 0;
+    if (HAS_CLASSES) {
+      sweep(cut, with_missing, [&](int at, bool is_left) {
+        const Seat seat = seats[at];
+        left += is_left ? seat.weight : 0;
+        if (!seat.total) return;
+        take(left, seat.total);
+        left = 0;
+      });
+    }
+#pragma unroll 1
+    for (int channel = 0; channel < (HAS_CLASSES ? 0 : amounts.width - 1); ++channel) {
+      Total all = left = 0;
+      sweep(cut, with_missing, [&](int at, bool is_left) {
+        const Total amount = amounts.target(draws[at], channel);
+        left += is_left ? amount : 0;
+        all += amount;
+      });
+      take(left, all);
+    }
   }
 };
 
-// A row, where the rest of its team can read it. Rows are seated in order of class.
-struct __align__(16) Seat {
-  double weight;
-  union {
-    double total;  // with ONE_CHANNEL
-    int64 draw;    // with several targets
-    int64 label;   // with classes
-  };
-};
-
-// Feeds `gain` with each channel's sums over the seats in `left`, and over the others.
-__device__ __forceinline__ void add_channels(Gain& gain, const Targets& targets, int tree,
-                                             const Seat* seats, int size, unsigned left) {
-  double on_left = 0, on_right = 0;
-  const auto add = [&](int seat, double amount) {
-    on_left += left >> seat & 1 ? amount : 0.0;
-    on_right += left >> seat & 1 ? 0.0 : amount;
-  };
-  const auto end_channel = [&] {
-    gain.add(on_left, on_right);
-    on_left = on_right = 0;
-  };
-  if (targets.n_classes) {
-    for (int seat = 0; seat < size; ++seat) {
-      add(seat, seats[seat].weight);
-      if (seat + 1 == size || seats[seat + 1].label != seats[seat].label) end_channel();
-    }
-  } else {
-    for (int channel = 1; channel < targets.width; ++channel) {
-      for (int seat = 0; seat < size; ++seat)
-        add(seat, amount_of(targets, tree, seats[seat].draw, channel));
-      end_channel();
-    }
+// Returns the number of a row's seat, and sets the seat's total.
+__device__ __forceinline__ int seat_by_class(Team team, int count, int label, Seat& seat) {
+  int number = 0, last = 0;
+  Total in_class = 0;
+#pragma unroll 4
+  for (int member = 0; member < count; ++member) {
+    const int other = team.from(member, label);
+    const Total weight = team.from(member, seat.weight);
+    number += other < label || (other == label && member < team.member());
+    in_class += other == label ? weight : 0;
+    last = other == label ? member : last;
   }
+  seat.total = last == team.member() ? in_class : 0;
+  return team.member() < count ? number : team.member();
 }
 
 // One team splits the node at `index`, or keeps in step if that is -1. One lane owns one row, and
 // the cut just above that row's value.
 __device__ __forceinline__ void split_small_node(const Table& table, const Targets& targets,
                                                  const Growth& growth, const Frontier& frontier,
-                                                 Team team, int index) {
+                                                 Team team, bool are_pairs, int index) {
   __shared__ Seat block_seats[MOST_SMALL_THREADS];
-  __shared__ int block_values[MOST_SMALL_THREADS];
-  __shared__ Best block_bests[MOST_SMALL_THREADS];  // here to leave registers for more warps
-  Seat* seats = block_seats + team.first_thread();
-  int* values = block_values + team.first_thread();
+  __shared__ FourValues block_values[MOST_SMALL_THREADS / 4];
+  __shared__ Sums block_subsets[MOST_SMALL_THREADS / 4 * N_SUBSETS];
+  __shared__ Draw block_draws[ONE_CHANNEL || HAS_CLASSES ? 1 : MOST_SMALL_THREADS];
 
   int64* node = node_at(frontier, greater(index, 0));
   const int size = index < 0 ? 0 : (int)node[SIZE], tree = (int)node[TREE];
   const bool has_row = team.member() < size;
-  int64* draws = growth.draws + node[START];
-  const int64 draw = has_row ? draws[team.member()] : 0;
-  const double weight = has_row ? amount_of(targets, tree, draw, 0) : 0.0;
+  Draw* draws = draws_from(growth, node[START]);
+  const Draw draw = has_row ? draws[team.member()] : Draw{};
+  const Amounts amounts(targets, tree);
+  const Row row = has_row ? amounts.of(draw) : Row{{}, MISSING_CODE};
 
-  int own_seat = team.member();
-  Seat row{weight};
-  if (ONE_CHANNEL) {
-    row.total = has_row ? amount_of(targets, tree, draw, 1) : 0.0;
-  } else if (targets.n_classes) {
-    row.label = has_row ? class_of(targets, draw) : targets.n_classes;
-    const int key = (int)row.label * WARP + team.member();
-    own_seat = 0;
-    for (int member = 0; member < team.width; ++member) own_seat += team.from(member, key) < key;
-  } else {
-    row.draw = draw;
-  }
+  const unsigned first_thread = pinned(threadIdx.x - team.member());
+  const Seats seats{block_seats + first_thread, (int*)block_values + first_thread,
+                    block_draws + first_thread, block_subsets + first_thread / 4 * N_SUBSETS,
+                    (warp_reduce(size, Greatest{}) + 3) & ~3};
+  Seat seat{row.sums.weight, row.sums.total};
+  const unsigned own_seat =
+      pinned(HAS_CLASSES ? seat_by_class(team, seats.count, row.label, seat) : team.member());
   __syncwarp();  // The warp's last nodes may still be read.
-  seats[own_seat] = row;
-  __syncwarp();
-  unsigned weighty = 0;
-  for (int seat = 0; seat < size; ++seat) weighty |= (unsigned)(seats[seat].weight > 0) << seat;
+  seats.seats[own_seat] = seat;
+  if (!ONE_CHANNEL && !HAS_CLASSES) seats.draws[own_seat] = draw;
+  __syncwarp();  // The rows are seated.
+  seats.add_up_subsets(team.member());
 
-  const Side all{(double)node[WEIGHT], (double)node[TOTAL], __popc(weighty)};
-  const double* limits = limits_of(growth, tree);
-  const int64 node_seed = node[SEED];
-  const FeatureOrder order(growth, node_seed);
-  Best& best = block_bests[threadIdx.x];
-  best = {};
-  best.clear();
-  bool is_searching = size > 0;
+  Judge judge(targets, growth, node, team);
+  if (COUNTS_ROWS) judge.all.n_rows = __popc(team.ballot(row.sums.n_rows));
+  const int64 seed = node[SEED];
+  const FeatureOrder order(growth, seed);
+  // Two rows split one way only, so the first feature that splits them wins every tie.
+  const int group = are_pairs ? 1 : growth.max_features;
+  int is_searching = has_row;
+  int64 threshold = 0;  // with IS_RANDOM, that of this lane's best
 
   for (int start = 0; start < growth.order_length && __any_sync(ALL_LANES, is_searching);
-       start += growth.max_features) {
-    const int stop = lesser(start + growth.max_features, growth.order_length);
+       start += group) {
+    const int stop = lesser(start + group, growth.order_length);
+#pragma unroll 1
     for (int position = start; position < stop; ++position) {
       const Column column = column_of(table, growth, tree, order.at(position));
-      int value = has_row && is_searching ? column.code(table, row_of(draw)) : MISSING_CODE;
-      int64 cut = value;  // a code, or a drawn threshold
-      if (growth.search == RANDOM) {
-        const int lowest = -team.highest(-value);
-        const int highest = team.highest(value == MISSING_CODE ? -MISSING_CODE : value);
-        cut = column.draw_threshold(table, node_seed, lowest, highest);
-        if (value != MISSING_CODE) value = column.key(table, value) > cut;
+      int value = is_searching ? column.code(table, draw.row) : MISSING_CODE;
+      if (!__any_sync(ALL_LANES,
+                      (value != __shfl_sync(ALL_LANES, value, first_thread)) && is_searching))
+        continue;
+      int64 drawn = 0;
+      if (IS_RANDOM) {
+        const int lowest = team.reduce(value, Least{});
+        const int highest = team.reduce(value == MISSING_CODE ? -MISSING_CODE : value, Greatest{});
+        drawn = column.draw_threshold(table, seed, lowest, highest);
+        if (value != MISSING_CODE) value = column.key(table, value) > drawn;
       }
       __syncwarp();  // The last feature's values may still be read.
-      values[own_seat] = value;
-      __syncwarp();
-      if (value == MISSING_CODE || weight == 0) continue;
+      seats.values[own_seat] = value;
+      __syncwarp();  // The values are written.
 
-      Side below_cut{}, missing{};
-      unsigned seats_below = 0, seats_missing = 0;
-      for (int seat = 0; seat < size; ++seat) {
-        const int other = values[seat];
-        const Seat seated = seats[seat];
-        seats_missing |= (unsigned)(other == MISSING_CODE) << seat;
-        if (other <= value) {
-          seats_below |= 1u << seat;
-          below_cut.weight += seated.weight;
-          if (ONE_CHANNEL) below_cut.total += seated.total;
-        }
-      }
-      for (unsigned rest = seats_missing; rest; rest &= rest - 1) {
-        missing.weight += seats[__ffs(rest) - 1].weight;
-        if (ONE_CHANNEL) missing.total += seats[__ffs(rest) - 1].total;
-      }
-      below_cut.n_rows = __popc(seats_below & weighty);
-      missing.n_rows = __popc(seats_missing & weighty);
-      const auto add_seats = [&](Gain& gain, bool with_missing) {
-        add_channels(gain, targets, tree, seats, size,
-                     seats_below | (with_missing ? seats_missing : 0));
+      const bool any_missing = __any_sync(ALL_LANES, is_searching && value == MISSING_CODE);
+      const Sums missing = any_missing ? judge.all - seats.up_to(MISSING_CODE - 1) : Sums{};
+      const auto channels = [&](bool with_missing, auto take) {
+        seats.channels(amounts, value, with_missing, take);
       };
-      const int64 cut_order = (int64)position * 2 * WARP + __popc(seats_below);
-      if (best.consider(growth, limits, below_cut, missing, all, cut_order, add_seats)) {
-        best.feature = column.feature;
-        best.threshold = best.takes_all && growth.search == RANDOM ? HIGHEST_KEY : cut;
-      }
+      const bool is_cut = value != MISSING_CODE && (!IS_BOOSTING || row.sums.weight);
+      if (judge.consider(is_cut, position, value, seats.up_to(value), missing, any_missing,
+                         channels))
+        threshold = value ? HIGHEST_KEY : drawn;
     }
-    if (team.ballot(best.exists())) is_searching = false;
+    if (team.ballot(judge.best.rank.exists())) is_searching = false;
   }
 
   // Rows of equal value win together, with the same split.
-  const bool wins = best.rank.wins([&](double key) { return team.highest(key); });
-  const unsigned winners = team.ballot(wins && best.is_worthwhile(growth, limits, all));
+  const Rank best = judge.best.rank.best_of(team);
+  const unsigned winners = team.ballot(judge.holds(best) && judge.is_worthwhile());
   const int winner = greater(__ffs(winners) - 1, 0);
-  const Column column = column_of(table, growth, tree, team.from(winner, best.feature));
-  const int64 cut = team.from(winner, best.threshold);
-  const bool missing_left = team.from(winner, (int)best.missing_left);
+  const Column column = column_of(table, growth, tree, order.at(greater(best.position(), 0)));
+  if (IS_RANDOM) threshold = team.from(winner, threshold);
 
   const bool moves = has_row && winners;
-  const int code = moves ? column.code(table, row_of(draw)) : MISSING_CODE;
-  const bool is_below =
-      code != MISSING_CODE && (growth.search == RANDOM ? column.key(table, code) : code) <= cut;
-  const bool goes_left = moves && (code == MISSING_CODE ? missing_left : is_below);
+  const int code = moves ? column.code(table, draw.row) : MISSING_CODE;
+  const bool is_below = code != MISSING_CODE &&
+                        (IS_RANDOM ? column.key(table, code) <= threshold : code <= best.cut());
+  const bool goes_left = moves && (code == MISSING_CODE ? best.missing_left() : is_below);
   const unsigned lefts = team.ballot(goes_left);
   const int lefts_before = __popc(lefts & ((1u << team.member()) - 1));
   if (moves) draws[goes_left ? lefts_before : __popc(lefts) + team.member() - lefts_before] = draw;
 
-  const int low = team.highest(is_below ? code : -MISSING_CODE);
-  const int high = -team.highest(is_below ? -MISSING_CODE : -code);
+  const int high = IS_RANDOM ? 0 : team.reduce(is_below ? MISSING_CODE : code, Least{});
   const bool records = winners && team.member() == winner;
   take_number(frontier, records ? split_counter(frontier, index) : -1);
   if (records) {
-    record_split(frontier, index, column.feature, missing_left, (int64)best.left_weight,
-                 (int64)best.left_total);
-    if (growth.search == RANDOM) node[THRESHOLD] = cut;
-    Note& note = note_at(frontier, index);
+    Note& note = judge.record(frontier, index, column.feature);
+    if (IS_RANDOM) node[THRESHOLD] = threshold;
     note.n_left = __popc(lefts);
-    note.low = low;
+    note.low = best.cut();
     note.high = high;
   }
 }
 
-// One warp owns one node of 17 to 32 rows, or two of 9 to 16, and so on to sixteen of 2.
+// One warp owns one node of 17 to 32 rows, or two of 9 to 16, and so on to eight of up to 4.
 extern "C" __global__ void __launch_bounds__(MOST_SMALL_THREADS, ONE_CHANNEL ? 5 : 4)
     search_small(Table table, Targets targets, Growth growth, Frontier frontier) {
-  int64 turn = thread_in_grid() / WARP;
-  for (int list = LARGE_NODES - 1; list >= 0; --list) {
-    const Team team{2 << list};
-    const int n_teams = WARP / team.width, length = length_of(frontier, list);
-    const int n_turns = (length + n_teams - 1) / n_teams;
-    for (; turn < n_turns; turn += threads_in_grid() / WARP) {
-      const int entry = (int)turn * n_teams + lane_number() / team.width;
-      split_small_node(table, targets, growth, frontier, team,
-                       entry < length ? list_of(frontier, list)[entry] : -1);
-    }
-    turn -= n_turns;
+  // Lane k counts the turns of the list of the k-th largest nodes.
+  const int own_list = MEDIUM_NODES - 1 - lane_number(), own_shift = greater(own_list + 1, 2);
+  const int own_length = own_list < 0 ? 0 : length_of(frontier, own_list);
+  const int own_turns = (int)((((uint64)own_length << own_shift) + WARP - 1) / WARP);
+  const int end = warp_running_sum(own_turns);
+  const Team warp{WARP};
+  for (int turn = (int)(thread_in_grid() / WARP); turn < warp.from(WARP - 1, end);
+       turn += (int)(threads_in_grid() / WARP)) {
+    const int lane = __popc(__ballot_sync(ALL_LANES, end <= turn));
+    const int list = MEDIUM_NODES - 1 - lane, shift = warp.from(lane, own_shift);
+    const int entry =
+        (turn - warp.from(lane, end - own_turns)) * (WARP >> shift) + (lane_number() >> shift);
+    const bool has_node = entry < warp.from(lane, own_length);
+    split_small_node(table, targets, growth, frontier, Team{pinned(1 << shift)}, list == 0,
+                     has_node ? list_of(frontier, list)[entry] : -1);
   }
 }

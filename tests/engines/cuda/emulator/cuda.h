@@ -5,7 +5,8 @@
 
 #define __global__
 #define __device__
-#define __forceinline__ inline
+// Hidden, or the loader gives all libraries one copy of a shared variable, whatever its size.
+#define __forceinline__ __attribute__((visibility("hidden"))) inline
 #define __noinline__
 #define __launch_bounds__(...)
 #define __align__(bytes) alignas(bytes)
@@ -103,6 +104,12 @@ inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits)
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }
 inline int __clzll(long long bits) { return bits ? __builtin_clzll(bits) : 64; }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
+  unsigned word = 0;
+  for (int at = 0; at < 4; ++at)
+    word |= ((emulator::Word(high) << 32 | low) >> 8 * (picks >> 4 * at & 7) & 255) << 8 * at;
+  return word;
+}
 extern "C" double fabs(double) noexcept;
 extern "C" double rint(double) noexcept;
 extern "C" double floor(double) noexcept;
