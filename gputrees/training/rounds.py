@@ -37,6 +37,7 @@ from gputrees.engines.contract import (
     Rule,
     Targets,
 )
+from gputrees.engines.cuda.replay import Replay
 from gputrees.training.assembly import Frontiers, Leaves, Skeleton
 from gputrees.training.grower import grow, roots_of
 from gputrees.training.level_order import LevelOrder
@@ -78,8 +79,14 @@ class BoostedRows:
         )
         self.offset = loss.offset(y, weights)
         self.total_weight = float(exact_sum(weights)[0])
+        self._replay = Replay(self.y, engine.free_bytes)
 
     def derivatives(self) -> Derivatives:
+        """Their `sums` last until the next call."""
+        sums, scales = self._replay(self._derivatives)
+        return Derivatives(sums, *self._replay.keep(scales))
+
+    def _derivatives(self) -> Derivatives:
         def define() -> Derivatives:
             return in_fixed_point(*self.loss.pointwise(self.raw_predictions, self.y), self.weights)
 
@@ -97,8 +104,8 @@ class BoostedRows:
 class Round(NamedTuple):
     """One round's trees as they grew: frontier after frontier, with the trees mixed."""
 
-    nodes: Array
     frontier_sizes: list[int]
+    nodes: Array
     steps: Array  # what each node would add as a leaf
     hessian_unit: Array
     places: Array
@@ -118,11 +125,17 @@ class Booster:
         self.draws = xp.tile(arange(self.roots, n_rows) + 2**32, (n_outputs,))
         self.no_labels = full(self.roots, (n_rows, 0), 0, xp.int64)
         self.l2_row = engine.asarray(np.tile(np.eye(3)[L2], (n_outputs, 1)))
+        self._replay = Replay(self.roots, engine.free_bytes)
 
     def grow_round(self, seeds: Array, derivatives: Derivatives) -> Round:
         """Grow the trees with these root seeds, and add them to the raw predictions."""
+        sizes, *arrays = self._replay(self._grow_round, *derivatives, seeds)
+        return Round(sizes, *self._replay.keep(*arrays))
+
+    def _grow_round(self, sums: Array, scales: Array, seeds: Array) -> Round:
+        """A GPU replays this, so nothing but its arguments may vary from round to round."""
         engine, xp, plan = self.engine, self.engine.xp, self.plan
-        sums, hessian_unit = derivatives.sums, derivatives.scales[:1]
+        hessian_unit = scales[:1]
         if plan.subsample < 1:
             lots = hashing.derive(
                 hashing.derive(seeds[:1], hashing.BAG), arange(seeds, sums.shape[1])
@@ -141,19 +154,19 @@ class Booster:
 
         growth = engine.start(self.table, targets, self.rule, batch)
         frontiers = self.budget.watch(grow(growth, roots, self.rule.max_depth))
-        nodes, draws = xp.concat(frontiers), growth.draws()
+        # To join over eight arrays, CuPy uploads their addresses, which cannot be replayed.
+        nodes, draws = xp.concat([xp.concat(frontiers[:8]), *frontiers[8:]]), growth.draws()
         if plan.loss.quantile is None:
             # A whole weight is at least 1, so only empty nodes feel the maximum.
             weights = xp.maximum(xp.astype(nodes[:, WEIGHT], xp.float64) + l2, 1.0)
-            ratio = derivatives.scales[1:2] / hessian_unit
+            ratio = scales[1:2] / hessian_unit
             steps = plan.loss.steps(xp.astype(nodes[:, TOTAL], xp.float64) / weights * ratio)
         else:
             steps = self._residual_quantiles(nodes, draws, sums[0, :, 0], plan.loss.quantile)
         steps = steps * plan.learning_rate
         engine.add_steps(self.rows.raw_predictions, draws, nodes, steps)
-        return Round(
-            nodes, [frontier.shape[0] for frontier in frontiers], steps, hessian_unit, batch.places
-        )
+        sizes = [frontier.shape[0] for frontier in frontiers]
+        return Round(sizes, nodes, steps, hessian_unit, batch.places)
 
     def _residual_quantiles(
         self, nodes: Array, draws: Array, weights: Array, share: float

@@ -1,0 +1,120 @@
+"""A boosting round is recorded once, and replayed."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.base import clone, is_classifier
+
+import gputrees
+from gputrees import GradientBoostingClassifier, GradientBoostingRegressor
+from gputrees.engines.cuda.replay import Replay
+
+pytestmark = pytest.mark.gpu
+
+_rng = np.random.default_rng(0)
+X = np.column_stack([_rng.normal(size=(300, 3)), _rng.integers(0, 5, 300)]).astype(np.float32)
+Y = np.digitize(X[:, 0] + np.sin(X[:, 3]) + _rng.normal(size=300), [-0.5, 0.5])
+SMOOTH = {
+    "squared-error": GradientBoostingRegressor(max_depth=8, min_samples_leaf=1),
+    "poisson": GradientBoostingRegressor(loss="poisson", max_depth=2),
+    "sampled": GradientBoostingRegressor(subsample=0.5, max_features=2, max_depth=2),
+    "classes-and-categories": GradientBoostingClassifier(categorical_features=[3], max_depth=3),
+}
+OTHERS = {
+    "stopping": GradientBoostingClassifier(n_iter_no_change=9, max_depth=2),
+    "absolute-error": GradientBoostingRegressor(loss="absolute_error", max_depth=2),
+    "unlimited": GradientBoostingRegressor(max_depth=None),
+    "array-engine": GradientBoostingRegressor(max_depth=2, engine="array"),
+}
+
+
+def cases(models):
+    return pytest.mark.parametrize("model", models.values(), ids=models)
+
+
+def fitted(model, n_rounds, **settings):
+    model = clone(model).set_params(n_estimators=n_rounds, random_state=0, verbose=0, **settings)
+    return model.fit(X, Y if is_classifier(model) else Y.astype(float))
+
+
+def costs_of_a_fit(cupy, pretend, model, n_rounds):
+    """Calls are those of Python and of C functions, but for the pretend device's own."""
+    costs, devices_folder = Counter(), str(Path(pretend.__file__).parent)
+    depth_in_device = 0
+
+    def count_calls(frame, event, _):
+        nonlocal depth_in_device
+        if depth_in_device or frame.f_code.co_filename.startswith(devices_folder):
+            depth_in_device += (event == "call") - (event == "return")
+        else:
+            costs["calls"] += event in ("call", "c_call")
+
+    class CountAllocations(cupy.cuda.MemoryHook):
+        def malloc_preprocess(self, **_):
+            costs["allocations"] += 1
+
+    with pretend.logging() as log, CountAllocations():
+        sys.setprofile(count_calls)
+        try:
+            fitted(model, n_rounds)
+        finally:
+            sys.setprofile(None)
+    return costs + Counter(entry.kind for entry in log)
+
+
+@cases(SMOOTH)
+def test_a_later_round_takes_two_graphs_few_calls_and_no_allocation(cupy, pretend, model):
+    fitted(model, 3)
+    few, more = (costs_of_a_fit(cupy, pretend, model, n_rounds) for n_rounds in (10, 20))
+    each = {name: (more[name] - few[name]) / 10 for name in more}
+    assert each["graph"] == 2
+    assert each["calls"] <= 50
+    assert each["allocations"] == each["wait"] == 0
+    assert each["launch"] + each["copy"] <= 8  # of its seeds, scales and nodes
+
+
+@cases(SMOOTH | OTHERS)
+def test_rounds_give_the_cpus_model_whether_or_not_they_can_be_replayed(model):
+    found, expected = fitted(model, 5), fitted(model, 5, device="cpu", engine="array")
+    assert found.device_ == "cuda:0"
+    assert gputrees.same_model(found, expected)
+    for name in ("loss_history_", "validation_history_"):
+        assert_array_equal(getattr(found, name, 0), getattr(expected, name, 0))
+
+
+def test_kept_results_outlive_later_calls_and_other_allocations(cupy):
+    replay, kept = Replay(cupy.zeros(1), lambda: 2**16), []
+    for number in range(40):
+        arguments = cupy.arange(3) + number, cupy.asarray([number])
+        kept += replay.keep(replay(lambda large, small: 2 * large + small, *arguments))
+        cupy.full(3, -1)
+    assert_array_equal(cupy.stack(kept).get(), 3 * np.arange(40)[:, None] + [0, 2, 4])
+
+
+@pytest.mark.parametrize(
+    ("work", "n_graphs"),
+    [
+        (lambda cupy, total: total + 1, 2),
+        (lambda cupy, total: total + 1 + 0 * int(total[0]), 0),
+        (lambda cupy, total: total + cupy.asarray([1]), 0),
+        (lambda cupy, total: total + cupy.ones(2**20, int)[:1], 0),
+    ],
+    ids=["recorded", "a read", "an upload", "too large"],
+)
+def test_work_is_done_once_for_each_call_even_if_its_recording_fails(cupy, pretend, work, n_graphs):
+    total, n_calls = cupy.zeros(1, int), cupy.zeros(1, int)
+
+    def step():
+        n_calls[...] += 1
+        total[...] = work(cupy, total)
+
+    replay = Replay(total, lambda: 2**20)
+    with pretend.logging() as log:
+        for _ in range(3):
+            replay(step)
+    assert (total.item(), n_calls.item()) == (3, 3)
+    assert [entry.kind for entry in log].count("graph") == n_graphs
