@@ -37,7 +37,7 @@ class GputreesEstimator(Savable, Describable, BaseEstimator):
 
     _fit: Fit
     max_depth: int | None
-    min_samples_leaf: float | str
+    min_samples_leaf: Any
     max_features: float | str | None
     max_bins: int | None
     categorical_features: Any
@@ -188,7 +188,7 @@ class GputreesEstimator(Savable, Describable, BaseEstimator):
     ) -> Rule:
         min_rows_split = max(parameters.count_rows(least_split, n_rows), 2)
         depth = parameters.UNLIMITED if self.max_depth is None else int(self.max_depth)
-        min_rows_leaf = parameters.count_leaf_rows(self.min_samples_leaf, n_rows)
+        min_rows_leaf = min(parameters.count_rows(self.min_samples_leaf, n_rows), n_rows)
         if 2 * min(n_rows // min_rows_leaf, 2 ** min(depth, 31)) - 1 > MAX_TREE_NODES:
             raise ValueError(
                 f"A tree on {n_rows:,} rows could pass the limit of {MAX_TREE_NODES:,} nodes. "

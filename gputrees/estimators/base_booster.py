@@ -1,63 +1,76 @@
-"""What the two boosted estimators share."""
+"""Fitting the two boosted estimators: their arguments checked, and their parameters as a job."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gputrees.binning.bins import Binning, encode
-from gputrees.core.arrays import Array, namespace
-from gputrees.core.table import MAX_ROWS, Table
-from gputrees.engines.contract import BINS_ONLY, EXACT, MISSING_BIN, VALUES, Engine
-from gputrees.estimators import parameters
-from gputrees.estimators.base import GputreesEstimator
-from gputrees.estimators.devices import deliver
+from gputrees.binning.bins import Binning
+from gputrees.core.arithmetic import exact_sum
+from gputrees.core.table import MAX_ROWS
+from gputrees.engines.contract import BINS_ONLY, EXACT, MISSING_BIN, Engine
+from gputrees.estimators import automatic, parameters
+from gputrees.estimators.fitted_booster import FittedBooster
 from gputrees.estimators.progress import progress
-from gputrees.model import prediction
+from gputrees.estimators.scoring import score_of_raw_predictions
+from gputrees.model.boosting_job import BoostingJob, keeping_importances
 from gputrees.model.fitted import Boosted, Fit
-from gputrees.model.prediction import Model
-from gputrees.tables import InputTable, read_table
-from gputrees.training.boosting import boost
-from gputrees.training.feature_choice import FeatureChoice
+from gputrees.tables import InputTable, read_offsets, read_table
+from gputrees.training.baselines import best_constant
+from gputrees.training.feature_choice import FeatureChoice, Source
 from gputrees.training.fixed_point import one_row_weight
+from gputrees.training.function_loss import FunctionLoss
 from gputrees.training.level_statistics import LevelStatistics
-from gputrees.training.losses import Loss, make_loss
-from gputrees.training.memory import refusing
-from gputrees.training.rounds import BoostedRows, Booster, BoostingPlan
-from gputrees.training.stopping import Validation, hold_out
+from gputrees.training.losses import CLASS_FUNCTION, FUNCTION, Loss, make_loss
+from gputrees.training.rounds import BoostingPlan
+from gputrees.training.samples import Sample
+from gputrees.training.stopping import RoundReport, Stopping, hold_out
+
+Run = Callable[[BoostingJob], Fit]
+# The parameter that is part of each loss.
+_LOSS_PARAMETERS = {"quantile": "alpha", "huber": "alpha", "tweedie": "power"}
 
 
-class Sample(NamedTuple):
-    """Some rows of a table, with their targets and positive weights."""
+class Problem(NamedTuple):
+    """The arguments of `fit`, read and checked."""
 
-    table: InputTable
-    rows: np.ndarray
-    y: np.ndarray
-    weights: np.ndarray
+    source: Source
+    classes: np.ndarray | None
+    loss: Loss
+    seed: int
+    training: Sample
+    held: Sample | None = None  # of another table, or else set aside from this one
+    callbacks: Sequence[Callable[[RoundReport], object]] = ()
 
-    @staticmethod
-    def of(table: InputTable, y: np.ndarray, weights: np.ndarray | None) -> "Sample":
-        if weights is None:
-            return Sample(table, np.arange(len(y)), y.astype(float), np.ones(len(y)))
-        return Sample(table, np.arange(len(y)), y.astype(float), weights).where(weights > 0)
+    def setting_aside(self, share: float) -> "Problem":
+        """With no `held` rows, if there are too few."""
+        groups = (self.training.y * (self.classes is not None)).astype(np.int64)
+        is_held = hold_out(self.seed, groups, share)
+        if not is_held.any():
+            return self
+        training, held = self.training.where(~is_held), self.training.where(is_held)
+        return self._replace(training=training, held=held)
 
-    def where(self, chosen: np.ndarray) -> "Sample":
-        return Sample(self.table, self.rows[chosen], self.y[chosen], self.weights[chosen])
 
-
-class BaseBooster(GputreesEstimator):
-    n_estimators: int
-    loss: str
-    learning_rate: float
-    l2_regularization: float
-    subsample: float
+class BaseBooster(FittedBooster):
+    n_estimators: int | str
+    loss: Any
+    learning_rate: float | str
+    l2_regularization: float | str
+    subsample: float | str
+    min_samples_split: float
     n_iter_no_change: int | None
-    validation_fraction: float
+    validation_fraction: float | str
+    scoring: Any
     tol: float
 
-    def _count_outputs(self, classes: np.ndarray | None, y: np.ndarray) -> int:
-        """The trees in a round. Refuses targets that the loss cannot take."""
+    def _count_outputs(self, classes: np.ndarray | None) -> int:
+        """The trees in a round."""
         raise NotImplementedError
+
+    def _check_targets(self, sample: Sample, is_training: bool) -> None:
+        """Refuse targets that the loss cannot take."""
 
     def _read_validation(
         self, y: Any, sample_weight: Any, n_rows: int, classes: np.ndarray | None
@@ -70,9 +83,12 @@ class BaseBooster(GputreesEstimator):
         y: Any,
         sample_weight: Any = None,
         *,
+        offset: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        offset_val: Any = None,
+        callbacks: Any = None,
     ) -> Self:
         """Boost on a table and its targets. A failed fit leaves the estimator as it was.
 
@@ -83,209 +99,192 @@ class BaseBooster(GputreesEstimator):
         -------
         self
         """
-        table = self._start_fit(X)
-        classes, y, weights = self._read_targets(y, sample_weight, table.n_rows)
-        training, held, seed = Sample.of(table, y, weights), None, self._seed()
-        n_outputs = self._count_outputs(classes, training.y)
+        table = held_table = self._start_fit(X)
+        problem = self._read_problem(table, y, sample_weight, offset, callbacks)
+        if not (X_val is y_val is sample_weight_val is offset_val is None):
+            if X_val is None or y_val is None:
+                raise ValueError("Validation needs both X_val and y_val.")
+            try:
+                held_table = read_table(X_val, table.schema, estimator_name=type(self).__name__)
+                held = self._read_held(problem, held_table, y_val, sample_weight_val, offset_val)
+            except ValueError as error:
+                raise ValueError(f"In the validation data: {error}") from error
+            problem = problem._replace(held=held)
+
+        def work(engine: Engine) -> Fit:
+            return self._boost(engine, problem, partial(self._run_job, engine, table, held_table))
+
+        return self._finish_fit(table, work)
+
+    def _run_job(
+        self, engine: Engine, table: InputTable, held_table: InputTable, job: BoostingJob
+    ) -> Fit:
+        with progress(self.verbose, job.n_rounds - job.first_round, "round") as report:
+            return job.with_outcome(job.run(engine, table, held_table, report), engine.name)
+
+    def _criterion(self, classes: np.ndarray | None) -> str:
+        if callable(self.loss):
+            return FUNCTION if classes is None else CLASS_FUNCTION
+        return self.loss
+
+    def _loss_parameters(self) -> dict[str, float]:
+        return {
+            name: float(getattr(self, name)) for name in ("alpha", "power") if name in vars(self)
+        }
+
+    def _read_problem(
+        self, source: Source, y: Any, sample_weight: Any, offset: Any, callbacks: Any
+    ) -> Problem:
+        classes, y, weights = self._read_targets(y, sample_weight, source.n_rows)
+        n_outputs = self._count_outputs(classes)
+        loss = make_loss(self._criterion(classes), n_outputs, **self._loss_parameters())
+        if callable(self.loss):
+            loss = FunctionLoss(self.loss, loss)
+            is_stopping = self.n_iter_no_change is not None or self.n_estimators == "auto"
+            if is_stopping and self.scoring is None:
+                raise ValueError(
+                    "A loss function gives no loss to stop by. Set scoring, or else give "
+                    "n_estimators a number and leave out n_iter_no_change."
+                )
+        offsets = read_offsets(offset, source.n_rows, n_outputs, loss.link.largest_offset)
+        training = Sample.of(y, weights, offsets)
+        self._check_targets(training, is_training=True)
         if n_outputs * len(training.y) > MAX_ROWS:
             raise ValueError(
                 f"Boosting takes at most {MAX_ROWS:,} rows × classes, and this fit has "
                 f"{len(training.y):,} × {n_outputs:,}. Use fewer rows, or a forest."
             )
-        if X_val is not None and y_val is not None:
-            try:
-                other = read_table(X_val, table.schema, estimator_name=type(self).__name__)
-                targets = self._read_validation(y_val, sample_weight_val, other.n_rows, classes)
-            except ValueError as error:
-                raise ValueError(f"In the validation data: {error}") from error
-            held = Sample.of(other, *targets)
-        elif not (X_val is y_val is sample_weight_val):
-            raise ValueError("Validation needs both X_val and y_val.")
-        elif self.n_iter_no_change is not None:
-            groups = training.y * (classes is not None)
-            is_held = hold_out(seed, groups.astype(np.int64), float(self.validation_fraction))
-            if not is_held.any():
+        callbacks = () if callbacks is None else callbacks
+        if not isinstance(callbacks, list | tuple) or not all(map(callable, callbacks)):
+            raise TypeError(f"callbacks must be a list of functions. Got {callbacks!r:.80}.")
+        return Problem(source, classes, loss, self._seed(), training, None, tuple(callbacks))
+
+    def _read_held(
+        self, problem: Problem, source: Source, y: Any, sample_weight: Any, offset: Any
+    ) -> Sample:
+        if (offset is None) != (problem.training.offsets is None):
+            raise ValueError("Give both offset and offset_val, or neither.")
+        loss, n_rows = problem.loss, source.n_rows
+        held = Sample.of(
+            *self._read_validation(y, sample_weight, n_rows, problem.classes),
+            read_offsets(offset, n_rows, loss.n_outputs, loss.link.largest_offset),
+        )
+        self._check_targets(held, is_training=False)
+        return held
+
+    def _boost(self, engine: Engine, problem: Problem, run: Run) -> Fit:
+        """Plan each job that the fit takes, and `run` it. `engine` only finds baselines."""
+        if self.n_estimators == "auto":
+            return self._boost_automatically(engine, problem, run)
+        if self.n_iter_no_change is not None and problem.held is None:
+            problem = problem.setting_aside(float(self._settled(problem).validation_fraction))
+            if problem.held is None:
                 raise ValueError("There are too few rows to set any aside. Pass X_val and y_val.")
-            training, held = training.where(~is_held), training.where(is_held)
-        return self._finish_fit(
-            table, lambda engine: self._boost(engine, training, held, classes, n_outputs, seed)
+        n_rounds, patience = int(self.n_estimators), self.n_iter_no_change
+        return run(self._settled(problem)._job(engine, problem, n_rounds, patience))
+
+    def _boost_automatically(self, engine: Engine, problem: Problem, run: Run) -> Fit:
+        first = self.n_estimators_ if self._warm_fit() else 0
+        settled, patience = self._settled(problem), self.n_iter_no_change or automatic.PATIENCE
+        most = first + automatic.MOST_ROUNDS
+        if problem.held is not None:
+            return run(settled._job(engine, problem, most, patience))
+        trial = problem.setting_aside(float(settled.validation_fraction))
+        if trial.held is None:
+            return run(settled._job(engine, problem, first + automatic.ROUNDS_UNMEASURED, None))
+        found = run(settled._job(engine, trial, most, patience))
+        n_best = found.model.n_trees // found.n_outputs - first
+        n_new = automatic.rounds_for_all(n_best, len(trial.training.y), len(problem.training.y))
+        return run(settled._job(engine, problem._replace(callbacks=()), first + n_new, None))
+
+    def _settled(self, problem: Problem) -> Self:
+        """A copy with a value for each setting of "auto", but for `n_estimators`."""
+        earlier = self._boosted if self._warm_fit() else None
+        return self._copy_with(
+            **automatic.filled_in(self.__dict__, len(problem.training.y), earlier)
         )
 
-    def _plan(
-        self, training: Sample, n_levels: np.ndarray, loss: Loss, baseline: np.ndarray, seed: int
-    ) -> BoostingPlan:
-        search, weights = BINS_ONLY if self.max_bins else EXACT, training.weights
-        one_row = loss.l2_unit(baseline) * (one_row_weight(weights) / weights.max())
-        return BoostingPlan(
-            self._rule(search, len(training.y), len(n_levels), seed, 2)._replace(boosting=True),
-            loss,
-            seed,
-            # The baseline is the best single leaf already.
-            learning_rate=0.0 if self.max_depth == 0 else float(self.learning_rate),
-            l2=float(self.l2_regularization * one_row),
-            subsample=float(self.subsample),
-            n_levels=n_levels,
-        )
-
-    def _boost(
-        self,
-        engine: Engine,
-        training: Sample,
-        held: Sample | None,
-        classes: np.ndarray | None,
-        n_outputs: int,
-        seed: int,
-    ) -> Fit:
-        table, n_rounds = training.table, int(self.n_estimators)
-        kept = training.rows if len(training.rows) < table.n_rows else None
-        targets = training.y[:, None] if classes is None else training.y.astype(np.int64)
-        statistics = LevelStatistics(targets, training.weights, seed)
-        choice = FeatureChoice(statistics, kept, table.n_columns)
-        features, n_trees = choice.features(table), n_rounds * n_outputs
-        folds = choice.folds(features, table.n_rows)
-        foundation = self._foundation(n_trees, n_outputs, self.loss, table.schema, features)
-        model = foundation.model
-        earlier, first = self._boosted if self._warm_fit() else None, model.n_trees // n_outputs
-        alpha = float(getattr(self, "alpha", 0.5))
-        if earlier and self.loss == "quantile" and alpha != earlier.alpha:
-            raise ValueError(
-                f"A warm start must keep the model's alpha={earlier.alpha}, but has {alpha}."
-            )
-        loss = make_loss(self.loss, alpha, n_outputs)
-        shares = training.weights / training.weights.max()
-        baseline = earlier.baseline if earlier else loss.baseline(training.y, shares)
-
-        def rows_of(sample: Sample) -> BoostedRows:
-            raw_predictions = baseline
-            if first:
-                read = foundation.features.table(
-                    sample.table, folds if sample is training else None
-                )
-                totals = prediction.add_up(engine, model, read, baseline, VALUES)
-                raw_predictions = totals[sample.rows]
-            return BoostedRows(
-                engine, loss, sample.y, sample.weights / sample.weights.max(), raw_predictions
-            )
-
-        def validation() -> Validation | None:
-            if held is None:
-                return None
-            # A warm start may be the first fit to validate.
-            seen = np.full(first + 1, np.nan)
-            if earlier and earlier.validation_history is not None:
-                seen = earlier.validation_history[: first + 1]
-            cells = prediction.cells_of(engine, features.table(held.table), held.rows)
-            patience, tolerance = self.n_iter_no_change, float(self.tol)
-            return Validation(cells, rows_of(held), seen.tolist(), patience, tolerance)
-
-        read = features.table(table, folds)
-        plan = self._plan(training, read.n_levels, loss, baseline, seed)
-        binning = Binning(int(self.max_bins or MISSING_BIN), plan.rule.search == BINS_ONLY)
-        with (
-            refusing(engine, read, binning, n_outputs),
-            progress(self.verbose, n_rounds - first, "round") as report,
-        ):
-            booster = Booster(engine, encode(engine, read, binning, kept), plan, rows_of(training))
-            trees, losses, validation_losses = boost(booster, first, n_rounds, validation(), report)
-        if earlier:
-            losses = np.concatenate([earlier.loss_history[:first], losses])
-        boosted = Boosted(
-            baseline,
-            alpha,
-            float(self.learning_rate),
-            booster.rows.total_weight,
-            _without_rounding_rises(losses),
-            validation_losses,
-        )
-        if earlier:
-            foundation.model = _keeping_importances(model, earlier, boosted)
-        return Fit(
-            foundation.with_trees(trees),
-            table.schema,
+    def _job(
+        self, engine: Engine, problem: Problem, n_rounds: int, patience: int | None
+    ) -> BoostingJob:
+        """For settled parameters."""
+        source, classes, loss, seed, training, held, callbacks = problem
+        schema, criterion = source.schema, self._criterion(classes)
+        y, weights = loss.absorbing(training.y, training.weights, training.offsets)
+        targets = y[:, None] if classes is None else y.astype(np.int64)
+        kept = training.rows if len(y) < source.n_rows else None
+        choice = FeatureChoice(LevelStatistics(targets, weights, seed), kept, schema.n_columns)
+        features, n_outputs = choice.features(source), loss.n_outputs
+        foundation = self._foundation(n_rounds * n_outputs, n_outputs, criterion, schema, features)
+        boosted = self._start_record(engine, problem)
+        if self._warm_fit():
+            foundation.model = keeping_importances(foundation.model, self._boosted, boosted)
+        start = Fit(
+            foundation.model,
+            schema,
             foundation.features.for_prediction(),
             classes,
             n_outputs,
-            self.loss,
-            parameters.count_features(self.max_features, table.n_columns),
-            table.n_rows,
+            criterion,
+            parameters.count_features(self.max_features, schema.n_columns),
+            source.n_rows,
             seed,
             engine.name,
             boosted=boosted,
         )
+        score = None
+        if held is not None and self.scoring is not None:
+            score = score_of_raw_predictions(self.scoring, self, start, held)
+        plan = self._plan(problem, features.n_levels(schema), boosted)
+        return BoostingJob(
+            plan,
+            Binning(int(self.max_bins or MISSING_BIN), plan.rule.search == BINS_ONLY),
+            features,
+            choice.folds(features, source.n_rows),
+            foundation,
+            start,
+            n_rounds,
+            training.in_shares(),
+            None if held is None else held.in_shares(),
+            Stopping(patience, float(self.tol), score, callbacks),
+        )
 
-    @property
-    def _boosted(self) -> Boosted:
-        return self._present(self._fitted.boosted, "rounds", "after boosting")
+    def _start_record(self, engine: Engine, problem: Problem) -> Boosted:
+        """What the model will record, with the histories of only a warm start's rounds."""
+        training, of_loss = problem.training.in_shares(), self._loss_parameters()
+        if self._warm_fit():
+            boosted, name = self._boosted, _LOSS_PARAMETERS.get(self._fit.criterion)
+            if name and getattr(boosted, name) != of_loss[name]:
+                raise ValueError(
+                    f"A warm start must keep the model's {name}={getattr(boosted, name)}, but has "
+                    f"{of_loss[name]}."
+                )
+        else:
+            baseline = best_constant(engine, problem.loss, training)
+            boosted = Boosted(baseline, 0.5, 1.0, 1.0, np.empty(0), None)
+        return boosted._replace(
+            alpha=of_loss.get("alpha", boosted.alpha),
+            power=of_loss.get("power", boosted.power),
+            learning_rate=float(self.learning_rate),
+            total_weight=float(exact_sum(training.weights)[0]),
+            is_automatic=boosted.is_automatic or self.n_estimators == "auto",
+        )
 
-    @property
-    def n_estimators_(self) -> int:
-        """The rounds kept: fewer than `n_estimators` if it stopped early."""
-        return self._fitted.model.n_trees // self._fit.n_outputs
-
-    @property
-    def n_trees_per_iteration_(self) -> int:
-        """The trees in a round."""
-        return self._fitted.n_outputs
-
-    @property
-    def loss_history_(self) -> np.ndarray:
-        """The mean training loss before the first round and after each round kept.
-
-        It is squared or absolute error, pinball loss, half the Poisson deviance, or log loss.
-        """
-        return self._boosted.loss_history
-
-    @property
-    def validation_history_(self) -> np.ndarray:
-        """The mean validation loss before the first round and after each round run.
-
-        Only after a fit with `X_val` or `n_iter_no_change`.
-        """
-        when = "after a fit with X_val or n_iter_no_change"
-        return self._present(self._boosted.validation_history, "validation_history_", when)
-
-    def _linked(self, raw_predictions: Array, is_raw: bool) -> Array:
-        outputs = raw_predictions if is_raw else self._fit.link.inverse(raw_predictions.T).T
-        return namespace(outputs).asarray(outputs, copy=True)
-
-    def _outputs(self, X: Any, is_raw: bool) -> Array:
-        model, baseline = self._fitted.model, self._boosted.baseline
-
-        def compute(engine: Engine, table: Table, on_device: bool) -> Array:
-            raw_predictions = prediction.add_up(engine, model, table, baseline, VALUES, on_device)
-            return self._linked(raw_predictions, is_raw)
-
-        return self._run(X, compute)
-
-    def _staged(self, X: Any, is_raw: bool) -> Iterator[Array]:
-        table = self._read_features(X)
-        trees, n_outputs = self.trees_, self._fit.n_outputs
-        engine = self._hardware().prediction_engine(table, trees.n_trees)
-        with engine.scope():
-            cells = engine.asarray(table.row_block(0, table.n_rows))
-            raw_predictions = engine.asarray(np.tile(self._boosted.baseline, (table.n_rows, 1)))
-        for first in range(0, trees.n_trees, n_outputs):
-            with engine.scope():  # Not across the yield: the caller may never come back.
-                one_round = trees.between(first, first + n_outputs).moved(engine.asarray)
-                engine.add_leaves(one_round, cells, raw_predictions, VALUES)
-                outputs = deliver(self._linked(raw_predictions, is_raw), table)
-            yield outputs
-
-
-def _keeping_importances(model: Model, before: Boosted, after: Boosted) -> Model:
-    """Importances divide by the last fit's rate and weight, so restate earlier trees in those."""
-    factor = (after.learning_rate / before.learning_rate) ** 2
-    factor *= after.total_weight / before.total_weight
-    if factor == 1:
-        return model
-    trees = model.on_host()
-    return Model(trees._replace(weight_units=trees.weight_units * factor))
-
-
-def _without_rounding_rises(losses: np.ndarray) -> np.ndarray:
-    """A loss that has converged wobbles in its last bits. That is not a rise."""
-    losses, noise = losses.copy(), 2.0**-96 * losses[0]
-    for at in range(1, len(losses)):
-        if 0 < losses[at] - losses[at - 1] <= 2.0**-36 * losses[at - 1] + noise:
-            losses[at] = losses[at - 1]
-    return losses
+    def _plan(self, problem: Problem, n_levels: np.ndarray, boosted: Boosted) -> BoostingPlan:
+        loss, seed, training = problem.loss, problem.seed, problem.training
+        search, weights = BINS_ONLY if self.max_bins else EXACT, training.weights
+        typical = boosted.baseline
+        if training.offsets is not None:  # The baseline then says nothing of the targets' size.
+            typical = loss.baseline(training.y, weights / weights.max())
+        one_row = loss.l2_unit(typical) * (one_row_weight(weights) / weights.max())
+        rule = self._rule(search, len(weights), len(n_levels), seed, self.min_samples_split)
+        return BoostingPlan(
+            rule._replace(boosting=True),
+            loss,
+            seed,
+            # The baseline is the best single leaf already.
+            learning_rate=0.0 if self.max_depth == 0 else boosted.learning_rate,
+            l2=float(self.l2_regularization) * float(one_row),
+            subsample=float(self.subsample),
+            n_levels=n_levels,
+        )

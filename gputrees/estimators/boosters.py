@@ -1,6 +1,6 @@
 """Gradient boosting for regression and classification."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from gputrees.estimators.base_booster import BaseBooster
 from gputrees.estimators.public import public
 from gputrees.estimators.tasks import Classifier, Regressor, match_labels, squeezed
 from gputrees.tables import read_labels, read_values, read_weights
+from gputrees.training.samples import Sample
 
 
 @public("boosting", "regressor")
@@ -19,18 +20,21 @@ class GradientBoostingRegressor(Regressor, BaseBooster):
 
     def __init__(
         self,
-        n_estimators: int = 100,
+        n_estimators: int | str = 100,
         *,
-        loss: str = "squared_error",
+        loss: str | Callable[..., Any] = "squared_error",
         alpha: float = 0.9,
-        learning_rate: float = 0.1,
+        power: float = 1.5,
+        learning_rate: float | str = "auto",
         max_depth: int | None = 6,
+        min_samples_split: float = 2,
         min_samples_leaf: float | str = "auto",
-        l2_regularization: float = 5.0,
-        subsample: float = 1.0,
-        max_features: float | str | None = None,
+        l2_regularization: float | str = "auto",
+        subsample: float | str = "auto",
+        max_features: float | str | None = "auto",
         n_iter_no_change: int | None = None,
-        validation_fraction: float = 0.1,
+        validation_fraction: float | str = "auto",
+        scoring: str | Callable[..., Any] | None = None,
         tol: float = 0.0,
         warm_start: bool = False,
         max_bins: int | None = 255,
@@ -43,43 +47,58 @@ class GradientBoostingRegressor(Regressor, BaseBooster):
     ) -> None:
         self._keep(locals())
 
-    def _count_outputs(self, classes: np.ndarray | None, y: np.ndarray) -> int:
-        if self.loss == "poisson":
-            _refuse_negative_counts(y, "y")
-            if not y.any():
-                raise ValueError('loss="poisson" needs a positive target, but y is all zeros.')
+    def _count_outputs(self, classes: np.ndarray | None) -> int:
         return 1
+
+    def _check_targets(self, sample: Sample, is_training: bool) -> None:
+        if self.loss not in ("poisson", "tweedie", "gamma"):
+            return
+        y, loss = sample.y, f'loss="{self.loss}"'
+        found = (
+            f"{'y' if is_training else 'y_val'} holds {y.min()} in row {sample.rows[y.argmin()]}"
+        )
+        if y.min() < 0:
+            raise ValueError(
+                f"{found}, but {loss} takes no negative target. Drop it, or use another loss."
+            )
+        if self.loss == "gamma" and not y.all():
+            raise ValueError(
+                f'{found}, but {loss} takes only positive targets. Drop it, or use "tweedie".'
+            )
+        if is_training and not y.any():
+            raise ValueError(f"{loss} needs a positive target, but y is all zeros.")
 
     def _read_validation(
         self, y: Any, sample_weight: Any, n_rows: int, classes: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        y = read_values(y, n_rows, False)
-        if self.loss == "poisson":
-            _refuse_negative_counts(y, "y_val")
-        return y, read_weights(sample_weight, n_rows)
+        return read_values(y, n_rows, False), read_weights(sample_weight, n_rows)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
         """The predicted mean, median or quantile.
 
         Returns
         -------
         array of shape (n_rows,)
         """
-        return self._outputs(X, is_raw=False)[:, 0]
+        return self._outputs(X, offset, is_raw=False)[:, 0]
 
-    def staged_predict(self, X: Any) -> Iterator[Array]:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """The R² of the predictions.
+
+        Returns
+        -------
+        float
+        """
+        return Regressor.score(self._with_offset(offset), X, y, sample_weight)
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """What `predict` gives after each round.
 
         Returns
         -------
         iterator of arrays
         """
-        return map(squeezed, self._staged(X, is_raw=False))
-
-
-def _refuse_negative_counts(y: np.ndarray, name: str) -> None:
-    if y.min() < 0:
-        raise ValueError(f'{name} holds {y.min()}, but loss="poisson" takes no negative target.')
+        return map(squeezed, self._staged(X, offset, is_raw=False))
 
 
 @public("boosting", "classifier")
@@ -88,18 +107,20 @@ class GradientBoostingClassifier(Classifier, BaseBooster):
 
     def __init__(
         self,
-        n_estimators: int = 100,
+        n_estimators: int | str = 100,
         *,
-        loss: str = "log_loss",
-        learning_rate: float = 0.1,
+        loss: str | Callable[..., Any] = "log_loss",
+        learning_rate: float | str = "auto",
         max_depth: int | None = 6,
+        min_samples_split: float = 2,
         min_samples_leaf: float | str = "auto",
-        l2_regularization: float = 5.0,
-        subsample: float = 1.0,
-        max_features: float | str | None = None,
+        l2_regularization: float | str = "auto",
+        subsample: float | str = "auto",
+        max_features: float | str | None = "auto",
         class_weight: Any = None,
         n_iter_no_change: int | None = None,
-        validation_fraction: float = 0.1,
+        validation_fraction: float | str = "auto",
+        scoring: str | Callable[..., Any] | None = None,
         tol: float = 0.0,
         warm_start: bool = False,
         max_bins: int | None = 255,
@@ -112,7 +133,7 @@ class GradientBoostingClassifier(Classifier, BaseBooster):
     ) -> None:
         self._keep(locals())
 
-    def _count_outputs(self, classes: np.ndarray | None, y: np.ndarray) -> int:
+    def _count_outputs(self, classes: np.ndarray | None) -> int:
         if classes is None or len(classes) < 2:
             raise ValueError("y holds only one class, and boosting needs two or more.")
         return 1 if len(classes) == 2 else len(classes)
@@ -126,47 +147,74 @@ class GradientBoostingClassifier(Classifier, BaseBooster):
         weights = read_weights(sample_weight, n_rows)
         return labels, parameters.weigh_classes(self.class_weight, classes, labels, weights)
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """The log-odds of the second of two classes, or for more, the inputs of the softmax.
 
         Returns
         -------
         array of shape (n_rows,) or (n_rows, n_classes)
         """
-        return squeezed(self._outputs(X, is_raw=True))
+        return squeezed(self._outputs(X, offset, is_raw=True))
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """The probability of each class, in the order of `classes_`.
 
         Returns
         -------
         array of shape (n_rows, n_classes)
         """
-        return self._outputs(X, is_raw=False)
+        return self._outputs(X, offset, is_raw=False)
 
-    def staged_decision_function(self, X: Any) -> Iterator[Array]:
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
+        """The class of highest probability, and the first of them in a tie.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+        """
+        return self._likeliest(self.predict_proba(X, offset=offset))
+
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> Array:
+        """The logarithm of `predict_proba`.
+
+        Returns
+        -------
+        array of shape (n_rows, n_classes)
+        """
+        return Classifier.predict_log_proba(self._with_offset(offset), X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """The accuracy: the share of rows predicted rightly.
+
+        Returns
+        -------
+        float
+        """
+        return Classifier.score(self._with_offset(offset), X, y, sample_weight)
+
+    def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """What `decision_function` gives after each round.
 
         Returns
         -------
         iterator of arrays
         """
-        return map(squeezed, self._staged(X, is_raw=True))
+        return map(squeezed, self._staged(X, offset, is_raw=True))
 
-    def staged_predict_proba(self, X: Any) -> Iterator[Array]:
+    def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """What `predict_proba` gives after each round.
 
         Returns
         -------
         iterator of arrays
         """
-        return self._staged(X, is_raw=False)
+        return self._staged(X, offset, is_raw=False)
 
-    def staged_predict(self, X: Any) -> Iterator[Array]:
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """What `predict` gives after each round.
 
         Returns
         -------
         iterator of arrays
         """
-        return map(self._likeliest, self.staged_predict_proba(X))
+        return map(self._likeliest, self.staged_predict_proba(X, offset=offset))

@@ -7,6 +7,7 @@ then run `python -m tests.reference`. Older models get its default, so that must
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.metrics import get_scorer_names
 
 from gputrees.estimators.allowed import (
     ARRAY,
@@ -72,6 +73,20 @@ _CLASS_WEIGHT = (
     'A dict from label to weight, or "balanced" for the inverse of each class\'s row count. It '
     "multiplies `sample_weight`."
 )
+_FEATURES = [ints("[1, inf)"), shares("(0, 1]"), *texts("sqrt", "log2")]
+_AUTO = texts("auto")
+_SCORER = Allowed(
+    "the name of a scorer", lambda value: isinstance(value, str) and value in get_scorer_names()
+)
+_LOSS_FUNCTION = (
+    "A function `(y, raw) -> (gradient, hessian)` gets float64 arrays on the fit's device, and no "
+    "weights, which multiply its results. It gives no loss to record, so stopping needs `scoring`."
+)
+
+
+def _auto(plain: object, automatic: object) -> str:
+    return f'"auto" is {plain}, or {automatic} under `n_estimators="auto"`.'
+
 
 PARAMETERS = [
     Parameter(
@@ -88,8 +103,8 @@ PARAMETERS = [
     Parameter(
         "min_samples_leaf",
         [ints("[1, inf)"), shares("(0, 1)"), *texts("auto")],
-        'The fewest rows in a leaf, or a share of all rows, rounded up. "auto" is 20, or a '
-        "fifteenth of the rows if that is less.",
+        "The fewest rows in a leaf, or a share of all rows, rounded up. "
+        f"{_auto(20, 10)} It is never over a fifteenth of the rows.",
         of="boosting",
     ),
     Parameter(
@@ -99,7 +114,15 @@ PARAMETERS = [
     ),
     Parameter(
         "max_features",
-        [ints("[1, inf)"), shares("(0, 1]"), *texts("sqrt", "log2"), NONE],
+        [*_FEATURES, *_AUTO, NONE],
+        "The columns drawn at each node, from those of its tree: a count, a share, that function "
+        "of their number, or None for all. If none of them can split, more are tried. "
+        + _auto("all", 0.35),
+        of="boosting",
+    ),
+    Parameter(
+        "max_features",
+        [*_FEATURES, NONE],
         "The columns drawn at each node: a count, a share, that function of their number, or None "
         "for all. If none of them can split, more are tried. Trees and forests never draw a column "
         "of numbers that is constant in the whole table.",
@@ -223,43 +246,78 @@ PARAMETERS = [
     ),
     Parameter(
         "n_estimators",
-        [ints("[0, inf)")],
-        "The most rounds. A round grows one tree, or one for each class if there are over two.",
+        [ints("[0, inf)"), *_AUTO],
+        "The most rounds. A round grows one tree, or one for each class if there are over two. "
+        '"auto" is slower and more accurate: it finds the number on rows that it sets aside, and '
+        "then fits on them all. Given `X_val`, it stops by that and fits once.",
         of="boosting",
     ),
-    Parameter("loss", texts("log_loss"), "What the rounds reduce.", of="classifier"),
     Parameter(
         "loss",
-        texts("squared_error", "absolute_error", "quantile", "poisson"),
-        "What the rounds reduce.",
+        [*texts("log_loss"), CALLABLE],
+        f"What the rounds reduce. {_LOSS_FUNCTION} Its `y` holds indices into `classes_`, and "
+        "`raw` is as `decision_function` gives it.",
+        of="classifier",
+    ),
+    Parameter(
+        "loss",
+        [
+            *texts("squared_error", "absolute_error", "quantile"),
+            *texts("poisson", "tweedie", "gamma"),
+            CALLABLE,
+        ],
+        'What the rounds reduce. "poisson", "tweedie" and "gamma" have a log link: the raw '
+        'prediction is the logarithm of the mean. They take no negative target, and "gamma" no 0. '
+        f"{_LOSS_FUNCTION} `predict` then gives `raw`.",
         of="regressor",
     ),
     Parameter("alpha", [numbers("(0, 1)")], 'The quantile that `loss="quantile"` predicts.'),
-    Parameter("learning_rate", [numbers("(0, 1]")], "Multiplies every leaf's step."),
+    Parameter(
+        "power",
+        [numbers("(1, 2)")],
+        'Under `loss="tweedie"`, the variance goes with this power of the mean. Toward 1 that '
+        'nears "poisson", and toward 2 "gamma".',
+    ),
+    Parameter(
+        "learning_rate",
+        [numbers("(0, 1]"), *_AUTO],
+        f"Multiplies every leaf's step. {_auto(0.1, 0.04)}",
+    ),
     Parameter(
         "l2_regularization",
-        [numbers("[0, inf)")],
+        [numbers("[0, inf)"), *_AUTO],
         "Added to a node's hessian, in rows of ordinary weight: the least weight if all are "
         "multiples of it, and else the median. Under a log link such a row also has the mean "
-        "target. Absolute error and quantile losses ignore it.",
+        f"target. Absolute error and quantile losses ignore it. {_auto(5, 3)}",
     ),
-    Parameter("subsample", [numbers("(0, 1]")], "The chance that a round keeps each row."),
+    Parameter(
+        "subsample",
+        [numbers("(0, 1]"), *_AUTO],
+        f"The chance that a round keeps each row. {_auto(1, 0.8)}",
+    ),
     Parameter(
         "n_iter_no_change",
         [ints("[1, inf)"), NONE],
-        "Stop after this many rounds without improvement in the validation loss, and keep the best "
-        "round. None runs every round.",
+        "Stop after this many rounds without improvement in the validation loss or `scoring`, and "
+        'keep the best round. None runs every round, or is 60 under `n_estimators="auto"`.',
     ),
     Parameter(
         "validation_fraction",
-        [numbers("(0, 1)")],
-        "The share of the rows, or of each class, set aside if `n_iter_no_change` is set and `fit` "
-        "gets no `X_val`.",
+        [numbers("(0, 1)"), *_AUTO],
+        "The share of the rows, or of each class, set aside for early stopping if `fit` gets no "
+        f"`X_val`. {_auto(0.1, 0.2)}",
+    ),
+    Parameter(
+        "scoring",
+        [_SCORER, CALLABLE, NONE],
+        'What early stopping watches in place of the loss: a name such as "roc_auc", or a scorer '
+        "`(estimator, X, y)`, where higher is better. Its `X` holds only the numbers of the "
+        "validation rows in their table, and its estimator predicts just those.",
     ),
     Parameter(
         "tol",
         [numbers("[0, inf)")],
-        "A fall in validation loss must exceed this to count as improvement.",
+        "A fall in validation loss, or a rise in score, must exceed this to count as improvement.",
     ),
     Parameter(
         "warm_start",
@@ -287,5 +345,22 @@ ARGUMENTS = [
     Argument("X_val", "table or None", "Rows to validate on, with the columns of `X`."),
     Argument("y_val", "array-like or None", "Like `y`, for `X_val`."),
     Argument("sample_weight_val", "array-like or None", "Like `sample_weight`, for `X_val`."),
+    Argument(
+        "offset",
+        "array-like of shape (n_rows,) or (n_rows, n_classes), or None",
+        "Added to each row's raw prediction: the logarithm of an exposure, or another model's "
+        "margin. It has a column for each class only if there are over two. None is 0. The model "
+        "does not keep it, so predictions need their own.",
+    ),
+    Argument("offset_val", "array-like or None", "Like `offset`, for `X_val`."),
+    Argument(
+        "callbacks",
+        "list of callables, or None",
+        "Each is called after every round with a named tuple of `n_rounds`, `training_loss`, "
+        "`validation_loss` and `validation_score`, which are NaN if not measured. A true result "
+        'ends the fit there, and an exception fails it. Under `n_estimators="auto"` they follow, '
+        "and can end, only the search for the number of rounds.",
+    ),
+    Argument("n_rounds", "int", "The rounds to keep, from 0 to `n_estimators_`."),
     Argument("path", "str or path-like", "The file to write."),
 ]

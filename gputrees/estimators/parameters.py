@@ -12,8 +12,6 @@ from sklearn.utils import check_random_state
 from gputrees.core.table import MAX_ROWS
 
 UNLIMITED = 2**31 - 1
-# min_samples_leaf="auto" is so many rows, but leaves a small table room for so many leaves.
-_AUTO_LEAF_ROWS, _AUTO_LEAVES = 20, 15
 
 
 def seed_of(random_state: Any) -> int:
@@ -27,12 +25,6 @@ def count_rows(setting: float, n_rows: int) -> int:
     return min(
         int(setting) if isinstance(setting, Integral) else math.ceil(setting * n_rows), UNLIMITED
     )
-
-
-def count_leaf_rows(setting: float | str, n_rows: int) -> int:
-    if isinstance(setting, str):
-        return min(max(n_rows // _AUTO_LEAVES, 1), _AUTO_LEAF_ROWS)
-    return min(count_rows(setting, n_rows), n_rows)
 
 
 def count_leaves(max_leaf_nodes: int | None, n_rows: int) -> int | None:

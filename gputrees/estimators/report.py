@@ -66,7 +66,7 @@ def _size(fit: Fit) -> Entries:
 def _scores(fit: Fit) -> Entries:
     if fit.bagged and (score := fit.bagged.out_of_bag_score) is not None:
         yield "out of bag", f"score {number(score)}"  # A fit does not record which metric it was.
-    if fit.boosted:
+    if fit.boosted and fit.loss.has_values:
         loss, history = loss_name(fit), fit.boosted.validation_history
         n_rounds = len(fit.boosted.loss_history) - 1
         yield "training", f"{loss} {number(fit.boosted.loss_history[-1])}"
@@ -74,6 +74,8 @@ def _scores(fit: Fit) -> Entries:
             n_run = len(history) - 1
             stop = f", the best of {counted(n_run, 'round')}" if n_run > n_rounds else ""
             yield "validation", f"{loss} {number(history[n_rounds])}{stop}"
+    if fit.boosted and (scores := fit.boosted.validation_scores) is not None:
+        yield "scoring", number(scores[len(fit.boosted.loss_history) - 1])
 
 
 def _top_features(model: Any, fit: Fit) -> Entries:

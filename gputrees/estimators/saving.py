@@ -27,13 +27,14 @@ class Savable:
                 stacklevel=2,
             )
         parameters = {name: getattr(self, name) for name in inspect.signature(kind).parameters}
-        if callable(parameters.get("oob_score")):
-            parameters["oob_score"] = True
-            warnings.warn(
-                "A model file holds no code, so oob_score will load as True. oob_score_ is kept. "
-                "Set the function again before another fit.",
-                stacklevel=2,
-            )
+        for name, plain in (_defaults(kind) | {"oob_score": True}).items():
+            if callable(parameters.get(name)):
+                parameters[name] = plain
+                warnings.warn(
+                    f"A model file holds no code, so {name} will load as {plain!r}. Predictions "
+                    "and fitted attributes are kept. Set the function again before another fit.",
+                    stacklevel=2,
+                )
         fields, arrays = state.pack(vars(self)["_fit"])
         document = {
             "estimator": kind.__name__,

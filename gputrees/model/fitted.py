@@ -40,11 +40,14 @@ class Boosted(NamedTuple):
     """What only boosted models have. Tree t adds to output t % n_outputs."""
 
     baseline: np.ndarray  # (n_outputs,)
-    alpha: float  # of the quantile loss
+    alpha: float  # of the quantile and Huber losses
     learning_rate: float  # already part of every leaf's step
     total_weight: float  # of the training rows
     loss_history: np.ndarray
     validation_history: np.ndarray | None
+    validation_scores: np.ndarray | None = None
+    power: float = 1.5  # of the Tweedie loss
+    is_automatic: bool = False  # begun with n_estimators="auto", whose settings a warm start keeps
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,4 +93,4 @@ class Fit:
     def loss(self) -> Loss:
         """The loss of a boosted model."""
         assert self.boosted is not None
-        return make_loss(self.criterion, self.boosted.alpha, self.n_outputs)
+        return make_loss(self.criterion, self.n_outputs, self.boosted.alpha, self.boosted.power)

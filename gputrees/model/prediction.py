@@ -97,17 +97,18 @@ def _by_blocks(
 def add_up(
     engine: Engine, model: Model, table: Table, base: np.ndarray, mode: int, on_device: bool = False
 ) -> Array:
-    """(n_rows, n_outputs): `base` plus each row's leaves, in tree order."""
+    """(n_rows, n_outputs): `base`, for all rows or for each, plus their leaves in tree order."""
+    n_outputs = base.shape[-1]
 
-    def compute(cells: Array, _: int) -> Array:
-        totals = full(cells, (cells.shape[0], len(base)), 0.0, engine.xp.float64)
-        totals += engine.asarray(base)
+    def compute(cells: Array, start: int) -> Array:
+        totals = full(cells, (cells.shape[0], n_outputs), 0.0, engine.xp.float64)
+        totals += engine.asarray(base if base.ndim == 1 else base[start : start + cells.shape[0]])
         if model.n_trees:
             for trees in model.parts(engine):
                 engine.add_leaves(trees, cells, totals, mode)
         return totals
 
-    return _by_blocks(engine, table, len(base), on_device, compute)
+    return _by_blocks(engine, table, n_outputs, on_device, compute)
 
 
 def find_leaves(engine: Engine, model: Model, table: Table, on_device: bool = False) -> Array:

@@ -13,7 +13,7 @@ from gputrees.storage.checks import Record, check_within, require
 from gputrees.storage.feature_arrays import pack_features
 from gputrees.storage.tree_arrays import LARGEST, pack_trees, unpack_trees
 from gputrees.tables import Schema
-from gputrees.training.losses import make_loss
+from gputrees.training.losses import CLASS_FUNCTION, make_loss
 from gputrees.training.sampling import Sampling
 
 _LARGEST_SEED = 2**63 - 1
@@ -46,8 +46,9 @@ def pack(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             arrays["out_of_bag_score"] = np.array([score], float)  # JSON has no NaN.
     if fit.boosted:
         boosted = fit.boosted._asdict()
-        numbers = ("alpha", "learning_rate", "total_weight")
+        numbers = ("alpha", "learning_rate", "total_weight", "power")
         fields["boosting"] = {name: float(boosted.pop(name)) for name in numbers}
+        fields["boosting"]["is_automatic"] = boosted.pop("is_automatic")
         arrays |= boosted
     return fields, {
         name: np.ascontiguousarray(array) for name, array in arrays.items() if array is not None
@@ -109,10 +110,12 @@ def _check_criterion(criterion: str, has_classes: bool, n_outputs: int, is_boost
         is_valid = criterion in (CLASS_IMPURITIES if has_classes else ["squared_error"])
     else:
         try:
-            n_of_loss = make_loss(criterion, 0.5, n_outputs).n_outputs
+            n_of_loss = make_loss(criterion, n_outputs).n_outputs
         except KeyError:
             n_of_loss = 0
-        is_valid = n_of_loss == n_outputs and has_classes == (criterion == "log_loss")
+        is_valid = n_of_loss == n_outputs and has_classes == (
+            criterion in ("log_loss", CLASS_FUNCTION)
+        )
     require(is_valid, f"The criterion {criterion!r:.40} does not suit this model.")
 
 
@@ -139,10 +142,13 @@ def _take_bagged(fields: Record, arrays: Record, n_rows: int, n_outputs: int) ->
 
 def _take_boosted(fields: Record, arrays: Record, n_trees: int, n_outputs: int) -> Boosted:
     numbers = Record(fields.take("boosting"), "boosting numbers")
-    validation_history = None
+    validation_history = validation_scores = None
     if arrays.has("validation_history"):
         validation_history = arrays.array("validation_history", np.float64, None)
         require(len(validation_history) > n_trees // n_outputs, "validation_history is too short.")
+        if arrays.has("validation_scores"):
+            n_run = len(validation_history)
+            validation_scores = arrays.array("validation_scores", np.float64, n_run)
     boosted = Boosted(
         arrays.array("baseline", np.float64, n_outputs),
         numbers.number("alpha", 0.0, 1.0),
@@ -150,6 +156,9 @@ def _take_boosted(fields: Record, arrays: Record, n_trees: int, n_outputs: int) 
         numbers.number("total_weight", _SMALLEST, LARGEST),
         arrays.array("loss_history", np.float64, n_trees // n_outputs + 1),
         validation_history,
+        validation_scores,
+        numbers.number("power", 1.0, 2.0) if numbers.has("power") else 1.5,
+        numbers.has("is_automatic") and numbers.take("is_automatic", bool),
     )
     numbers.finish()
     check_within(boosted.baseline, -LARGEST, LARGEST, "baseline")

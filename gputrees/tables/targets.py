@@ -138,6 +138,26 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     return weights
 
 
+def read_offsets(offset: Any, n_rows: int, n_outputs: int, limit: float) -> np.ndarray | None:
+    """(n_rows, n_outputs) float64 offsets of magnitude up to `limit`, or None for none."""
+    if offset is None:
+        return None
+    if not (is_frame(offset) or is_series(offset)):
+        offset = _host_array(offset, "offset")
+        if offset.ndim == 0:
+            offset = np.broadcast_to(offset, (n_rows, n_outputs))
+    columns = [_read_numbers(each, "offset") for each in _split_columns(offset, "offset", n_rows)]
+    if len(columns) != n_outputs:
+        shape = (n_rows,) if n_outputs == 1 else (n_rows, n_outputs)
+        raise ValueError(
+            f"offset has {len(columns)} columns. Give it the shape of the raw predictions, {shape}."
+        )
+    rule = f"a raw prediction, such as the logarithm of an exposure, of magnitude at most {limit:g}"
+    for values in columns:
+        _check_rows(values, np.abs(values) <= limit, "offset", rule)
+    return np.stack(columns, axis=1)
+
+
 def _host_array(data: Any, name: str) -> np.ndarray:
     array = as_array(data, name)
     return array if isinstance(array, np.ndarray) else to_host(array)

@@ -1,6 +1,7 @@
-"""Runs boosting rounds until there are enough, or until a validation loss stops falling."""
+"""Runs boosting rounds until there are enough, or until something stops them."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,8 @@ from gputrees.core import hashing
 from gputrees.core.arrays import Array
 from gputrees.core.trees import Trees
 from gputrees.training.memory import TreeStore
-from gputrees.training.rounds import Booster, Round
-from gputrees.training.stopping import Validation, Watch
+from gputrees.training.rounds import BoostedRows, Booster, Round
+from gputrees.training.stopping import RoundReport, Watch
 
 _SEED_ROUNDS = 512
 
@@ -19,6 +20,7 @@ class Outcome(NamedTuple):
     trees: Trees | None  # the new ones that are kept
     losses: np.ndarray  # before the first of those rounds, and after each
     validation_losses: np.ndarray | None  # of every round that was run
+    validation_scores: np.ndarray | None
 
 
 def _seeds_by_round(booster: Booster, start: int, stop: int) -> Iterator[Array]:
@@ -34,24 +36,24 @@ def boost(
     booster: Booster,
     start: int,
     stop: int,
-    validation: Validation | None,
+    watch: Watch | None,
+    callbacks: Sequence[Callable[[RoundReport], object]],
     report: Callable[[int], None],
 ) -> Outcome:
-    """Run rounds `start` to `stop`. With patience, keep only those up to the best."""
+    """Run rounds `start` to `stop`, unless the watch or a callback ends them."""
     engine, rows, n_outputs = booster.engine, booster.rows, booster.plan.loss.n_outputs
     seeds = _seeds_by_round(booster, start, stop)
-    watch = None if validation is None else Watch(validation)
     store = TreeStore(engine, (stop - start) * n_outputs, are_alike=False)
     waiting: list[Round] = []
     derivatives = rows.derivatives()
-    totals, n_rounds, n_bytes = [derivatives.scales[2:]], 0, 0
+    totals, n_rounds, n_bytes = [derivatives.scales[2:3]], 0, 0
     while n_rounds < stop - start and not (watch and watch.says_stop):
         grown = booster.grow_round(next(seeds), derivatives)
         del derivatives
         derivatives = rows.derivatives()
-        totals.append(derivatives.scales[2:])
+        totals.append(derivatives.scales[2:3])
         if watch:
-            booster.add_round(grown, watch.validation.cells, watch.validation.rows)
+            booster.add_round(grown, watch.cells, watch.rows)
             watch.measure()
         waiting.append(grown)
         n_rounds += 1
@@ -61,13 +63,28 @@ def boost(
             store.add(booster.assemble(waiting))
             waiting, n_bytes = [], 0
         report(1)
+        if callbacks and _any_stops(callbacks, start + n_rounds, rows, totals[-1], watch):
+            break
     if waiting:
         store.add(booster.assemble(waiting))
 
-    if watch and watch.validation.patience is not None:
-        n_rounds = int(np.argmin(watch.losses[-1 - n_rounds :]))
+    n_rounds = watch.rounds_to_keep(n_rounds) if watch else n_rounds
     return Outcome(
         store.trees().between(0, n_rounds * n_outputs) if n_rounds else None,
         rows.mean_losses(engine.xp.concat(totals[: n_rounds + 1])),
         np.array(watch.losses) if watch else None,
+        np.array(watch.scores) if watch and watch.stopping.score else None,
     )
+
+
+def _any_stops(
+    callbacks: Sequence[Callable[[RoundReport], object]],
+    n_rounds: int,
+    rows: BoostedRows,
+    total_loss: Array,
+    watch: Watch | None,
+) -> bool:
+    validation = (watch.losses[-1], watch.scores[-1]) if watch else (math.nan, math.nan)
+    heard = RoundReport(n_rounds, float(rows.mean_losses(total_loss)[0]), *validation)
+    answers = [callback(heard) for callback in callbacks]  # Each hears of the last round too.
+    return any(answers)

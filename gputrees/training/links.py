@@ -4,6 +4,7 @@ from enum import Enum
 
 from gputrees.core.arithmetic import exp
 from gputrees.core.arrays import Array, namespace, sum_in_order
+from gputrees.tables.targets import MAX_TARGET
 
 
 def softmax(logits: Array) -> tuple[Array, Array, Array]:
@@ -21,6 +22,11 @@ class Link(Enum):
     LOG = "log of the mean"
     LOGIT = "log-odds"
     SOFTMAX = "logit"
+
+    @property
+    def largest_offset(self) -> float:
+        """Beyond it, sums of the predictions or of their squares could overflow."""
+        return 100.0 if self is Link.LOG else MAX_TARGET
 
     def inverse(self, raw_predictions: Array) -> Array:
         """Predictions or class probabilities, with a row for each output or class."""

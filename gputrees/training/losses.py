@@ -21,6 +21,8 @@ from gputrees.training.links import Link, softmax
 _LONGEST_LOGIT_STEP = 30.0
 _NEAR_SHARE, _TINY = 0.25, 2.0**-1000
 _LEAST_SHARE = 2.0**-52  # of a class that has no weight
+# What a model records as its loss, for a regressor and a classifier, if that was a function.
+FUNCTION, CLASS_FUNCTION = "function", "class_function"
 
 
 def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -51,6 +53,13 @@ class Loss:
     kernel: int | None = None  # its number among the fused gradient kernels, if it is smooth
     n_outputs = 1
     quantile: float | None = None  # if set, leaves are refitted to this quantile of the residuals
+    has_values = True  # and not only derivatives
+
+    def absorbing(
+        self, y: np.ndarray, weights: np.ndarray, offsets: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Targets and weights that pose the same problem with no offsets, where there are such."""
+        return y, weights
 
     def baseline(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """(n_outputs,): the best constant raw predictions."""
@@ -72,8 +81,17 @@ class Loss:
         return newton_steps
 
 
-class SquaredError(Loss):
-    title, link, kernel = "squared error", Link.IDENTITY, SQUARED_LOSS
+class _OfResiduals(Loss):
+    link = Link.IDENTITY
+
+    def absorbing(
+        self, y: np.ndarray, weights: np.ndarray, offsets: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return y if offsets is None else y - offsets[:, 0], weights
+
+
+class SquaredError(_OfResiduals):
+    title, kernel = "squared error", SQUARED_LOSS
 
     def baseline(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         # Measured from one of the targets, so that an offset costs no precision.
@@ -84,10 +102,8 @@ class SquaredError(Loss):
         return (residuals * residuals)[0, :], residuals, namespace(y).ones_like(raw_predictions)
 
 
-class Pinball(Loss):
+class Pinball(_OfResiduals):
     """The quantile loss. Twice that of the median is the absolute error."""
-
-    link = Link.IDENTITY
 
     def __init__(self, quantile: float, factor: float = 1.0, title: str = "pinball loss") -> None:
         self.quantile = self.share = quantile
@@ -117,13 +133,55 @@ class Pinball(Loss):
         return 0.0  # It shrinks no refitted leaf, and would only keep ties from being split.
 
 
-class Poisson(Loss):
-    """Half the Poisson deviance, for a raw prediction that is the logarithm of the mean."""
+class Tweedie(Loss):
+    """Half the Tweedie deviance, for a raw prediction that is the logarithm of the mean.
 
-    title, link, kernel = "half Poisson deviance", Link.LOG, POISSON_LOSS
+    The variance goes with this power of the mean, which lies between Poisson's 1 and gamma's 2.
+    """
+
+    title, link = "half Tweedie deviance", Link.LOG
+
+    def __init__(self, power: float) -> None:
+        self.above_one, self.below_two = power - 1.0, 2.0 - power
+
+    def absorbing(
+        self, y: np.ndarray, weights: np.ndarray, offsets: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if offsets is None:
+            return y, weights
+        weights = weights * exp(self.below_two * (offsets[:, 0] - offsets.max()))
+        return y * exp(-offsets[:, 0]), weights / weights.max()
 
     def baseline(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return log(_mean(y, weights))
+
+    def pointwise(self, raw_predictions: Array, y: Array) -> tuple[Array, Array, Array]:
+        falling = y * exp(-self.above_one * raw_predictions)
+        rising = exp(self.below_two * raw_predictions)
+        losses = falling / self.above_one + rising / self.below_two
+        return losses[0, :], falling - rising, self.above_one * falling + self.below_two * rising
+
+    def offset(self, y: np.ndarray, weights: np.ndarray) -> float:
+        powers = np.where(y > 0, exp(self.below_two * log(y)), 0.0)
+        return float(-_mean(powers, weights)[0] / (self.above_one * self.below_two))
+
+    def l2_unit(self, baseline: np.ndarray) -> float:
+        return float(exp(self.below_two * baseline)[0])
+
+    def steps(self, newton_steps: Array) -> Array:
+        # A Newton step can overshoot far. The best is log(falling / rising), and follows from it.
+        xp = namespace(newton_steps)
+        falling = xp.maximum(1.0 + self.below_two * newton_steps, _TINY)
+        rising = xp.maximum(1.0 - self.above_one * newton_steps, _TINY)
+        best = log(falling) - log(rising)
+        return xp.where(xp.abs(best) < xp.abs(newton_steps), best, newton_steps)
+
+
+class Poisson(Tweedie):
+    title, kernel = "half Poisson deviance", POISSON_LOSS
+
+    def __init__(self) -> None:
+        super().__init__(1.0)
 
     def pointwise(self, raw_predictions: Array, y: Array) -> tuple[Array, Array, Array]:
         means = exp(raw_predictions)
@@ -132,13 +190,24 @@ class Poisson(Loss):
     def offset(self, y: np.ndarray, weights: np.ndarray) -> float:
         return float(_mean(y * log(y) - y, weights)[0])
 
-    def l2_unit(self, baseline: np.ndarray) -> float:
-        return float(exp(baseline)[0])
-
     def steps(self, newton_steps: Array) -> Array:
-        # Upward, a Newton step overshoots without bound. The best step is its log1p.
+        # The same with one logarithm, as only an upward step can overshoot.
         xp = namespace(newton_steps)
         return xp.minimum(newton_steps, log(1.0 + xp.maximum(newton_steps, 0.0)))
+
+
+class Gamma(Tweedie):
+    title = "half gamma deviance"
+
+    def __init__(self) -> None:
+        super().__init__(2.0)
+
+    def pointwise(self, raw_predictions: Array, y: Array) -> tuple[Array, Array, Array]:
+        ratios = y * exp(-raw_predictions)
+        return (ratios + raw_predictions)[0, :], ratios - 1.0, ratios
+
+    def offset(self, y: np.ndarray, weights: np.ndarray) -> float:
+        return float(-_mean(log(y) + 1.0, weights)[0])
 
 
 class _LogLoss(Loss):
@@ -187,13 +256,21 @@ class SoftmaxLogLoss(_LogLoss):
         return losses, xp.astype(is_class, xp.float64) - shares, shares * (1.0 - shares)
 
 
-def make_loss(name: str, alpha: float, n_outputs: int) -> Loss:
-    if name == "log_loss":
-        return BinaryLogLoss() if n_outputs == 1 else SoftmaxLogLoss(n_outputs)
-    if name == "quantile":
-        return Pinball(alpha)
-    return {
-        "squared_error": SquaredError(),
-        "absolute_error": Pinball(0.5, 2.0, "absolute error"),
-        "poisson": Poisson(),
-    }[name]
+def make_loss(name: str, n_outputs: int, alpha: float = 0.5, power: float = 1.5) -> Loss:
+    """For a function, a loss that has its link, and no more of it than a fitted model needs."""
+    loss: Loss
+    if name in ("log_loss", CLASS_FUNCTION):
+        loss = BinaryLogLoss() if n_outputs == 1 else SoftmaxLogLoss(n_outputs)
+    else:
+        loss = {
+            "squared_error": SquaredError(),
+            "absolute_error": Pinball(0.5, 2.0, "absolute error"),
+            "quantile": Pinball(alpha),
+            "poisson": Poisson(),
+            "tweedie": Tweedie(power),
+            "gamma": Gamma(),
+            FUNCTION: SquaredError(),
+        }[name]
+    if name in (FUNCTION, CLASS_FUNCTION):
+        loss.title, loss.has_values = "loss function", False
+    return loss

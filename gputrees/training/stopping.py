@@ -1,20 +1,34 @@
-"""Early stopping: the rows to validate on, and when their loss has stopped falling."""
+"""Early stopping: the rows to validate on, and when their loss or score has stopped improving."""
 
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gputrees.core import hashing
-from gputrees.core.arrays import Array
+from gputrees.core.arrays import Array, to_host
 from gputrees.training.rounds import BoostedRows
 
 
-class Validation(NamedTuple):
-    cells: Array
-    rows: BoostedRows
-    earlier_losses: list[float]  # before and after each round that a warm start builds on
-    patience: int | None
-    tolerance: float
+class RoundReport(NamedTuple):
+    """What a callback hears after a round. A figure that the fit does not measure is NaN."""
+
+    n_rounds: int  # so far, with those of a warm start
+    training_loss: float
+    validation_loss: float
+    validation_score: float
+
+
+class Stopping(NamedTuple):
+    """What may end a fit before its last round."""
+
+    patience: int | None = None
+    tolerance: float = 0.0
+    # Of the validation rows' (n_rows, n_outputs) raw predictions, on the host. It replaces the
+    # loss as what must improve, and higher is better.
+    score: Callable[[np.ndarray], float] | None = None
+    callbacks: Sequence[Callable[[RoundReport], object]] = ()  # a true result stops the fit
 
 
 def hold_out(seed: int, groups: np.ndarray, share: float) -> np.ndarray:
@@ -29,32 +43,61 @@ def hold_out(seed: int, groups: np.ndarray, share: float) -> np.ndarray:
 
 
 class Watch:
-    """The validation losses so far, and when they last improved."""
+    """Validation rows, their losses and scores so far, and when those last improved."""
 
-    def __init__(self, validation: Validation) -> None:
-        self.validation = validation
+    def __init__(
+        self,
+        cells: Array,
+        rows: BoostedRows,
+        stopping: Stopping,
+        earlier: Sequence[tuple[float, float]],
+    ) -> None:
+        """`earlier` has a loss and a score before and after each round of a warm start."""
+        self.cells, self.rows, self.stopping = cells, rows, stopping
         self.losses: list[float] = []
-        self.to_beat, self.n_stale = np.inf, 0
-        *earlier, last = validation.earlier_losses or [np.nan]
-        for loss in earlier:
-            self._record(loss)
-        if (current := self._current()) != last:  # Losses on other rows are nothing to beat.
-            self.to_beat, self.n_stale = np.inf, 0
-        self._record(current)
+        self.scores: list[float] = []
+        self.to_beat, self.n_stale = math.inf, 0
+        for figures in earlier[:-1]:
+            self._record(*figures)
+        current = self._current()
+        if self._cost(*current) != self._cost(*earlier[-1]):  # Other rows left nothing to beat.
+            self.to_beat, self.n_stale = math.inf, 0
+        self._record(*current)
 
-    def _record(self, loss: float) -> None:
+    def _cost(self, loss: float, score: float) -> float:
+        cost = -score if self.stopping.score else loss
+        return math.inf if math.isnan(cost) else cost
+
+    def _record(self, loss: float, score: float) -> None:
         self.losses.append(loss)
+        self.scores.append(score)
         self.n_stale += 1
-        if loss < self.to_beat:
-            self.to_beat, self.n_stale = loss - self.validation.tolerance, 0
+        if (cost := self._cost(loss, score)) < self.to_beat:
+            self.to_beat, self.n_stale = cost - self.stopping.tolerance, 0
 
-    def _current(self) -> float:
-        rows = self.validation.rows
-        return float(rows.mean_losses(rows.derivatives().scales)[2])
+    def _current(self) -> tuple[float, float]:
+        rows, loss, score = self.rows, math.nan, math.nan
+        if rows.loss.has_values:
+            loss = float(rows.mean_losses(rows.derivatives().scales)[2])
+        if self.stopping.score:
+            score = self.stopping.score(to_host(rows.raw_predictions).T)
+        return loss, score
 
     def measure(self) -> None:
-        self._record(self._current())
+        self._record(*self._current())
 
     @property
     def says_stop(self) -> bool:
-        return self.validation.patience is not None and self.n_stale >= self.validation.patience
+        return self.stopping.patience is not None and self.n_stale >= self.stopping.patience
+
+    def rounds_to_keep(self, n_rounds: int) -> int:
+        """Of the last `n_rounds`: with patience, only those up to the best."""
+        if self.stopping.patience is None:
+            return n_rounds
+        costs = list(map(self._cost, self.losses, self.scores))[-1 - n_rounds :]
+        if self.stopping.score and min(costs) == math.inf:
+            raise ValueError(
+                "scoring gave NaN in every round, so no round is the best. Choose another scorer, "
+                "or validate on rows that it can score."
+            )
+        return int(np.argmin(costs))

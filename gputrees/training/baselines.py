@@ -1,0 +1,65 @@
+"""The constant raw predictions that boosting starts from."""
+
+import math
+
+import numpy as np
+
+from gputrees.core.arrays import to_host
+from gputrees.engines.contract import Engine
+from gputrees.training.function_loss import FunctionLoss, NotFiniteError
+from gputrees.training.links import Link
+from gputrees.training.losses import Loss
+from gputrees.training.rounds import BoostedRows
+from gputrees.training.samples import Sample
+
+_MOST_TRIES = 100
+_BALANCED = 2.0**-30  # a total gradient that is this share of the rows' own, or less
+_RUNAWAY = 1000.0
+
+
+def best_constant(engine: Engine, loss: Loss, sample: Sample) -> np.ndarray:
+    """(n_outputs,): what has the least loss when it is added to the offsets."""
+    y, weights = loss.absorbing(sample.y, sample.weights, sample.offsets)
+    start = loss.baseline(y, weights)
+    if sample.offsets is not None and loss.link in (Link.LOGIT, Link.SOFTMAX):
+        return _balanced(engine, loss, sample, start - np.median(sample.offsets, axis=0))
+    return _balanced(engine, loss, sample, start) if isinstance(loss, FunctionLoss) else start
+
+
+def _balanced(engine: Engine, loss: Loss, sample: Sample, point: np.ndarray) -> np.ndarray:
+    """Where the gradients sum to 0. It takes Newton steps, scaled by how the last one fared."""
+    rows = BoostedRows(engine, loss, sample.y, sample.weights, point)
+    offsets = rows.raw_predictions * 0.0
+    if sample.offsets is not None:
+        offsets = engine.asarray(sample.offsets.T)
+
+    def totals(constant: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """Each output's hessian and negative gradient, and the gradients' largest magnitude."""
+        rows.raw_predictions = offsets + engine.asarray(constant[:, None])
+        with np.errstate(all="ignore"):  # A step may go much too far.
+            sums, scales = rows.derivatives()
+        signed, unsigned = (engine.xp.sum(each, axis=1) for each in (sums, engine.xp.abs(sums)))
+        found = to_host(signed * scales[:2])
+        return found[:, 0], found[:, 1], to_host(unsigned * scales[:2])[:, 1].max()
+
+    hessians, slopes, magnitude = totals(point)
+    scale, first_magnitude = 1.0, magnitude
+    for _ in range(_MOST_TRIES):
+        if np.abs(slopes).max() <= magnitude * _BALANCED:
+            break
+        direction = loss.steps(slopes / hessians)
+        step, direction = scale * direction, direction / np.abs(direction).max()
+        try:
+            reached = totals(point + step)
+            share_left = math.fsum(reached[1] * direction) / math.fsum(slopes * direction)
+        except NotFiniteError:
+            share_left = -math.inf
+        if share_left >= -0.5:
+            point, (hessians, slopes, magnitude) = point + step, reached
+        scale /= min(max(1 - share_left, 0.25), 4.0)
+    if np.abs(slopes).max() > _RUNAWAY * first_magnitude:
+        raise ValueError(
+            "The loss function has no lowest point: its gradient grows along each step. Check the "
+            "gradient's sign. That of half the squared error is raw - y."
+        )
+    return point

@@ -1,0 +1,29 @@
+"""The rows that boosting trains or validates on, as the host holds them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Sample(NamedTuple):
+    """Some rows of a table, all of positive weight."""
+
+    rows: np.ndarray  # their ascending numbers in the table
+    y: np.ndarray  # float64 targets or class indices
+    weights: np.ndarray
+    offsets: np.ndarray | None  # (n_rows, n_outputs), added to the raw predictions
+
+    @staticmethod
+    def of(y: np.ndarray, weights: np.ndarray | None, offsets: np.ndarray | None) -> "Sample":
+        """From the values of all the table's rows."""
+        if weights is None:
+            return Sample(np.arange(len(y)), y.astype(float), np.ones(len(y)), offsets)
+        return Sample(np.arange(len(y)), y.astype(float), weights, offsets).where(weights > 0)
+
+    def where(self, chosen: np.ndarray) -> "Sample":
+        offsets = None if self.offsets is None else self.offsets[chosen]
+        return Sample(self.rows[chosen], self.y[chosen], self.weights[chosen], offsets)
+
+    def in_shares(self) -> "Sample":
+        """With weights of at most 1, whose products and sums stay in range."""
+        return self._replace(weights=self.weights / self.weights.max())
