@@ -8,7 +8,10 @@ from gputrees.core.arrays import (
     Array,
     namespace,
     put,
+    starts_of,
+    to_host,
 )
+from gputrees.core.keys import MISSING_CODE
 from gputrees.core.threads import run_in_order
 from gputrees.engines.contract import (
     CODE_COLUMN,
@@ -28,6 +31,25 @@ class Piece(NamedTuple):
     bins: Array  # (n_features, n_rows)
     codes: Array  # (n_coded, n_rows)
     values: Array
+
+    def on_host(self) -> "Piece":
+        return Piece(self.features, self.columns, *map(to_host, self[2:]))
+
+    def of_rows(self, rows: np.ndarray) -> "Piece":
+        """These rows of a piece on the host, with the same bins and only the values they need."""
+        columns, codes = self.columns.copy(), self.codes.take(rows, axis=1)
+        piece = self._replace(columns=columns, bins=self.bins.take(rows, axis=1), codes=codes)
+        listed = np.flatnonzero(columns[:, VALUE_START] >= 0)
+        if not (columns[listed, CODE_COLUMN] >= 0).any():
+            return piece
+        values = np.split(self.values, columns[listed[1:], VALUE_START])
+        for at, coded in enumerate(columns[listed, CODE_COLUMN]):
+            if coded >= 0:  # Its codes are ranks, which can close up.
+                is_present = codes[coded] != MISSING_CODE
+                used, ranks = np.unique(codes[coded, is_present], return_inverse=True)
+                values[at], codes[coded, is_present] = values[at][used], ranks
+        columns[listed, VALUE_START] = starts_of(np.array([len(each) for each in values]))[:-1]
+        return piece._replace(values=np.concatenate(values))
 
 
 def offsets(sizes: np.ndarray, chosen: np.ndarray) -> np.ndarray:

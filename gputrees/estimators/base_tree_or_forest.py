@@ -1,12 +1,13 @@
 """What single trees and forests share: a tree is a forest of one, without a bootstrap."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.utils import Tags
 
-from gputrees.binning.bins import Binning, encode
+from gputrees.binning.bins import Binning
 from gputrees.core.arrays import Array
 from gputrees.core.table import MAX_CLASSES, Table
 from gputrees.core.trees import Trees
@@ -35,7 +36,7 @@ from gputrees.tables.features import Features
 from gputrees.training.bagging import ForestGrower, ForestPlan
 from gputrees.training.feature_choice import FeatureChoice, Source
 from gputrees.training.level_statistics import LevelStatistics
-from gputrees.training.memory import refusing
+from gputrees.training.loads import grow_forest, whole_grower
 from gputrees.training.sampling import Sampling
 
 _CRITERIA = {"entropy": ENTROPY, "log_loss": ENTROPY, "classification_error": ERRORS}
@@ -53,10 +54,7 @@ class Job(NamedTuple):
     n_trees: int  # to end with
 
     def grower(self, engine: Engine, table: InputTable) -> ForestGrower:
-        features = self.features.table(table, self.folds)
-        with refusing(engine, features, self.binning):
-            encoded = encode(engine, features, self.binning, self.plan.sampling.kept_rows)
-            return ForestGrower(engine, encoded, self.plan)
+        return whole_grower(engine, self.features.table(table, self.folds), self.binning, self.plan)
 
     def with_trees(self, trees: Trees | None, device: str) -> Fit:
         return replace(self.start, model=self.foundation.with_trees(trees), device=device)
@@ -143,7 +141,9 @@ class BaseTreeOrForest(GputreesEstimator):
         first, trees = job.start.model.n_trees, None
         with progress(self.verbose, job.n_trees - first, "tree") as report:
             if first < job.n_trees:
-                trees = job.grower(engine, table).grow(first, job.n_trees, report)
+                host = partial(replace(self._hardware(), device="cpu").make_engine, None)
+                cells, numbers = job.features.table(table, job.folds), range(first, job.n_trees)
+                trees = grow_forest(engine, host, cells, job.binning, job.plan, numbers, report)
             return self._with_out_of_bag(job.with_trees(trees, engine.name), job, engine, table)
 
     @property

@@ -77,14 +77,25 @@ def _ticking(frontiers: Iterator[Array], tick: Callable[[], None]) -> Iterator[A
 class ForestGrower:
     """Grows any of the trees of one forest. Each depends on its number alone."""
 
-    def __init__(self, engine: Engine, table: EncodedTable, plan: ForestPlan) -> None:
-        self.engine, self.table, self.plan = engine, table, plan
+    def __init__(
+        self,
+        engine: Engine,
+        table: EncodedTable,
+        plan: ForestPlan,
+        shared: FixedPointTargets | None = None,
+        load: np.ndarray | None = None,
+    ) -> None:
+        """`shared` saves making the plan's targets again. `load`: the table has only these rows."""
+        self.engine, self.table, self.plan, self.load = engine, table, plan, load
+        self.rows = slice(None) if load is None else load
         orders = _without_constants(plan.rule.feature_orders, table.host_columns)
         self.rule = plan.rule._replace(feature_orders=engine.asarray(orders))
         self.level_order = LevelOrder(engine, plan.n_levels)
         self.level_starts = engine.asarray(table.host_columns[:, LEVEL_START])
-        sums, labels, n_classes = (shared := plan.fixed_point_targets(plan.weights)).targets
-        self.targets = Targets(engine.asarray(sums), engine.asarray(labels), n_classes)
+        shared = shared or plan.fixed_point_targets(plan.weights)
+        sums, labels, n_classes = shared.targets
+        sums, labels = engine.asarray(sums[:, self.rows]), engine.asarray(labels[self.rows])
+        self.targets = Targets(sums, labels, n_classes)
         self.weight_unit, self.decrease_unit = shared.weight_unit, shared.decrease_unit
         self.classes = None if shared.classes is None else engine.asarray(shared.classes)
 
@@ -95,12 +106,13 @@ class ForestGrower:
             return self.targets, np.full(counts.shape[0], self.weight_unit)
         balanced = []
         for bag in to_host(counts):
-            drawn = np.bincount(plan.y, bag)
+            drawn = np.bincount(plan.y[self.rows], bag, plan.y.max() + 1)
             weights = (drawn.sum() / np.count_nonzero(drawn) / np.maximum(drawn, 1))[plan.y]
             balanced.append(
                 plan.fixed_point_targets(weights * (1 if plan.weights is None else plan.weights))
             )
-        sums = self.engine.asarray(np.concatenate([each.targets.sums for each in balanced]))
+        sums = np.concatenate([each.targets.sums[:, self.rows] for each in balanced])
+        sums = self.engine.asarray(sums)
         return self.targets._replace(sums=sums), np.array([each.weight_unit for each in balanced])
 
     def _in_units(self, impurity: float) -> float:
@@ -128,7 +140,7 @@ class ForestGrower:
         For one tree, `keep_decreases` gets each node's, as `ccp_alpha` is compared with them.
         """
         plan, sampling = self.plan, self.plan.sampling
-        counts = sampling.counts(engine, start, stop)
+        counts = sampling.counts(engine, start, stop, self.load)
         targets, units = self._batch_targets(counts)
         limits = self._limits(counts, targets)
         draws, sizes = draws_of(engine, counts)
@@ -170,14 +182,14 @@ class ForestGrower:
         return skeleton.filled(contents, self.level_starts, places, engine.asarray(units))
 
     def batch_bytes(self, n_trees: int) -> int:
-        sampling, targets = self.plan.sampling, self.targets
+        sampling, targets, n_rows = self.plan.sampling, self.targets, self.table.bins.shape[1]
         n_draws = n_trees * sampling.typical_size
         n_nodes = min(n_draws, n_trees << min(self.rule.max_depth, 31))
         is_pruned = bool(self.plan.max_leaves or self.plan.ccp_alpha)
         n_level_sums = self.level_order.n_levels * (targets.n_classes + targets.sums.shape[2])
         return (
             self.engine.work_bytes(self.table, targets, self.rule, n_draws)
-            + n_trees * (_BYTES_PER_COUNT * sampling.n_rows + _BYTES_PER_LEVEL_SUM * n_level_sums)
+            + n_trees * (_BYTES_PER_COUNT * n_rows + _BYTES_PER_LEVEL_SUM * n_level_sums)
             + (_BYTES_PER_DRAW + _BYTES_PER_PRUNED_DRAW * is_pruned) * n_nodes
         )
 

@@ -35,18 +35,38 @@ class Sampling(NamedTuple):
     def _bag_seeds(self, start: int, stop: int) -> np.ndarray:
         return hashing.derive(hashing.root_seeds(self.seed, start, stop), hashing.BAG)
 
-    def counts(self, engine: Engine, start: int, stop: int) -> Array:
-        """(stop - start, n_rows) int32: how often each of these trees draws each row."""
+    def counts(
+        self, engine: Engine, start: int, stop: int, among: np.ndarray | None = None
+    ) -> Array:
+        """(stop - start, n_rows) int32: how often each of these trees draws each row.
+
+        With `among`, for only those ascending rows, which must include all that are drawn.
+        """
+        if among is not None:
+            bags = (among.searchsorted(np.sort(self._drawn(tree))) for tree in range(start, stop))
+            counts = [np.bincount(bag, minlength=len(among)) for bag in bags]
+            return engine.asarray(np.array(counts, np.int32))
         seeds = engine.asarray(self._bag_seeds(start, stop))
         if self.n_draws is None:
             return full(seeds, (stop - start, self.n_rows), 1, engine.xp.int32)
         return engine.count_draws(seeds, self.n_rows, self.n_draws)
 
-    def samples(self, tree: int) -> np.ndarray:
-        """The rows of X that a tree drew, in the order drawn."""
+    def _drawn(self, tree: int) -> np.ndarray:
         rows = np.arange(self.n_draws or self.n_rows)
         if self.n_draws is not None:
             rows = hashing.below(hashing.derive(self._bag_seeds(tree, tree + 1), rows), self.n_rows)
+        return rows
+
+    def rows_in_bags(self, start: int, stop: int) -> np.ndarray:
+        """The ascending rows that any of these trees draws, counted among the kept ones."""
+        is_drawn = np.zeros(self.n_rows, bool)
+        for tree in range(start, stop):
+            is_drawn[self._drawn(tree)] = True
+        return np.flatnonzero(is_drawn)
+
+    def samples(self, tree: int) -> np.ndarray:
+        """The rows of X that a tree drew, in the order drawn."""
+        rows = self._drawn(tree)
         return rows if self.kept_rows is None else self.kept_rows[rows]
 
 

@@ -1,0 +1,129 @@
+"""Grows a forest on a table that its device cannot hold.
+
+The encoded table stays in host memory. A *load* is the rows in the bags of a few consecutive trees,
+and the device holds one at a time. Rows keep their order in it, so the trees are the same.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gputrees.binning.bins import Binning, encode, encode_pieces
+from gputrees.binning.pieces import Piece, join_pieces
+from gputrees.core.arrays import to_host
+from gputrees.core.host_memory import free_host_bytes
+from gputrees.core.table import Table
+from gputrees.core.trees import Trees
+from gputrees.engines.contract import Engine
+from gputrees.training.bagging import ForestGrower, ForestPlan
+from gputrees.training.memory import Refusal, TreeStore, fit_bytes, least_bytes, refusing
+from gputrees.training.sampling import Sampling
+
+# Beyond `fit_bytes`, which is the least: an unlimited tree's nodes, and an engine's work space.
+_GROWTH_BYTES_PER_DRAW = 512
+
+
+class LoadPlan(NamedTuple):
+    """For a table whose fit as a whole takes `needed` bytes, on a device that has `free`."""
+
+    sampling: Sampling
+    needed: int
+    free: int
+
+    @property
+    def _row_bytes(self) -> int:
+        return -(-self.needed // self.sampling.n_rows)
+
+    @property
+    def _ample_rows(self) -> int:
+        """The size of a load that leaves room to spare."""
+        return self.free * 3 // 4 // (self._row_bytes + _GROWTH_BYTES_PER_DRAW)
+
+    @property
+    def n_trees(self) -> int:
+        """The trees to a load. It is 0 if the whole table has room, or if not even one bag has."""
+        size = self.sampling.typical_size
+        has_room = self.needed + _GROWTH_BYTES_PER_DRAW * size <= self.free
+        if has_room or not has_small_bags(self.sampling) or size * self._row_bytes > self.free:
+            return 0
+        return max(self._ample_rows // size, 1)
+
+    @property
+    def advice(self) -> str:
+        """What to add to the refusal of the whole table."""
+        if n_draws := min(self._ample_rows, self.sampling.n_rows // 2):
+            return (
+                f" A forest with bootstrap=True and max_samples={n_draws} would fit, as it needs "
+                "only a few trees' rows at a time."
+            )
+        return ""
+
+
+def has_small_bags(sampling: Sampling) -> bool:
+    return 2 * sampling.typical_size <= sampling.n_rows
+
+
+class LoadGrower:
+    """Grows any of the trees of one forest, from their load."""
+
+    def __init__(self, engine: Engine, plan: ForestPlan) -> None:
+        self.engine, self.plan = engine, plan
+        self._targets = plan.fixed_point_targets(plan.weights)
+
+    def grow(
+        self,
+        load: list[Piece],
+        start: int,
+        stop: int,
+        report: Callable[[int], None] = lambda _: None,
+    ) -> Trees:
+        """`load` holds `Sampling.rows_in_bags` of these trees, and is emptied on the way."""
+        engine, plan = self.engine, self.plan
+        table = join_pieces(engine, load, plan.n_levels)
+        rows = plan.sampling.rows_in_bags(start, stop)
+        grower = ForestGrower(engine, table, plan, self._targets, rows)
+        return grower.grow(start, stop, report).moved(to_host)
+
+
+def _load_plan(engine: Engine, table: Table, binning: Binning, sampling: Sampling) -> LoadPlan:
+    """With no room on the device unless the host has room for the encoded table."""
+    needed, free = fit_bytes(table, binning), engine.free_bytes()
+    # Pieces hold each bin and code once, where a joined table holds them twice for a while.
+    left_on_host = free_host_bytes() - (needed + least_bytes(table.n_rows, 0)) * 2 // 3
+    if engine.name == "cpu" or left_on_host < 0:
+        free = max(min(free, left_on_host), 0)
+    return LoadPlan(sampling, needed * sampling.n_rows // table.n_rows, free)
+
+
+def whole_grower(engine: Engine, table: Table, binning: Binning, plan: ForestPlan) -> ForestGrower:
+    """With all of the table on the device. A refusal says what bags would fit instead."""
+    try:
+        with refusing(engine, table, binning):
+            encoded = encode(engine, table, binning, plan.sampling.kept_rows)
+            return ForestGrower(engine, encoded, plan)
+    except Refusal as error:
+        error.args = (f"{error}{_load_plan(engine, table, binning, plan.sampling).advice}",)
+        raise
+
+
+def grow_forest(
+    engine: Engine,
+    host_engine: Callable[[], Engine],
+    table: Table,
+    binning: Binning,
+    plan: ForestPlan,
+    trees: range,
+    report: Callable[[int], None],
+) -> Trees:
+    """These trees: from the whole table if the device has room for it, and else load by load."""
+    sampling = plan.sampling
+    if has_small_bags(sampling) and (step := _load_plan(engine, table, binning, sampling).n_trees):
+        with (host := host_engine()).scope():
+            pieces = [p.on_host() for p in encode_pieces(host, table, binning, sampling.kept_rows)]
+        grower, store = LoadGrower(engine, plan), TreeStore(engine, len(trees))
+        for start in trees[::step]:
+            stop = min(start + step, trees.stop)
+            rows = sampling.rows_in_bags(start, stop)
+            store.add(grower.grow([piece.of_rows(rows) for piece in pieces], start, stop, report))
+            store.move_to_host()
+        return store.trees()
+    return whole_grower(engine, table, binning, plan).grow(trees.start, trees.stop, report)
