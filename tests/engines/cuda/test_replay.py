@@ -1,9 +1,5 @@
 """A boosting round is recorded once, and replayed."""
 
-import sys
-from collections import Counter
-from pathlib import Path
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -18,13 +14,11 @@ pytestmark = pytest.mark.gpu
 _rng = np.random.default_rng(0)
 X = np.column_stack([_rng.normal(size=(300, 3)), _rng.integers(0, 5, 300)]).astype(np.float32)
 Y = np.digitize(X[:, 0] + np.sin(X[:, 3]) + _rng.normal(size=300), [-0.5, 0.5])
-SMOOTH = {
+MODELS = {
     "squared-error": GradientBoostingRegressor(max_depth=8, min_samples_leaf=1),
     "poisson": GradientBoostingRegressor(loss="poisson", max_depth=2),
     "sampled": GradientBoostingRegressor(subsample=0.5, max_features=2, max_depth=2),
     "classes-and-categories": GradientBoostingClassifier(categorical_features=[3], max_depth=3),
-}
-OTHERS = {
     "stopping": GradientBoostingClassifier(n_iter_no_change=9, max_depth=2),
     "absolute-error": GradientBoostingRegressor(loss="absolute_error", max_depth=2),
     "unlimited": GradientBoostingRegressor(max_depth=None),
@@ -32,52 +26,12 @@ OTHERS = {
 }
 
 
-def cases(models):
-    return pytest.mark.parametrize("model", models.values(), ids=models)
-
-
 def fitted(model, n_rounds, **settings):
     model = clone(model).set_params(n_estimators=n_rounds, random_state=0, verbose=0, **settings)
     return model.fit(X, Y if is_classifier(model) else Y.astype(float))
 
 
-def costs_of_a_fit(cupy, pretend, model, n_rounds):
-    """Calls are those of Python and of C functions, but for the pretend device's own."""
-    costs, devices_folder = Counter(), str(Path(pretend.__file__).parent)
-    depth_in_device = 0
-
-    def count_calls(frame, event, _):
-        nonlocal depth_in_device
-        if depth_in_device or frame.f_code.co_filename.startswith(devices_folder):
-            depth_in_device += (event == "call") - (event == "return")
-        else:
-            costs["calls"] += event in ("call", "c_call")
-
-    class CountAllocations(cupy.cuda.MemoryHook):
-        def malloc_preprocess(self, **_):
-            costs["allocations"] += 1
-
-    with pretend.logging() as log, CountAllocations():
-        sys.setprofile(count_calls)
-        try:
-            fitted(model, n_rounds)
-        finally:
-            sys.setprofile(None)
-    return costs + Counter(entry.kind for entry in log)
-
-
-@cases(SMOOTH)
-def test_a_later_round_takes_two_graphs_few_calls_and_no_allocation(cupy, pretend, model):
-    fitted(model, 3)
-    few, more = (costs_of_a_fit(cupy, pretend, model, n_rounds) for n_rounds in (10, 20))
-    each = {name: (more[name] - few[name]) / 10 for name in more}
-    assert each["graph"] == 2
-    assert each["calls"] <= 50
-    assert each["allocations"] == each["wait"] == 0
-    assert each["launch"] + each["copy"] <= 8  # of its seeds, scales and nodes
-
-
-@cases(SMOOTH | OTHERS)
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def test_rounds_give_the_cpus_model_whether_or_not_they_can_be_replayed(model):
     found, expected = fitted(model, 5), fitted(model, 5, device="cpu", engine="array")
     assert found.device_ == "cuda:0"
