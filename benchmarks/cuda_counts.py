@@ -85,10 +85,7 @@ def print_widths() -> None:
     markdown.paragraph("## The longest block that searches in a boosting round")
     markdown.header(["columns", "longest block"])
     for n_columns in (28, 250, 2000):
-        X, target = datasets.regression(2000, np.random.default_rng(0), n_columns)
-        launches = works.counted_fit(clone(works.BOOSTER).set_params(max_depth=3), X, target > 0)
-        longest = max(each.longest_block for each in launches if "search" in each.program.file)
-        markdown.line([f"{n_columns:,}", f"{longest:,}"])
+        markdown.line([f"{n_columns:,}", f"{works.longest_search(n_columns):,}"])
 
 
 def print_frontiers() -> None:

@@ -68,3 +68,10 @@ WORKS = {
     "boosting round": Work(BOOSTER, "binary", 200_000),
     "boosting round, 99 KB": Work(BOOSTER, "binary", 200_000, SMALLER_CARD),
 }
+
+
+def longest_search(n_columns: int) -> int:
+    """The longest block of those that search, in a boosting round on this many columns."""
+    X, target = datasets.regression(2000, np.random.default_rng(0), n_columns)
+    launches = counted_fit(clone(BOOSTER).set_params(max_depth=3), X, target > 0)
+    return max(each.longest_block for each in launches if "search" in each.program.file)

@@ -63,3 +63,9 @@ def searches(variant: Variant, fill_pitch: int, spills: bool) -> Searches:
         Program("search_sorted.cu", switches),
         Program("search_stored.cu", switches),
     )
+
+
+@cache
+def packed_traversal(has_codes: bool, has_categories: bool) -> Program:
+    switches = ("HAS_CODES", int(has_codes)), ("HAS_CATEGORIES", int(has_categories))
+    return Program("packed_traversal.cu", switches)

@@ -15,6 +15,11 @@ _CELL_TYPES = {
     np.dtype(np.int64): layout.KEY_CELLS,
 }
 _MOST_LEAVES_HELD = 2**22
+_PACKED_WORDS = 2
+_MOST_PACKED = 2**32 // (8 * _PACKED_WORDS)  # A link is a 32-bit count of bytes.
+# Packing visits every node, and holding a row's keys every cell. Each costs a few steps of a walk.
+_NODES_PER_WALK = 2
+_CELLS_PER_WALK = 8
 
 
 def _traversal(launcher: Launcher, trees: Trees, cells: Array) -> Struct:
@@ -55,6 +60,19 @@ def find_leaves(launcher: Launcher, options: Options, trees: Trees, cells: Array
     return leaves
 
 
+def _n_packed(trees: Trees) -> int:
+    return trees.n_trees + trees.nodes.shape[0] + trees.entry_values.shape[0]
+
+
+def _packing_pays(trees: Trees, cells: Array) -> bool:
+    (n_rows, n_features), n_nodes = cells.shape, trees.nodes.shape[0]
+    return (
+        n_nodes <= _NODES_PER_WALK * n_rows * trees.n_trees
+        and n_features <= _CELLS_PER_WALK * trees.n_trees
+        and _n_packed(trees) <= _MOST_PACKED
+    )
+
+
 def add_leaves(
     launcher: Launcher,
     options: Options,
@@ -67,26 +85,39 @@ def add_leaves(
     runtime, threads = launcher.runtime, options.traversal_threads
     (n_rows, n_features), n_outputs = cells.shape, totals.shape[1]
     # A few rows would leave the device idle while each walks its trees in turn.
-    has_leaves = n_rows < options.few_rows and 1 < trees.n_trees <= _MOST_LEAVES_HELD // max(
-        n_rows, 1
-    )
-    leaves = (
-        find_leaves(launcher, options, trees, cells) if has_leaves else runtime.empty(0, np.int32)
-    )
+    most_trees = _MOST_LEAVES_HELD // max(n_rows, 1)
+    has_leaves = n_rows < options.few_rows and 1 < trees.n_trees <= most_trees
+    room = min(options.traversal_shared_bytes, launcher.max_shared_bytes) // threads
+    key_bytes = n_features * cells.dtype.itemsize
+    packs = not has_leaves and key_bytes <= room and _packing_pays(trees, cells)
+    key_bytes *= packs
+    holds_totals = key_bytes + 8 * n_outputs <= room
+    shared_bytes = threads * (key_bytes + 8 * n_outputs * holds_totals)
 
-    room = min(options.traversal_shared_bytes, launcher.max_shared_bytes) // (8 * threads)
-    n_keys = n_features if n_features <= room and not has_leaves else 0
-    n_totals = n_outputs if n_keys + n_outputs <= room else 0
-    sums = runtime.asarray(totals)
+    traversal, sums = _traversal(launcher, trees, cells), runtime.asarray(totals)
+    skips = skip is not None, runtime.empty(0, np.bool_) if skip is None else runtime.asarray(skip)
+    if packs:
+        n_nodes = trees.nodes.shape[0]
+        program = programs.packed_traversal(cells.dtype == np.float32, trees.places.shape[1] > 0)
+        packed = runtime.empty((_n_packed(trees), _PACKED_WORDS), np.int64)
+        launcher.launch(
+            program,
+            "pack_trees",
+            blocks_for(trees.n_trees + n_nodes, threads),
+            threads,
+            *(traversal, n_nodes, mode, n_outputs, 8 * threads if holds_totals else 8, packed),
+        )
+        kernel = "add_packed_leaves"
+        arguments: tuple[object, ...] = (packed, sums, n_outputs, *skips, holds_totals)
+    else:
+        program, kernel = programs.TRAVERSAL, "add_leaves"
+        leaves = runtime.empty(0, np.int32)
+        if has_leaves:
+            leaves = find_leaves(launcher, options, trees, cells)
+        arguments = (sums, n_outputs, mode, *skips, holds_totals, has_leaves, leaves)
+    n_blocks = blocks_for(n_rows, threads)
     launcher.launch(
-        programs.TRAVERSAL,
-        "add_leaves",
-        blocks_for(n_rows, threads),
-        threads,
-        *(_traversal(launcher, trees, cells), sums, n_outputs, mode),
-        *(skip is not None, runtime.empty(0, np.bool_) if skip is None else runtime.asarray(skip)),
-        *(has_leaves, leaves, n_keys > 0, n_totals > 0),
-        shared_bytes=8 * threads * (n_keys + n_totals),
+        program, kernel, n_blocks, threads, traversal, *arguments, shared_bytes=shared_bytes
     )
     if not totals.flags.c_contiguous:
         totals[...] = sums

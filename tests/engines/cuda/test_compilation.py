@@ -29,9 +29,11 @@ SEARCHES = [
 ONE_OF_EACH_FILE = [
     *(value for value in vars(programs).values() if isinstance(value, Program)),
     *SEARCHES[0],
+    programs.packed_traversal(True, False),
 ]
 # Only boosting searches stored histograms where they lie.
 PROGRAMS = ONE_OF_EACH_FILE + [program for others in SEARCHES[1:] for program in others[:-1]]
+PROGRAMS.append(programs.packed_traversal(False, True))
 
 
 def name_of(program):

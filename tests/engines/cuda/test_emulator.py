@@ -6,14 +6,14 @@ import pytest
 
 from gputrees.engines.cuda import CudaEngine
 from tests.engines.cuda.emulator import QUICK, EmulatedRuntime, KernelError
-from tests.engines.problems import Problem, assert_same_growth
+from tests.engines.problems import BOOSTING, Problem, assert_same_growth
 
 # Two warps, so that a block's barriers do more than a warp's own meetings.
 OPTIONS = QUICK._replace(search_threads=64, tile_threads=64)
 PROBLEM = Problem(n_features=4, max_depth=6)
 
 
-def grow_with(pattern="^$", replacement="", preempt=False):
+def grow_with(pattern="^$", replacement="", preempt=False, problem=PROBLEM):
     edits = []
 
     def edit(source):
@@ -22,7 +22,7 @@ def grow_with(pattern="^$", replacement="", preempt=False):
         return edited
 
     try:
-        assert_same_growth(CudaEngine(EmulatedRuntime(edit, preempt), OPTIONS), PROBLEM)
+        assert_same_growth(CudaEngine(EmulatedRuntime(edit, preempt), OPTIONS), problem)
     finally:
         if pattern != "^$" and not any(edits):
             pytest.fail(f"The source has no {pattern}.")
@@ -53,8 +53,13 @@ def test_an_overrun_is_an_illegal_address():
         grow_with(r"lesser\(own_first \+ run \* WARP, tile\.size - 1\)", "own_first + run * WARP")
 
 
-def test_the_kernels_are_right_when_a_thread_can_lose_its_turn_at_any_store():
-    grow_with(preempt=True)
+@pytest.mark.parametrize(
+    "problem",
+    [PROBLEM, Problem(n_classes=3, max_bins=2, max_depth=7), BOOSTING._replace(n_features=10)],
+    ids=["two-classes", "classes-and-sorts", "boosting"],
+)
+def test_the_kernels_are_right_when_a_thread_can_lose_its_turn_at_any_store(problem):
+    grow_with(preempt=True, problem=problem)
 
 
 def test_a_lost_atomic_changes_the_result():

@@ -9,7 +9,10 @@ from sklearn.base import clone
 from benchmarks import datasets
 from benchmarks.ptx import PtxRuntime, tools, works
 from benchmarks.ptx.assembly import assemble
-from tests.engines.cuda.emulator import KernelError
+from gputrees.engines.contract import RANDOM
+from gputrees.engines.cuda import CudaEngine
+from tests.engines.cuda.emulator import QUICK, KernelError
+from tests.engines.problems import Problem, assert_same_growth
 
 pytest.importorskip("cupy")
 
@@ -73,9 +76,22 @@ def test_a_counted_tree_has_the_array_engines_bits():
     assert {"search_small", "search_large"} <= {launch.kernel for launch in launches}
 
 
+@pytest.mark.parametrize(
+    "problem",
+    [Problem(n_classes=5, is_weighted=True, max_bins=2), Problem(RANDOM, n_classes=0, n_outputs=2)],
+    ids=["classes-and-sorts", "drawn-thresholds"],
+)
+def test_the_ptx_grows_the_same_trees_on_every_kind_of_column(problem):
+    assert_same_growth(CudaEngine(PtxRuntime(), QUICK), problem)
+
+
+def test_no_block_of_a_boosting_search_grows_with_the_columns():
+    assert works.longest_search(280) < 1.2 * works.longest_search(28)
+
+
 def test_a_counted_booster_fits_and_predicts_with_the_array_engines_bits():
     X, y = datasets.binary(1500, np.random.default_rng(0))
-    model = clone(works.BOOSTER).set_params(n_estimators=2, max_depth=3)
+    model = clone(works.BOOSTER).set_params(n_estimators=4, max_depth=3)
     assert works.counted_fit(model, X, y, works.SMALLER_CARD)
     assert works.counted_prediction(model.fit(X, y), X)
 

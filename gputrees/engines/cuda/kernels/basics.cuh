@@ -5,6 +5,15 @@ typedef unsigned short uint16;
 typedef long long int64;
 typedef unsigned long long uint64;
 
+template <bool is_wide>
+struct Whole {
+  typedef int Type;
+};
+template <>
+struct Whole<true> {
+  typedef int64 Type;
+};
+
 constexpr unsigned ALL_LANES = 0xFFFFFFFFu;
 constexpr int MAX_WARPS = 32;
 
@@ -158,5 +167,5 @@ __device__ __forceinline__ void add_in_halves(unsigned* low, unsigned* high, int
 }
 
 __device__ __forceinline__ int64 join_halves(unsigned low, unsigned high) {
-  return (int64)((uint64)high << 32 | low);
+  return __double_as_longlong(__hiloint2double(high, low));  // It only names a pair of registers.
 }

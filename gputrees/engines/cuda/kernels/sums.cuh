@@ -1,14 +1,6 @@
 // The whole numbers that a search adds up. `programs.Variant` tells what the switches mean.
 #include "rows.cuh"
 
-template <bool is_wide>
-struct Whole {
-  typedef int Type;
-};
-template <>
-struct Whole<true> {
-  typedef int64 Type;
-};
 typedef Whole<WIDE_WEIGHTS>::Type Weight;
 typedef Whole<WIDE_TOTALS>::Type Total;  // a sum of one channel
 

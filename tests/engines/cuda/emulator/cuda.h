@@ -119,6 +119,9 @@ inline float __int_as_float(int bits) { return emulator::reinterpret<float>(bits
 inline long long __double_as_longlong(double value) {
   return emulator::reinterpret<long long>(value);
 }
+inline double __hiloint2double(int high, int low) {
+  return emulator::reinterpret<double>(emulator::Word(high) << 32 | unsigned(low));
+}
 inline double __longlong_as_double(long long bits) { return emulator::reinterpret<double>(bits); }
 
 #define ATOMIC(name, T, result)                                                    \
