@@ -1,13 +1,12 @@
 """Export of forests and single trees to scikit-learn's own estimators."""
 
 import warnings
+from importlib import import_module
 from typing import Any
 
 import numpy as np
-import sklearn.ensemble
-import sklearn.tree
+import sklearn
 from sklearn.base import clone
-from sklearn.tree._tree import NODE_DTYPE, Tree
 
 from gputrees.engines.contract import VOTES
 from gputrees.estimators.base import GputreesEstimator
@@ -19,8 +18,6 @@ from gputrees.export.level_sets import as_thresholds
 from gputrees.model.fitted import Fit
 from gputrees.model.tree_view import TreeView
 
-# From 1.10 on, a tree and its nodes say that they split on numbers, not on categories.
-_KNOWS_CATEGORIES = "split_kind" in NODE_DTYPE.names
 _RANKS = "Use to_sklearn(model, ranks=True), and predict on export_input(model, X, ranks=True)."
 
 
@@ -46,7 +43,17 @@ def _check_plain_input(ensemble: Ensemble) -> None:
         )
 
 
-def _tree(view: TreeView, thresholds: np.ndarray, swapped: np.ndarray, values: np.ndarray) -> Tree:
+def _knows_categories() -> bool:
+    """From 1.10 on, a tree and its nodes say that they split on numbers, not on categories."""
+    from sklearn.tree._tree import NODE_DTYPE
+
+    return "split_kind" in NODE_DTYPE.names
+
+
+def _tree(view: TreeView, thresholds: np.ndarray, swapped: np.ndarray, values: np.ndarray) -> Any:
+    # Imported late, so that a change to these private names can break only this export.
+    from sklearn.tree._tree import NODE_DTYPE, Tree
+
     fields: dict[str, Any] = {
         "left_child": np.where(swapped, view.children_right, view.children_left),
         "right_child": np.where(swapped, view.children_left, view.children_right),
@@ -58,13 +65,13 @@ def _tree(view: TreeView, thresholds: np.ndarray, swapped: np.ndarray, values: n
         "missing_go_to_left": view.missing_go_to_left ^ swapped,
     }
     shape: list[Any] = [view.n_features, view.n_classes.astype(np.intp), view.n_outputs]
-    if _KNOWS_CATEGORIES:
+    if _knows_categories():
         fields |= {"split_kind": np.where(view.feature >= 0, 0, -1), "left_cat_bitset": 0}
         shape.append(np.full(view.n_features, -1, np.intp))
     if set(fields) != set(NODE_DTYPE.names):
         raise NotImplementedError(
             f"scikit-learn {sklearn.__version__} lays out its trees in a way that gputrees does "
-            "not know. Use scikit-learn 1.9 or 1.10, or export with to_onnx or to_treelite."
+            "not know. Use scikit-learn 1.6 to 1.10, or export with to_onnx or to_treelite."
         )
     nodes = np.zeros(view.node_count, NODE_DTYPE)
     for name, field in fields.items():
@@ -78,7 +85,7 @@ def _tree(view: TreeView, thresholds: np.ndarray, swapped: np.ndarray, values: n
 
 def _counterpart(model: GputreesEstimator) -> Any:
     """scikit-learn's estimator of the same name, with the parameters that it shares."""
-    library = sklearn.ensemble if isinstance(model, BaseForest) else sklearn.tree
+    library = import_module("sklearn.ensemble" if isinstance(model, BaseForest) else "sklearn.tree")
     name = next(kind.__name__ for kind in type(model).__mro__ if hasattr(library, kind.__name__))
     estimator, ours = getattr(library, name)(), model.get_params()
     shared = ours.keys() & estimator.get_params().keys() - {
@@ -95,7 +102,7 @@ def _counterpart(model: GputreesEstimator) -> Any:
 
 def _describe_data(estimator: Any, fit: Fit, classes: np.ndarray | None) -> None:
     estimator.n_features_in_ = fit.schema.n_columns
-    if _KNOWS_CATEGORIES:
+    if _knows_categories():
         estimator.is_categorical_ = estimator._categorical_counts = None
         estimator._categorical_encoder = estimator._preprocessor = None
     estimator.n_outputs_ = fit.n_outputs if classes is None else 1
