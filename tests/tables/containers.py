@@ -20,19 +20,6 @@ FRAMES = {
 }
 
 
-class Tensor:
-    """An array that offers nothing but DLPack."""
-
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
-
-
 def column_keys(table):
     """(n_columns, n_rows) keys, once the column and row blocks are seen to keep their contract."""
     blocks = list(table.column_blocks(3))

@@ -5,7 +5,8 @@ from numpy.testing import assert_array_equal
 
 from gputrees.tables import Schema, read_labels, read_table, read_training_table
 
-from .containers import Tensor, cells, column_keys, learn, peak_bytes
+from .containers import cells, column_keys, learn, peak_bytes
+from .tensors import Tensor
 
 X = np.arange(20.0).reshape(5, 4)
 

@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 
 from gputrees.tables import read_labels, read_table, read_training_table, read_values
 
-from .containers import Tensor
+from .tensors import Tensor
 
 pytestmark = pytest.mark.gpu
 

@@ -11,7 +11,8 @@ from numpy.testing import assert_array_equal
 from gputrees.core.keys import keys_of
 from gputrees.tables import read_training_table, shape_of
 
-from .containers import Tensor, column_keys, peak_bytes
+from .containers import column_keys, peak_bytes
+from .tensors import Tensor
 
 INTEGERS = np.array([[1, 2**60 + 1, 0, 7, 5], [2, 3, 0, 9, 0], [0, 2**60, 0, 7, -1]])
 FLOATS = np.array([[1, np.nan, 0, 7, 1e9], [2, np.nan, 0, 9, 1e9 + 1], [np.nan, np.nan, 0, 7, 0]])

@@ -13,7 +13,7 @@ from sklearn.exceptions import DataConversionWarning
 from gputrees.core.table import MAX_CLASSES
 from gputrees.tables import read_labels, read_values, read_weights
 
-from .containers import Tensor
+from .tensors import Tensor
 
 CONTAINERS = [
     list,
