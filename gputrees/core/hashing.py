@@ -9,7 +9,7 @@ GOLDEN, MIX_1, MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111E
 
 # What a node's seed is hashed with. Its children take 0 (left) and 1 (right).
 BAG = 2
-FIRST_THRESHOLD = 3  # plus the feature
+FIRST_THRESHOLD = 3  # plus the feature. Boosting draws no thresholds, but a round's features.
 
 # What a fit's seed is hashed with.
 _TREES, _FEATURES, _HELD_OUT, _FOLDS, _MIXES = 0, 1, 2, 3, 4

@@ -101,7 +101,7 @@ class Rule(NamedTuple):
     min_rows_split: int  # at least 2
     min_rows_leaf: int
     boosting: bool  # a split needs a positive gain, and every row is drawn exactly once
-    feature_orders: Array  # (n_orders, k) int32 shuffles of the features; in boosting, of them all
+    feature_orders: Array  # (n_orders, k) int32 shuffles of the features, or of some of them
 
 
 class Batch(NamedTuple):
@@ -121,7 +121,9 @@ class Derivatives(NamedTuple):
     """A round's gradients in fixed point."""
 
     sums: Array  # (n_outputs, n_rows, 2) float64: hessian (at least 1) and negative gradient
-    scales: Array  # (3,) float64: the worth of one unit of each of those; the weighted total loss
+    # (3,) float64: the worth of one unit of each of those; the weighted total loss. A loss that
+    # has no kernel may add more, for its own leaves.
+    scales: Array
 
 
 class Growth(Protocol):

@@ -28,6 +28,7 @@ from gputrees.training.samples import Sample
 from gputrees.training.stopping import RoundReport, Stopping, hold_out
 
 Run = Callable[[BoostingJob], Fit]
+_HUGE = 2.0**1000
 # The parameter that is part of each loss.
 _LOSS_PARAMETERS = {"quantile": "alpha", "huber": "alpha", "tweedie": "power"}
 
@@ -60,6 +61,10 @@ class BaseBooster(FittedBooster):
     l2_regularization: float | str
     subsample: float | str
     min_samples_split: float
+    min_weight_fraction_leaf: float
+    min_impurity_decrease: float
+    min_child_weight: float
+    max_features_per_tree: float | str | None
     n_iter_no_change: int | None
     validation_fraction: float | str
     scoring: Any
@@ -216,6 +221,7 @@ class BaseBooster(FittedBooster):
         choice = FeatureChoice(LevelStatistics(targets, weights, seed), kept, schema.n_columns)
         features, n_outputs = choice.features(source), loss.n_outputs
         foundation = self._foundation(n_rounds * n_outputs, n_outputs, criterion, schema, features)
+        n_columns = parameters.count_features(self.max_features_per_tree, schema.n_columns)
         boosted = self._start_record(engine, problem)
         if self._warm_fit():
             foundation.model = keeping_importances(foundation.model, self._boosted, boosted)
@@ -226,7 +232,7 @@ class BaseBooster(FittedBooster):
             classes,
             n_outputs,
             criterion,
-            parameters.count_features(self.max_features, schema.n_columns),
+            parameters.count_features(self.max_features, n_columns),
             source.n_rows,
             seed,
             engine.name,
@@ -276,15 +282,22 @@ class BaseBooster(FittedBooster):
         typical = boosted.baseline
         if training.offsets is not None:  # The baseline then says nothing of the targets' size.
             typical = loss.baseline(training.y, weights / weights.max())
-        one_row = loss.l2_unit(typical) * (one_row_weight(weights) / weights.max())
-        rule = self._rule(search, len(weights), len(n_levels), seed, self.min_samples_split)
+        one_row = float(loss.row_hessian(typical) * (one_row_weight(weights) / weights.max()))
+        n_features = parameters.count_features(self.max_features_per_tree, len(n_levels))
+        subsample = float(self.subsample)
+        rule = self._rule(search, len(weights), n_features, seed, self.min_samples_split)
         return BoostingPlan(
             rule._replace(boosting=True),
             loss,
             seed,
             # The baseline is the best single leaf already.
             learning_rate=0.0 if self.max_depth == 0 else boosted.learning_rate,
-            l2=float(self.l2_regularization) * float(one_row),
-            subsample=float(self.subsample),
+            l2=float(self.l2_regularization) * one_row * loss.takes_l2,
+            subsample=subsample,
             n_levels=n_levels,
+            min_hessian=min(float(self.min_child_weight) * one_row, _HUGE),
+            min_leaf_share=float(self.min_weight_fraction_leaf),
+            min_gain=min(
+                float(self.min_impurity_decrease) * subsample * boosted.total_weight, _HUGE
+            ),
         )

@@ -188,6 +188,39 @@ PARAMETERS = [
     Parameter(
         "min_samples_split",
         [ints("[2, inf)"), shares("(0, 1]")],
+        "The fewest rows in a node that may split, or a share of all rows. Those that `subsample` "
+        "leaves out count too.",
+        of="boosting",
+    ),
+    Parameter(
+        "min_weight_fraction_leaf",
+        [numbers("[0, 0.5]")],
+        "The least share of a tree's hessian in a leaf. Under squared error and the other losses "
+        "with no link, the hessian is the weight.",
+        of="boosting",
+    ),
+    Parameter(
+        "min_child_weight",
+        [numbers("[0, inf)")],
+        "The least hessian in a leaf, in the unit of `l2_regularization`.",
+    ),
+    Parameter(
+        "min_impurity_decrease",
+        [numbers("[0, inf)")],
+        "The least that a split must gain: its rise in the sum of gradient² / (hessian + L2), over "
+        "the weight of the round's rows. Under squared error with no L2, that is the fall in their "
+        "mean squared error.",
+        of="boosting",
+    ),
+    Parameter(
+        "max_features_per_tree",
+        [*_FEATURES, NONE],
+        "The columns drawn for each round, whose trees use no others: a count, a share, that "
+        "function of their number, or None for all.",
+    ),
+    Parameter(
+        "min_samples_split",
+        [ints("[2, inf)"), shares("(0, 1]")],
         "The fewest rows in a node that may split, or a share of all rows.",
     ),
     Parameter(
@@ -262,7 +295,7 @@ PARAMETERS = [
     Parameter(
         "loss",
         [
-            *texts("squared_error", "absolute_error", "quantile"),
+            *texts("squared_error", "absolute_error", "quantile", "huber"),
             *texts("poisson", "tweedie", "gamma"),
             CALLABLE,
         ],
@@ -271,7 +304,12 @@ PARAMETERS = [
         f"{_LOSS_FUNCTION} `predict` then gives `raw`.",
         of="regressor",
     ),
-    Parameter("alpha", [numbers("(0, 1)")], 'The quantile that `loss="quantile"` predicts.'),
+    Parameter(
+        "alpha",
+        [numbers("(0, 1)")],
+        'The quantile that `loss="quantile"` predicts. Under "huber", the share of the residuals '
+        "that count as squares in each round; larger ones count by their size.",
+    ),
     Parameter(
         "power",
         [numbers("(1, 2)")],

@@ -116,6 +116,8 @@ def find_leaves(engine: Engine, model: Model, table: Table, on_device: bool = Fa
     xp = engine.xp
 
     def compute(cells: Array, _: int) -> Array:
+        if not model.n_trees:
+            return full(cells, (cells.shape[0], 0), 0, xp.int64)
         found = [engine.find_leaves(trees, cells) for trees in model.parts(engine)]
         return xp.astype(xp.concat(found, axis=1), xp.int64)
 

@@ -29,13 +29,11 @@ def best_constant(engine: Engine, loss: Loss, sample: Sample) -> np.ndarray:
 def _balanced(engine: Engine, loss: Loss, sample: Sample, point: np.ndarray) -> np.ndarray:
     """Where the gradients sum to 0. It takes Newton steps, scaled by how the last one fared."""
     rows = BoostedRows(engine, loss, sample.y, sample.weights, point)
-    offsets = rows.raw_predictions * 0.0
-    if sample.offsets is not None:
-        offsets = engine.asarray(sample.offsets.T)
+    offsets = 0.0 if sample.offsets is None else engine.asarray(sample.offsets.T)
 
     def totals(constant: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         """Each output's hessian and negative gradient, and the gradients' largest magnitude."""
-        rows.raw_predictions = offsets + engine.asarray(constant[:, None])
+        rows.raw_predictions[...] = offsets + engine.asarray(constant[:, None])
         with np.errstate(all="ignore"):  # A step may go much too far.
             sums, scales = rows.derivatives()
         signed, unsigned = (engine.xp.sum(each, axis=1) for each in (sums, engine.xp.abs(sums)))
@@ -57,9 +55,9 @@ def _balanced(engine: Engine, loss: Loss, sample: Sample, point: np.ndarray) -> 
         if share_left >= -0.5:
             point, (hessians, slopes, magnitude) = point + step, reached
         scale /= min(max(1 - share_left, 0.25), 4.0)
-    if np.abs(slopes).max() > _RUNAWAY * first_magnitude:
-        raise ValueError(
-            "The loss function has no lowest point: its gradient grows along each step. Check the "
-            "gradient's sign. That of half the squared error is raw - y."
-        )
+        if np.abs(slopes).max() > _RUNAWAY * first_magnitude:
+            raise ValueError(
+                "The loss function has no lowest point: its gradient grows along each step. Check the "
+                "gradient's sign. That of half the squared error is raw - y."
+            )
     return point

@@ -27,7 +27,7 @@ class FunctionLoss(Loss):
         """Only where the search for it starts."""
         return np.zeros(self.n_outputs)
 
-    def offset(self, y: np.ndarray, weights: np.ndarray) -> float:
+    def constant_part(self, y: np.ndarray, weights: np.ndarray) -> float:
         return math.nan
 
     def steps(self, newton_steps: Array) -> Array:

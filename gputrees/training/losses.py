@@ -6,7 +6,7 @@ Raw predictions are (n_outputs, n_rows). `y` is float64, and a classifier's hold
 import numpy as np
 
 from gputrees.core.arithmetic import exact_sum, exp, log, quantum
-from gputrees.core.arrays import Array, arange, namespace
+from gputrees.core.arrays import Array, arange, lookup, namespace, starts_of
 from gputrees.engines.contract import (
     BINARY_LOSS,
     POISSON_LOSS,
@@ -15,6 +15,7 @@ from gputrees.engines.contract import (
     Derivatives,
 )
 from gputrees.training.fixed_point import weighted_quantile
+from gputrees.training.leaf_residuals import LeafResiduals
 from gputrees.training.links import Link, softmax
 
 # A confidently wrong row has next to no hessian, and its Newton step no bound.
@@ -27,6 +28,12 @@ FUNCTION, CLASS_FUNCTION = "function", "class_function"
 
 def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return exact_sum(values * weights) / exact_sum(weights)
+
+
+def _whole(weights: Array) -> Array:
+    xp = namespace(weights)
+    unit = quantum(xp.max(weights, keepdims=True), weights.shape[0])
+    return xp.maximum(xp.round(weights / unit), 1.0)
 
 
 def in_fixed_point(
@@ -52,7 +59,8 @@ class Loss:
     link: Link
     kernel: int | None = None  # its number among the fused gradient kernels, if it is smooth
     n_outputs = 1
-    quantile: float | None = None  # if set, leaves are refitted to this quantile of the residuals
+    refits_leaves = False  # by `refitted`, in place of a Newton step
+    takes_l2 = True
     has_values = True  # and not only derivatives
 
     def absorbing(
@@ -69,16 +77,23 @@ class Loss:
         """Each row's loss, and its negative gradient and hessian for each output."""
         raise NotImplementedError
 
-    def offset(self, y: np.ndarray, weights: np.ndarray) -> float:
+    def derivatives(self, raw_predictions: Array, y: Array, weights: Array) -> Derivatives:
+        return in_fixed_point(*self.pointwise(raw_predictions, y), weights)
+
+    def constant_part(self, y: np.ndarray, weights: np.ndarray) -> float:
         """The part of the mean loss that no prediction changes, which `pointwise` leaves out."""
         return 0.0
 
-    def l2_unit(self, baseline: np.ndarray) -> float:
-        """The hessian that an L2 of 1 stands for. It must follow the unit of y, as hessians do."""
+    def row_hessian(self, baseline: np.ndarray) -> float:
+        """The unit of L2 and of a leaf's least hessian. It must follow y's, as hessians do."""
         return 1.0
 
     def steps(self, newton_steps: Array) -> Array:
         return newton_steps
+
+    def refitted(self, leaves: LeafResiduals, scales: Array, l2: Array) -> Array:
+        """Each leaf's step. `l2` is in the units of the leaves' weights."""
+        raise NotImplementedError
 
 
 class _OfResiduals(Loss):
@@ -105,13 +120,14 @@ class SquaredError(_OfResiduals):
 class Pinball(_OfResiduals):
     """The quantile loss. Twice that of the median is the absolute error."""
 
+    # L2 would shrink no refitted leaf, and only keep ties from being split.
+    refits_leaves, takes_l2 = True, False
+
     def __init__(self, quantile: float, factor: float = 1.0, title: str = "pinball loss") -> None:
-        self.quantile = self.share = quantile
-        self.factor, self.title = factor, title
+        self.share, self.factor, self.title = quantile, factor, title
 
     def baseline(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        whole = np.maximum(np.rint(weights / quantum(weights.max(keepdims=True), len(y))), 1.0)
-        return np.array([weighted_quantile(y, whole, self.share)])
+        return np.array([weighted_quantile(y, _whole(weights), self.share)])
 
     def pointwise(self, raw_predictions: Array, y: Array) -> tuple[Array, Array, Array]:
         xp, residuals = namespace(y), y - raw_predictions
@@ -129,8 +145,46 @@ class Pinball(_OfResiduals):
         near = xp.maximum(typical * _NEAR_SHARE, _TINY)
         return losses, slopes * (sizes / (sizes + near)), xp.ones_like(raw_predictions)
 
-    def l2_unit(self, baseline: np.ndarray) -> float:
-        return 0.0  # It shrinks no refitted leaf, and would only keep ties from being split.
+    def refitted(self, leaves: LeafResiduals, scales: Array, l2: Array) -> Array:
+        return leaves.quantiles(self.share)
+
+
+class Huber(_OfResiduals):
+    """Half the squared error up to a bend, and linear beyond it (Friedman, 2001, section 4.4).
+
+    The bend is this quantile of the sizes of the residuals, so it moves from round to round.
+    """
+
+    title, refits_leaves = "Huber loss", True
+
+    def __init__(self, quantile: float) -> None:
+        self.share = quantile
+
+    def baseline(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.array([weighted_quantile(y, _whole(weights), 0.5)])
+
+    def _bend(self, sizes: Array, weights: Array) -> Array:
+        """Never 0 while any residual is not, since then no row would have a gradient."""
+        xp = namespace(sizes)
+        order = xp.argsort(sizes, stable=False)
+        running = xp.astype(starts_of(lookup(_whole(weights), order))[1:], xp.float64)
+        n_below = xp.searchsorted(running, running[-1:] * self.share)
+        at = xp.maximum(n_below, xp.sum(xp.astype(sizes == 0.0, xp.int64), keepdims=True))
+        return xp.maximum(lookup(sizes, lookup(order, xp.minimum(at, sizes.shape[0] - 1))), _TINY)
+
+    def derivatives(self, raw_predictions: Array, y: Array, weights: Array) -> Derivatives:
+        xp, residuals = namespace(y), y - raw_predictions
+        bend = self._bend(xp.abs(residuals[0, :]), weights)
+        slopes = xp.minimum(xp.maximum(residuals, -bend), bend)
+        losses = (slopes * (residuals - 0.5 * slopes))[0, :]
+        sums, scales = in_fixed_point(losses, slopes, xp.ones_like(residuals), weights)
+        return Derivatives(sums, xp.concat([scales, bend]))
+
+    def refitted(self, leaves: LeafResiduals, scales: Array, l2: Array) -> Array:
+        # From the median, as a Newton step could go no further than the bend.
+        medians = leaves.quantiles(0.5)
+        steps = medians + leaves.clipped_means(medians, scales[3:])
+        return steps * (leaves.weights / (leaves.weights + l2))
 
 
 class Tweedie(Loss):
@@ -161,11 +215,11 @@ class Tweedie(Loss):
         losses = falling / self.above_one + rising / self.below_two
         return losses[0, :], falling - rising, self.above_one * falling + self.below_two * rising
 
-    def offset(self, y: np.ndarray, weights: np.ndarray) -> float:
+    def constant_part(self, y: np.ndarray, weights: np.ndarray) -> float:
         powers = np.where(y > 0, exp(self.below_two * log(y)), 0.0)
         return float(-_mean(powers, weights)[0] / (self.above_one * self.below_two))
 
-    def l2_unit(self, baseline: np.ndarray) -> float:
+    def row_hessian(self, baseline: np.ndarray) -> float:
         return float(exp(self.below_two * baseline)[0])
 
     def steps(self, newton_steps: Array) -> Array:
@@ -187,7 +241,7 @@ class Poisson(Tweedie):
         means = exp(raw_predictions)
         return (means - y * raw_predictions)[0, :], y - means, means
 
-    def offset(self, y: np.ndarray, weights: np.ndarray) -> float:
+    def constant_part(self, y: np.ndarray, weights: np.ndarray) -> float:
         return float(_mean(y * log(y) - y, weights)[0])
 
     def steps(self, newton_steps: Array) -> Array:
@@ -206,7 +260,7 @@ class Gamma(Tweedie):
         ratios = y * exp(-raw_predictions)
         return (ratios + raw_predictions)[0, :], ratios - 1.0, ratios
 
-    def offset(self, y: np.ndarray, weights: np.ndarray) -> float:
+    def constant_part(self, y: np.ndarray, weights: np.ndarray) -> float:
         return float(-_mean(log(y) + 1.0, weights)[0])
 
 
@@ -266,6 +320,7 @@ def make_loss(name: str, n_outputs: int, alpha: float = 0.5, power: float = 1.5)
             "squared_error": SquaredError(),
             "absolute_error": Pinball(0.5, 2.0, "absolute error"),
             "quantile": Pinball(alpha),
+            "huber": Huber(alpha),
             "poisson": Poisson(),
             "tweedie": Tweedie(power),
             "gamma": Gamma(),

@@ -11,20 +11,18 @@ from gputrees.core.arrays import (
     arange,
     full,
     lookup,
+    namespace,
     put,
-    spread,
-    starts_of,
     to_host,
-    where_true,
 )
-from gputrees.core.trees import LOW_WORD, Nodes, Trees
+from gputrees.core.trees import Nodes, Trees
 from gputrees.engines.contract import (
     CHILD,
     L2,
     LEVEL_START,
+    MIN_DECREASE,
+    MIN_WEIGHT,
     SEED,
-    SIZE,
-    START,
     TEST,
     THRESHOLD,
     TOTAL,
@@ -40,24 +38,34 @@ from gputrees.engines.contract import (
 from gputrees.engines.cuda.replay import Replay
 from gputrees.training.assembly import Frontiers, Leaves, Skeleton
 from gputrees.training.grower import grow, roots_of
+from gputrees.training.leaf_residuals import LeafResiduals
 from gputrees.training.level_order import LevelOrder
-from gputrees.training.losses import Loss, in_fixed_point
+from gputrees.training.losses import Loss
 from gputrees.training.memory import RoundBudget
 
 # In rows' worth of hessian: how strongly a rare category level is drawn to the middle of its order.
 _LEVEL_PRIOR = 10.0
+_JUST_UNDER = 1 - 2.0**-30  # A limit that is met exactly must survive the rounding of the sums.
 
 
 class BoostingPlan(NamedTuple):
     """Everything but the data that decides a boosted model."""
 
-    rule: Rule
+    rule: Rule  # If its orders shuffle fewer features than there are, each round draws so many.
     loss: Loss
     seed: int
     learning_rate: float
     l2: float
     subsample: float
     n_levels: np.ndarray
+    min_hessian: float = 0.0  # of a leaf, with the rows' weights as shares, as in `l2`
+    min_leaf_share: float = 0.0  # of its tree's hessian
+    min_gain: float = 0.0  # the rise in the sum of gradient² / (hessian + l2) that a split needs
+
+
+def _quotient(amount: float, unit: Array) -> Array:
+    """The floor under the unit keeps gains finite when every hessian has vanished."""
+    return amount / namespace(unit).maximum(unit, max(amount * 2.0**-200, 2.0**-1000))
 
 
 class BoostedRows:
@@ -77,18 +85,20 @@ class BoostedRows:
         self.raw_predictions = engine.asarray(
             np.broadcast_to(raw_predictions, (len(y), loss.n_outputs)).T.copy()
         )
-        self.offset = loss.offset(y, weights)
+        self.constant_part = loss.constant_part(y, weights)
         self.total_weight = float(exact_sum(weights)[0])
         self._replay = Replay(self.y, engine.free_bytes)
 
     def derivatives(self) -> Derivatives:
         """Their `sums` last until the next call."""
+        if not self.loss.has_values:  # The user's function must really be called, and only once.
+            return self._derivatives()
         sums, scales = self._replay(self._derivatives)
         return Derivatives(sums, *self._replay.keep(scales))
 
     def _derivatives(self) -> Derivatives:
         def define() -> Derivatives:
-            return in_fixed_point(*self.loss.pointwise(self.raw_predictions, self.y), self.weights)
+            return self.loss.derivatives(self.raw_predictions, self.y, self.weights)
 
         if self.loss.kernel is None:
             return define()
@@ -98,7 +108,7 @@ class BoostedRows:
 
     def mean_losses(self, totals: Array) -> np.ndarray:
         """The mean loss for each total that `Derivatives.scales` gave. A host read."""
-        return to_host(totals) / self.total_weight + self.offset
+        return to_host(totals) / self.total_weight + self.constant_part
 
 
 class Round(NamedTuple):
@@ -117,7 +127,8 @@ class Booster:
     ) -> None:
         xp, n_rows, n_outputs = engine.xp, table.bins.shape[1], plan.loss.n_outputs
         self.engine, self.table, self.plan, self.rows = engine, table, plan, rows
-        self.rule = plan.rule._replace(feature_orders=engine.asarray(plan.rule.feature_orders))
+        self.shuffles = engine.asarray(plan.rule.feature_orders)
+        self.rule = plan.rule._replace(feature_orders=xp.asarray(self.shuffles, copy=True))
         self.budget = RoundBudget(engine, table, self.rule, n_outputs)
         self.level_order = LevelOrder(engine, plan.n_levels)
         self.level_starts = engine.asarray(table.host_columns[:, LEVEL_START])
@@ -144,54 +155,54 @@ class Booster:
         targets = Targets(sums, self.no_labels, 0)
         roots = xp.asarray(self.roots, copy=True)
         roots[:, SEED] = seeds
-        # The floor under the unit keeps gains finite when every hessian has vanished.
-        l2 = plan.l2 / xp.maximum(hessian_unit, max(plan.l2 * 2.0**-200, 2.0**-1000))
+        if self.shuffles.shape[1] < len(plan.n_levels):
+            self._draw_features(seeds)
+        l2 = _quotient(plan.l2, hessian_unit)
         prior = 0.0
         if self.level_order.n_levels:
             prior = xp.sum(sums[:, :, 0], axis=1, keepdims=True) * (_LEVEL_PRIOR / sums.shape[1])
-        draws = xp.asarray(self.draws, copy=True)
-        batch = self.level_order.batch(self.table, targets, draws, roots, self.l2_row * l2, prior)
+        draws, limits = xp.asarray(self.draws, copy=True), self._limits(sums, scales, l2)
+        batch = self.level_order.batch(self.table, targets, draws, roots, limits, prior)
 
         growth = engine.start(self.table, targets, self.rule, batch)
         frontiers = self.budget.watch(grow(growth, roots, self.rule.max_depth))
         # To join over eight arrays, CuPy uploads their addresses, which cannot be replayed.
         nodes, draws = xp.concat([xp.concat(frontiers[:8]), *frontiers[8:]]), growth.draws()
-        if plan.loss.quantile is None:
+        if not plan.loss.refits_leaves:
             # A whole weight is at least 1, so only empty nodes feel the maximum.
             weights = xp.maximum(xp.astype(nodes[:, WEIGHT], xp.float64) + l2, 1.0)
             ratio = scales[1:2] / hessian_unit
             steps = plan.loss.steps(xp.astype(nodes[:, TOTAL], xp.float64) / weights * ratio)
         else:
-            steps = self._residual_quantiles(nodes, draws, sums[0, :, 0], plan.loss.quantile)
+            residuals = self.rows.y - self.rows.raw_predictions[0, :]
+            leaves = LeafResiduals(nodes, draws, residuals, sums[0, :, 0])
+            steps = full(nodes, nodes.shape[0], 0.0, xp.float64)
+            put(steps, leaves.nodes, plan.loss.refitted(leaves, scales, l2))
         steps = steps * plan.learning_rate
         engine.add_steps(self.rows.raw_predictions, draws, nodes, steps)
         sizes = [frontier.shape[0] for frontier in frontiers]
         return Round(sizes, nodes, steps, hessian_unit, batch.places)
 
-    def _residual_quantiles(
-        self, nodes: Array, draws: Array, weights: Array, share: float
-    ) -> Array:
-        """For each leaf, `weighted_quantile` of its rows' residuals."""
-        xp = self.engine.xp
-        leaves = where_true((nodes[:, TEST] < 0) & (nodes[:, WEIGHT] > 0))
-        sizes = lookup(nodes[:, SIZE], leaves)
-        owners, positions = spread(lookup(nodes[:, START], leaves), sizes)
-        rows = lookup(draws, positions) & LOW_WORD
-        residuals = lookup(self.rows.y - self.rows.raw_predictions[0, :], rows) + 0.0
-        order = xp.argsort(residuals, stable=False)
-        narrow = xp.int16 if leaves.shape[0] < 2**15 else xp.int32  # NumPy sorts these by radix
-        order = lookup(order, xp.argsort(lookup(xp.astype(owners, narrow), order), stable=True))
-        running = starts_of(lookup(weights, lookup(rows, order)))
-        bounds = lookup(running, starts_of(sizes))
-        goal = xp.astype(bounds[1:] - bounds[:-1], xp.float64) * share
-        middle = 0.0
-        for reached in (xp.ceil(goal), xp.floor(goal) + 1.0):
-            reached = xp.minimum(bounds[:-1] + xp.astype(reached, xp.int64), bounds[1:])
-            at = lookup(order, xp.searchsorted(running, reached) - 1)
-            middle = middle + lookup(residuals, at) * 0.5
-        steps = full(nodes, nodes.shape[0], 0.0, xp.float64)
-        put(steps, leaves, middle)
-        return steps
+    def _draw_features(self, seeds: Array) -> None:
+        """In place, as engines know the rounds of one fit by their rule."""
+        xp, n_features = self.engine.xp, len(self.plan.n_levels)
+        lots = hashing.derive(seeds[:1], arange(seeds, n_features) + hashing.FIRST_THRESHOLD)
+        drawn = xp.astype(xp.argsort(lots, stable=True), xp.int32)
+        self.rule.feature_orders[...] = lookup(drawn, self.shuffles)
+
+    def _limits(self, sums: Array, scales: Array, l2: Array) -> Array:
+        """`Batch.limits`: the plan's, in the units of this round's sums."""
+        xp, plan, limits = self.engine.xp, self.plan, self.l2_row * l2
+        hessian_unit, gradient_unit = scales[:1], scales[1:2]
+        if plan.min_hessian:
+            limits[:, MIN_WEIGHT] = _quotient(plan.min_hessian * _JUST_UNDER, hessian_unit)
+        if plan.min_leaf_share:
+            least = xp.sum(sums[:, :, 0], axis=1) * (plan.min_leaf_share * _JUST_UNDER)
+            limits[:, MIN_WEIGHT] = xp.maximum(limits[:, MIN_WEIGHT], least)
+        if plan.min_gain:
+            unit = gradient_unit * (gradient_unit / hessian_unit)
+            limits[:, MIN_DECREASE] = _quotient(plan.min_gain * _JUST_UNDER, unit)
+        return limits
 
     def add_round(self, grown: Round, cells: Array, other: BoostedRows) -> None:
         """Add a round to other rows' raw predictions. It is walked as it grew, with no read."""

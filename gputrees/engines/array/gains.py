@@ -60,6 +60,8 @@ def is_worthwhile(rule: Rule, gains: Array, node: Side, limits: Array) -> Array:
     """Whether each node takes a split of this gain, given its tree's (n, 3) limits."""
     if rule.boosting:
         total, l2 = node.channels[0, :], limits[:, L2]
-        return gains > (total * total) * (l2 / (node.weight + l2) + GAIN_FLOOR)
+        # Newton's gain is the excess over `unsplit`, divided by both sides' weight and L2.
+        unsplit = (total * total) * (l2 / (node.weight + l2) + GAIN_FLOOR)
+        return gains > unsplit + limits[:, MIN_DECREASE] * (node.weight + 2.0 * l2)
     decreases = decrease(rule.criterion, gains, node)
     return (limits[:, MIN_DECREASE] == 0.0) | (decreases >= limits[:, MIN_DECREASE])

@@ -200,7 +200,8 @@ def split_nodes(
             if search.best_rank < 0 or (boosting and not has_newton_gain(search)):
                 continue
             if (
-                search.min_decrease > 0.0
+                not boosting
+                and search.min_decrease > 0.0
                 and decrease_of_best(search, scratch.totals) < search.min_decrease
             ):
                 continue

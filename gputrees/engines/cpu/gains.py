@@ -187,4 +187,5 @@ def offer_prefixes(search: Record, prefixes: Prefixes, n_prefixes: int) -> None:
 @inline
 def has_newton_gain(search: Record) -> bool:
     share = search.l2 / (search.weight + search.l2) + GAIN_FLOOR
-    return search.gain > (search.total * search.total) * share
+    least = search.min_decrease * (search.weight + 2.0 * search.l2)
+    return search.gain > (search.total * search.total) * share + least

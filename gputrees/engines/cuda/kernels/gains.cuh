@@ -165,8 +165,9 @@ struct Judge {
   __device__ __forceinline__ bool is_worthwhile() const {
     const double gain = float_of(best.rank.gain);
     if (IS_BOOSTING) {
-      const double l2 = limits[L2], total = (double)all.total;
-      return gain > (total * total) * (l2 / ((double)all.weight + l2) + GAIN_FLOOR);
+      const double l2 = limits[L2], total = (double)all.total, weight = (double)all.weight;
+      const double unsplit = (total * total) * (l2 / (weight + l2) + GAIN_FLOOR);
+      return gain > unsplit + limits[MIN_DECREASE] * (weight + 2.0 * l2);
     }
     if (limits[MIN_DECREASE] == 0) return true;
     const double weight = (double)all.weight;

@@ -1,0 +1,45 @@
+"""The residuals in each leaf of a grown tree, for losses whose leaves take no Newton step."""
+
+from gputrees.core.arrays import Array, lookup, namespace, spread, starts_of, where_true
+from gputrees.core.trees import LOW_WORD
+from gputrees.engines.contract import SIZE, START, TEST, WEIGHT
+
+
+class LeafResiduals:
+    """Those of each leaf that holds any weight, in ascending order, one leaf after another."""
+
+    def __init__(self, nodes: Array, draws: Array, residuals: Array, weights: Array) -> None:
+        """`residuals` and whole `weights` are by row."""
+        xp = namespace(nodes)
+        self.nodes = where_true((nodes[:, TEST] < 0) & (nodes[:, WEIGHT] > 0))
+        sizes = lookup(nodes[:, SIZE], self.nodes)
+        self._owners, positions = spread(lookup(nodes[:, START], self.nodes), sizes)
+        rows = lookup(draws, positions) & LOW_WORD
+        residuals = lookup(residuals, rows) + 0.0
+        order = xp.argsort(residuals, stable=False)
+        narrow = xp.int16 if sizes.shape[0] < 2**15 else xp.int32  # NumPy sorts these by radix
+        owners = lookup(xp.astype(self._owners, narrow), order)
+        order = lookup(order, xp.argsort(owners, stable=True))
+        self._residuals = lookup(residuals, order)
+        self._row_weights = lookup(weights, lookup(rows, order))
+        self._starts, self._running = starts_of(sizes), starts_of(self._row_weights)
+        self._bounds = lookup(self._running, self._starts)
+        self.weights = xp.astype(self._bounds[1:] - self._bounds[:-1], xp.float64)
+
+    def quantiles(self, share: float) -> Array:
+        """`weighted_quantile` for each leaf."""
+        xp, bounds = namespace(self.weights), self._bounds
+        goal, middle = self.weights * share, 0.0
+        for reached in (xp.ceil(goal), xp.floor(goal) + 1.0):
+            reached = xp.minimum(bounds[:-1] + xp.astype(reached, xp.int64), bounds[1:])
+            at = xp.searchsorted(self._running, reached) - 1
+            middle = middle + lookup(self._residuals, at) * 0.5
+        return middle
+
+    def clipped_means(self, centres: Array, limit: Array) -> Array:
+        """Each leaf's weighted mean of its residuals less its centre, held to ±`limit`."""
+        xp = namespace(centres)
+        gaps = self._residuals - lookup(centres, self._owners)
+        shares = xp.minimum(xp.maximum(gaps, -limit), limit) / limit
+        sums = lookup(starts_of(xp.round(shares * self._row_weights)), self._starts)
+        return xp.astype(sums[1:] - sums[:-1], xp.float64) / self.weights * limit
