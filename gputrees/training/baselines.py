@@ -57,7 +57,7 @@ def _balanced(engine: Engine, loss: Loss, sample: Sample, point: np.ndarray) -> 
         scale /= min(max(1 - share_left, 0.25), 4.0)
         if np.abs(slopes).max() > _RUNAWAY * first_magnitude:
             raise ValueError(
-                "The loss function has no lowest point: its gradient grows along each step. Check the "
-                "gradient's sign. That of half the squared error is raw - y."
+                "The loss function has no lowest point: its gradient grows along each step. Check "
+                "the gradient's sign. That of half the squared error is raw - y."
             )
     return point
