@@ -12,17 +12,22 @@ from distributed import Future
 from gputrees.core.arrays import Array, to_host
 from gputrees.dask import partitions, workers
 from gputrees.dask.cluster import Cluster
-from gputrees.dask.workers import Hardware
-from gputrees.estimators.base_tree_or_forest import BaseTreeOrForest, Job
-from gputrees.tables import Schema, read_training_table
+from gputrees.estimators.base import GputreesEstimator
+from gputrees.estimators.base_tree_or_forest import Job
+from gputrees.estimators.devices import Hardware
+from gputrees.model.boosting_job import BoostingJob
+from gputrees.tables import InputTable, Schema, read_training_table
 from gputrees.tables.categories import declared_categories
 from gputrees.tables.doubts import warn
 from gputrees.tables.features import Features
 from gputrees.tables.names import labelled_schema, match_columns
 from gputrees.tables.reading import check_shape
 from gputrees.training.feature_choice import FeatureChoice
+from gputrees.training.level_statistics import LevelStatistics
 
+AnyJob = Job | BoostingJob
 _TASK_CELLS = 2**26
+_GROUPS_PER_THREAD = 4  # so that a group on its way is a small part of what a worker holds
 
 
 def spans(length: int, breadth: int, least: int) -> list[tuple[int, int]]:
@@ -40,78 +45,146 @@ def _some_columns(schema: Schema, start: int, stop: int) -> Schema:
     return Schema(stop - start, tags=tags, encodings=encodings)
 
 
-class SpreadTable:
-    """A Dask array or frame. Bins depend on all the rows, so it is read by groups of columns."""
+class _Partitions:
+    """The rows of a Dask array or frame, computed and left on the workers."""
 
-    def __init__(self, cluster: Cluster, forest: BaseTreeOrForest, X: Any) -> None:
-        self.cluster, labels = cluster, partitions.labels_of(X)
+    def __init__(self, cluster: Cluster, X: Any) -> None:
+        self.cluster, self.labels = cluster, partitions.labels_of(X)
         parts = cluster.compute(partitions.row_partitions(X))
-        shapes = cluster.client.gather(cluster.map(partitions.shape_of, parts))
+        shapes = cluster.gather(cluster.map(partitions.shape_of, parts))
         bounds = np.cumsum([0, *(n_rows for n_rows, _ in shapes)]).tolist()
         self._parts = list(zip(parts, pairwise(bounds), strict=True))
-        self.n_rows, n_columns = bounds[-1], max(shapes)[1]
-        check_shape((self.n_rows, n_columns))
+        self.n_rows, self.n_columns = bounds[-1], max(shapes)[1]
+        check_shape((self.n_rows, self.n_columns))
 
-        self._order, declared = None, None
-        if earlier := forest._warm_fit():
-            self.schema = earlier.schema
-            self._order = match_columns(n_columns, labels, self.schema, type(forest).__name__)
-        else:
-            self.schema = labelled_schema(n_columns, labels)
-            declared = declared_categories(forest.categorical_features, self.schema)
-        groups = spans(n_columns, self.n_rows, sum(cluster.threads().values()))
-        self._groups = {group: self._read((0, self.n_rows), group, declared) for group in groups}
-        schemas = cluster.map(attrgetter("schema"), list(self._groups.values()))
-        # One at a time, so that of several errors the same is always raised.
-        joined = Schema.join(schema.result() for schema in schemas)
-        self.schema = replace(self.schema, encodings=joined.encodings)
-        doubts = cluster.map(attrgetter("doubts"), list(self._groups.values()))
-        warn([doubt for group in doubts for doubt in group.result()])
-        if not getattr(forest, "oob_score", False):
-            self._parts.clear()
-
-    def _read(
-        self, rows: tuple[int, int], columns: tuple[int, int], declared: set[int] | None
-    ) -> Future:
-        (top, bottom), (left, right) = rows, columns
-        parts, slices = [], []
+    def cut(self, rows: tuple[int, int], columns: slice | np.ndarray) -> list[Future]:
+        """What each partition holds of these cells."""
+        (top, bottom), parts, slices = rows, [], []
         for part, (start, stop) in self._parts:
             if max(top, start) < min(bottom, stop):
                 parts.append(part)
                 slices.append(slice(max(top - start, 0), bottom - start))
+        return self.cluster.map(partial(partitions.cut, columns=columns), parts, slices)
+
+
+class Group(NamedTuple):
+    """The list of `Piece`s of some columns, and the worker that is meant to hold it."""
+
+    pieces: Future
+    worker: str | None
+
+
+class SpreadTable(_Partitions):
+    """A Dask array or frame. Bins depend on all the rows, so it is read by groups of columns."""
+
+    def __init__(self, cluster: Cluster, estimator: GputreesEstimator, X: Any) -> None:
+        super().__init__(cluster, X)
+        n_columns, self._order, declared = self.n_columns, None, None
+        if earlier := estimator._warm_fit():
+            self.schema, name = earlier.schema, type(estimator).__name__
+            self._order = match_columns(n_columns, self.labels, self.schema, name)
+        else:
+            self.schema = labelled_schema(n_columns, self.labels)
+            declared = declared_categories(estimator.categorical_features, self.schema)
+        threads = cluster.threads()
+        groups = spans(n_columns, self.n_rows, _GROUPS_PER_THREAD * sum(threads.values()))
+        turns = [
+            worker
+            for n in range(max(threads.values()))
+            for worker in threads
+            if threads[worker] > n
+        ]
+        self._groups: dict[tuple[int, int], tuple[Future, str | None]] = {}
+        found = []
+        for first in range(0, len(groups), len(turns)):
+            wave = []
+            for columns, worker in zip(groups[first:], turns, strict=False):
+                table = self._read((0, self.n_rows), columns, declared, worker)
+                self._groups[columns] = table, worker
+                wave.append(cluster.submit(attrgetter("schema", "doubts"), table, near=worker))
+            # One at a time, so that of several errors the same is always raised.
+            found += [cluster.gather([future])[0] for future in wave]
+        joined = Schema.join(schema for schema, _ in found)
+        self.schema = replace(self.schema, encodings=joined.encodings)
+        warn([doubt for _, doubts in found for doubt in doubts])
+
+    def _read(
+        self,
+        rows: tuple[int, int],
+        columns: tuple[int, int],
+        declared: set[int] | None,
+        worker: str | None,
+    ) -> Future:
+        left, right = columns
         chosen = slice(left, right) if self._order is None else np.array(self._order[left:right])
-        cuts = self.cluster.map(partial(partitions.cut, columns=chosen), parts, slices)
         if declared is not None:
             declared = {column - left for column in declared if left <= column < right}
         schema = _some_columns(self.schema, left, right)
-        return self.cluster.submit(partial(workers.read, schema=schema, declared=declared), cuts)
+        task = partial(workers.read, schema=schema, declared=declared)
+        return self.cluster.submit(task, self.cut(rows, chosen), near=worker)
 
     def choose(self, choice: FeatureChoice) -> Features:
+        if not any(encoding.levels for _, encoding in self.schema.encodings):
+            # Only levels are judged by the targets, which need not travel without them.
+            choice = choice._replace(statistics=LevelStatistics(np.empty(0), None, 0))
         sent = self.cluster.send(choice)
-        found = [self.cluster.submit(FeatureChoice.of, sent, g) for g in self._groups.values()]
+        found = [
+            self.cluster.submit(FeatureChoice.of, sent, table, near=worker)
+            for table, worker in self._groups.values()
+        ]
         starts = [start for start, _ in self._groups]
-        return Features.join([*zip(starts, self.cluster.client.gather(found), strict=True)])
+        return Features.join([*zip(starts, self.cluster.gather(found), strict=True)])
 
-    def _with_features(self, table: Future, features: Features, folds: Any) -> Future:
-        return self.cluster.submit(Features.table, self.cluster.send(features), table, folds)
+    def _with_features(
+        self, table: Future, features: Features, folds: Future, worker: str | None
+    ) -> Future:
+        sent = self.cluster.send(features, worker)
+        return self.cluster.submit(Features.table, sent, table, folds, near=worker)
 
-    def encode(self, job: Job, hardware: Hardware) -> list[Future]:
-        """The pieces of each group of columns. The groups themselves are then let go."""
-        kept_rows, folds = map(self.cluster.send, (job.plan.sampling.kept_rows, job.folds))
-        task = partial(workers.encode, hardware=hardware, binning=job.binning)
-        groups, self._groups, pieces = self._groups, {}, []
-        for columns, group in groups.items():
+    def encode(self, job: AnyJob, kept_rows: np.ndarray | None, hardware: Hardware) -> list[Group]:
+        kept, folds = map(self.cluster.send, (kept_rows, job.folds))
+        task, groups = partial(workers.encode, hardware=hardware, binning=job.binning), []
+        for columns, (table, worker) in self._groups.items():
             first, features = job.features.between(*columns)
             if len(features):
-                table = self._with_features(group, features, folds)
-                pieces.append(self.cluster.submit(task, table, first, kept_rows))
-        return pieces
+                cells = self._with_features(table, features, folds, worker)
+                pieces = self.cluster.submit(task, cells, first, kept, near=worker)
+                groups.append(Group(pieces, worker))
+        return groups
 
-    def rows(self, job: Job, start: int, stop: int) -> Future:
-        """These rows, as the model's trees read them out of bag."""
-        table = self._read((start, stop), (0, self.schema.n_columns), None)
-        folds = None if job.folds is None else job.folds[start:stop]
-        return self._with_features(table, job.foundation.features, self.cluster.send(folds))
+    def rows(
+        self,
+        features: Features,
+        folds: np.ndarray | None,
+        rows: tuple[int, int],
+        worker: str | None,
+    ) -> Future:
+        """A `Table` of these features of consecutive rows."""
+        table = self._read(rows, (0, self.schema.n_columns), None, worker)
+        sent = self.cluster.send(None if folds is None else folds[slice(*rows)], worker)
+        return self._with_features(table, features, sent, worker)
+
+    def let_go(self, columns: bool = False, rows: bool = False) -> None:
+        """Free what `choose` and `encode` read, or what `rows` does, once their tasks are done."""
+        if columns:
+            self._groups.clear()
+        if rows:
+            self._parts.clear()
+
+
+class SpreadValidation(_Partitions):
+    """A Dask array or frame to validate on. Its cells are checked where they are used."""
+
+    def __init__(self, cluster: Cluster, X: Any, schema: Schema, estimator_name: str) -> None:
+        super().__init__(cluster, X)
+        match_columns(self.n_columns, self.labels, schema, estimator_name)
+        self.schema = schema
+
+    def rows(
+        self, features: Features, folds: None, rows: tuple[int, int], worker: str | None
+    ) -> Future:
+        task = partial(workers.read_validation, self.schema, features, rows[0])
+        return self.cluster.submit(task, self.cut(rows, slice(None)), near=worker)
 
 
 class _Rows(NamedTuple):
@@ -128,24 +201,43 @@ class _Rows(NamedTuple):
 class LocalTable:
     """Any table that an estimator takes. It is encoded where it is, and sent in that form."""
 
-    def __init__(self, cluster: Cluster, forest: BaseTreeOrForest, X: Any) -> None:
-        is_warm, declared = forest._warm_fit(), forest.categorical_features
-        self._table = forest._read(X, True) if is_warm else read_training_table(X, declared)
-        self.cluster, self.schema, self.n_rows = cluster, self._table.schema, self._table.n_rows
+    def __init__(self, cluster: Cluster, table: InputTable) -> None:
+        self.cluster, self._table = cluster, table
+        self.schema, self.n_rows = table.schema, table.n_rows
 
     def choose(self, choice: FeatureChoice) -> Features:
         return choice.of(self._table)
 
-    def encode(self, job: Job, hardware: Hardware) -> list[Future]:
+    def encode(self, job: AnyJob, kept_rows: np.ndarray | None, hardware: Hardware) -> list[Group]:
         # The client may have no GPU, or share it with a worker.
         here = replace(hardware, device="cpu" if self._table.gpu is None else "auto")
-        table, kept_rows = job.features.table(self._table, job.folds), job.plan.sampling.kept_rows
+        table, addresses = job.features.table(self._table, job.folds), self.cluster.threads()
         pieces = workers.encode(
             table, 0, kept_rows, hardware=here, binning=job.binning, n_threads=None
         )
-        return [self.cluster.send(pieces)]
+        return [
+            Group(self.cluster.send(pieces[at :: len(addresses)], worker), worker)
+            for at, worker in enumerate(addresses)
+        ]
 
-    def rows(self, job: Job, start: int, stop: int) -> Future:
-        table = job.foundation.features.table(self._table, job.folds)
-        cells = to_host(table.row_block(start, stop))
-        return self.cluster.send(_Rows(cells, len(cells), table.n_levels))
+    def rows(
+        self,
+        features: Features,
+        folds: np.ndarray | None,
+        rows: tuple[int, int],
+        worker: str | None,
+    ) -> Future:
+        table = features.table(self._table, folds)
+        cells = to_host(table.row_block(*rows))
+        return self.cluster.send(_Rows(cells, len(cells), table.n_levels), worker)
+
+    def let_go(self, columns: bool = False, rows: bool = False) -> None:
+        """The table is the caller's."""
+
+
+def open_table(cluster: Cluster, estimator: GputreesEstimator, X: Any) -> SpreadTable | LocalTable:
+    if partitions.is_partitioned(X):
+        return SpreadTable(cluster, estimator, X)
+    if estimator._warm_fit():
+        return LocalTable(cluster, estimator._read(X, is_warm=True))
+    return LocalTable(cluster, read_training_table(X, estimator.categorical_features))

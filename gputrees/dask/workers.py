@@ -4,10 +4,11 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
+import distributed
 import numpy as np
 from dask.sizeof import sizeof
 from distributed import Worker, get_worker
@@ -15,33 +16,23 @@ from distributed import Worker, get_worker
 from gputrees.binning.bins import Binning, encode_pieces
 from gputrees.binning.pieces import Piece, join_pieces
 from gputrees.core.arrays import to_host
+from gputrees.core.host_memory import free_host_bytes
 from gputrees.core.table import Table
 from gputrees.core.trees import Trees, join
 from gputrees.dask.partitions import stack
-from gputrees.engines.choice import choose_gpu, make_engine
-from gputrees.engines.contract import Engine
+from gputrees.engines.cuda.runtime import give_back_memory
+from gputrees.estimators.devices import Hardware
 from gputrees.model import prediction
-from gputrees.tables import InputTable, Schema
-from gputrees.tables.features import FeatureTable
+from gputrees.tables import InputTable, Schema, read_table
+from gputrees.tables.doubts import warnings_to
+from gputrees.tables.features import Features, FeatureTable
 from gputrees.tables.reading import read_columns
 from gputrees.training.bagging import ForestGrower, ForestPlan
-from gputrees.training.memory import refusal
+from gputrees.training.loads import LoadGrower
+from gputrees.training.memory import fit_bytes
 from gputrees.training.sampling import Sampling
 
 _turns: WeakKeyDictionary[Worker, threading.Lock] = WeakKeyDictionary()
-
-
-@dataclass(frozen=True)
-class Hardware:
-    """An estimator's `engine`, `device` and `n_jobs`, which each worker reads for itself."""
-
-    engine: str
-    device: str
-    n_jobs: int | None
-
-    def make_engine(self, n_threads: int | None, data_gpu: int | None = None) -> Engine:
-        gpu = choose_gpu(self.device, data_gpu, True)
-        return make_engine(self.engine, gpu, n_threads if self.n_jobs is None else self.n_jobs)
 
 
 @contextmanager
@@ -62,6 +53,16 @@ def read(parts: list[Any], schema: Schema, declared: set[int] | None) -> InputTa
     return read_columns(stack(parts), schema, declared)
 
 
+def read_validation(schema: Schema, features: Features, first_row: int, parts: list[Any]) -> Table:
+    try:
+        # A worker's own warnings would end in its log, and not reach the client.
+        with warnings_to(distributed.warn):
+            return features.table(read_table(stack(parts), schema))
+    except ValueError as error:
+        message = f"In the validation data, counting from its row {first_row:,}: {error}"
+        raise ValueError(message) from error
+
+
 def encode(
     table: Table,
     first_feature: int,
@@ -72,11 +73,31 @@ def encode(
     n_threads: int | None = 1,
 ) -> list[Piece]:
     engine = hardware.make_engine(n_threads, table.gpu)
+    if engine.name != "cpu" and 2 * fit_bytes(table, binning) > engine.free_bytes():
+        engine = replace(hardware, device="cpu").make_engine(n_threads)
     with engine.scope():
-        return [
-            Piece(features + first_feature, columns, *map(to_host, arrays))
-            for features, columns, *arrays in encode_pieces(engine, table, binning, kept_rows)
-        ]
+        pieces = encode_pieces(engine, table, binning, kept_rows)
+        return [p.on_host()._replace(features=p.features + first_feature) for p in pieces]
+
+
+def give_back(engine_name: str) -> None:
+    """Call it once a fit's arrays are gone, so that other libraries can have the GPU's memory."""
+    if engine_name.startswith("cuda:"):
+        give_back_memory(int(engine_name[5:]))
+
+
+def joining_bytes(pieces: list[Piece]) -> int:
+    """What these pieces take as a table, at the moment when they are joined."""
+    return sum(2 * (p.bins.nbytes + p.codes.nbytes + p.values.nbytes) for p in pieces)
+
+
+def free_bytes(hardware: Hardware) -> int:
+    """For a table, which passes through the host on its way to a device."""
+    return min(hardware.make_engine(1).free_bytes(), free_host_bytes())
+
+
+def take_rows(pieces: list[Piece], rows: np.ndarray) -> list[Piece]:
+    return [piece.of_rows(rows) for piece in pieces]
 
 
 class Grown(NamedTuple):
@@ -85,46 +106,75 @@ class Grown(NamedTuple):
     seconds: float
 
 
+class _Growers:
+    """What the workers of one process have made of one `WorkerGrower`. It never travels."""
+
+    def __init__(self) -> None:
+        self.by_worker: dict[str, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Growers, ()
+
+    def __del__(self) -> None:
+        names = {grower.engine.name for grower in self.by_worker.values()}
+        self.by_worker.clear()
+        for name in names:
+            give_back(name)
+
+
+_growers: WeakValueDictionary[str, _Growers] = WeakValueDictionary()
+
+
 class WorkerGrower:
     """All that growing trees takes. Dask copies it to each worker, and frees it after the fit.
 
-    A copy joins its pieces on the worker's device at the first batch, and keeps that table.
+    A worker joins the `groups` on its device at its first batch, and keeps that table. Without
+    them, each batch brings its own load.
     """
 
-    def __init__(self, plan: ForestPlan, groups: list[list[Piece]], hardware: Hardware) -> None:
-        self.plan, self.groups, self.hardware = plan, groups, hardware
-        # Workers that are threads of one process share this object.
-        self._growers: dict[str, ForestGrower] = {}
+    def __init__(
+        self, plan: ForestPlan, groups: list[list[Piece]], hardware: Hardware, name: str
+    ) -> None:
+        self.plan, self.groups, self.hardware, self.name = plan, groups, hardware, name
+        self._growers = _growers.setdefault(name, _Growers())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return WorkerGrower, (self.plan, self.groups, self.hardware)
+        return WorkerGrower, (self.plan, self.groups, self.hardware, self.name)
 
     def __sizeof__(self) -> int:
-        return self.plan.y.nbytes + sum(array.nbytes for p in self._pieces() for array in p)
+        return self.plan.y.nbytes + joining_bytes(_pieces(self.groups)) // 2
 
-    def _pieces(self) -> list[Piece]:
-        return [piece for group in self.groups for piece in group]
+    def anchor(self) -> _Growers:
+        """While this result lives, the worker keeps its table.
 
-    def _make_grower(self, worker: Worker) -> ForestGrower:
-        engine, pieces = self.hardware.make_engine(worker.state.nthreads), self._pieces()
-        needed = sum(2 * p.bins.nbytes + p.codes.nbytes + p.values.nbytes for p in pieces)
+        Dask drops its copy of this object whenever it finds the worker between two batches.
+        """
+        return self._growers
+
+    def _make_grower(self, worker: Worker) -> ForestGrower | LoadGrower:
+        engine, plan = self.hardware.make_engine(worker.state.nthreads), self.plan
+        if not self.groups:
+            return LoadGrower(engine, plan)
         with engine.scope():
-            if needed > (free := engine.free_bytes()):
-                advice = (
-                    "Each worker holds all of it. Use fewer rows or columns, or larger workers."
-                )
-                place = f"{engine.name} of {worker.address}"
-                raise refusal("The encoded table", needed, free, place, advice)
-            return ForestGrower(engine, join_pieces(engine, pieces, self.plan.n_levels), self.plan)
+            return ForestGrower(
+                engine, join_pieces(engine, _pieces(self.groups), plan.n_levels), plan
+            )
 
-    def grow(self, start: int, stop: int) -> Grown:
+    def grow(self, start: int, stop: int, load: list[list[Piece]]) -> Grown:
         with _whole_worker() as worker:
-            if worker.address not in self._growers:
-                self._growers[worker.address] = self._make_grower(worker)
-            grower, began = self._growers[worker.address], time.perf_counter()
+            growers = self._growers.by_worker
+            if worker.address not in growers:
+                growers[worker.address] = self._make_grower(worker)
+            grower, began = growers[worker.address], time.perf_counter()
             with grower.engine.scope():
-                trees = grower.grow(start, stop).moved(to_host)
-            return Grown(trees, grower.engine.name, time.perf_counter() - began)
+                trees = (
+                    grower.grow(_pieces(load), start, stop) if load else grower.grow(start, stop)
+                )
+                return Grown(trees.moved(to_host), grower.engine.name, time.perf_counter() - began)
+
+
+def _pieces(groups: list[list[Piece]]) -> list[Piece]:
+    return [piece for group in groups for piece in group]
 
 
 def join_batches(earlier: Trees, batches: list[Grown]) -> Trees:

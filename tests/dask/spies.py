@@ -21,12 +21,16 @@ def _patch(target, before):
         return original(*arguments, **keywords)
 
     _calls.clear()
-    _patches.append(mock.patch(target, spy))
+    _replace(target, spy)
+
+
+def _replace(target, replacement):
+    _patches.append(mock.patch(target, replacement))
     _patches[-1].start()
 
 
 def _restore():
-    while _patches:
+    if _patches:  # A worker that has restarted has none.
         _patches.pop().stop()
 
 
@@ -40,6 +44,15 @@ def spying(client, target, before=lambda *_: None):
     client.run(_patch, target, before)
     try:
         yield lambda: list(client.run(_recorded).values())
+    finally:
+        client.run(_restore, on_error="ignore")
+
+
+@contextmanager
+def patching(client, target, replacement):
+    client.run(_replace, target, replacement)
+    try:
+        yield
     finally:
         client.run(_restore, on_error="ignore")
 

@@ -1,10 +1,12 @@
 import gc
 import os
+import re
+import time
 
 import dask.array
 import numpy as np
 import pytest
-from distributed import Client
+from distributed import Client, wait
 from sklearn.base import clone
 
 import gputrees
@@ -17,7 +19,7 @@ from gputrees import (
 )
 from tests.dask import data
 from tests.dask.conftest import local_cluster
-from tests.dask.spies import WorkersOnly, held_keys, meet, spying
+from tests.dask.spies import WorkersOnly, held_keys, meet, patching, spying
 from tests.engines.choice import assert_same_trees
 
 SETTINGS = {"n_estimators": 24, "oob_score": True, "random_state": 3, "device": "cpu"}
@@ -160,6 +162,31 @@ def test_each_worker_joins_the_table_once_on_its_own_threads_and_keeps_nothing(c
         assert calls() == [[1], [1]]
     assert not held_keys(client)
     assert not any(client.run(count_tables).values())
+
+
+def test_a_worker_keeps_its_table_when_dask_drops_idle_copies(client, monkeypatch):
+    def wait_until_idle(futures, *_):
+        wait(futures)
+        client.amm.run_once()
+        time.sleep(0.1)
+
+    monkeypatch.setattr("gputrees.dask.batches.wait", wait_until_idle)
+    with spying(client, "gputrees.dask.workers.join_pieces") as calls:
+        gputrees.dask.fit(RandomForestRegressor(12), data.as_array(X), y)
+        assert max(map(len, calls())) == 1
+
+
+@pytest.mark.parametrize("spread", [data.as_array, np.asarray])
+def test_small_workers_get_only_the_rows_in_their_bags(client, spread):
+    forest = RandomForestRegressor(**SETTINGS, categorical_features=[4])
+    with patching(client, "gputrees.dask.workers.free_host_bytes", lambda: 60_000):
+        with pytest.raises(MemoryError, match=r"60,000 bytes free.*max_samples=(\d+) ") as caught:
+            gputrees.dask.fit(forest, spread(X), y)
+        forest.set_params(max_samples=int(re.search(r"samples=(\d+)", str(caught.value))[1]))
+        target = "gputrees.training.loads.join_pieces"
+        with spying(client, target, lambda _, pieces, __: pieces[0].bins.shape[1]) as calls:
+            check(forest, spread(X), X)
+            assert 0 < max(n_rows for each in calls() for n_rows in each) <= forest.max_samples
 
 
 def test_persisted_input_outlives_the_fit(client):

@@ -1,0 +1,109 @@
+"""A forest's fit, with its table encoded, its trees grown and its bags scored on a cluster."""
+
+from collections import deque
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+from distributed import Future
+
+from gputrees.dask import workers
+from gputrees.dask.batches import Loads, grow_in_batches
+from gputrees.dask.cluster import Cluster
+from gputrees.dask.sources import Group, LocalTable, SpreadTable, spans
+from gputrees.dask.workers import WorkerGrower
+from gputrees.engines.array import ArrayEngine
+from gputrees.estimators.base_forest import BaseForest
+from gputrees.estimators.base_tree_or_forest import BaseTreeOrForest, Job
+from gputrees.estimators.devices import Hardware
+from gputrees.estimators.progress import progress
+from gputrees.model.fitted import Fit
+from gputrees.training.loads import LoadPlan
+from gputrees.training.memory import TreeStore, least_bytes, refusal
+from gputrees.training.sampling import Sampling
+
+
+def fit_forest(
+    cluster: Cluster,
+    forest: BaseTreeOrForest,
+    table: SpreadTable | LocalTable,
+    y: Any,
+    sample_weight: Any,
+) -> Fit:
+    table.let_go(rows=not getattr(forest, "oob_score", False))
+    job = forest._plan(table, y, sample_weight)
+    fitted, batches = _grow(cluster, forest, table, job)
+    if isinstance(forest, BaseForest) and forest.oob_score:
+        fitted = _with_out_of_bag(cluster, forest, table, job, fitted, batches)
+    return fitted
+
+
+def _plan_loads(
+    cluster: Cluster, groups: list[Group], sampling: Sampling, hardware: Hardware
+) -> Loads:
+    """By the worker with the least room. Refuses a table that fits neither whole nor in loads."""
+    sizes = [cluster.submit(workers.joining_bytes, pieces, near=at) for pieces, at in groups]
+    needed = sum(cluster.gather(sizes)) + least_bytes(sampling.n_rows, 0)
+    rooms = [cluster.submit(workers.free_bytes, hardware, near=at) for at in cluster.threads()]
+    plan = LoadPlan(sampling, needed, min(cluster.gather(rooms)))
+    if needed > plan.free and not plan.n_trees:
+        advice = f"Use fewer rows or columns, or larger workers.{plan.advice}"
+        raise refusal("The encoded table", needed, plan.free, "a worker", advice)
+    return Loads(groups if plan.n_trees else [], cluster.send(sampling), plan.n_trees)
+
+
+def _grow(
+    cluster: Cluster, forest: BaseTreeOrForest, table: SpreadTable | LocalTable, job: Job
+) -> tuple[Fit, list[Future]]:
+    """The fit, and the batches of its new trees on the cluster if scoring will need them."""
+    trees, hardware = range(job.start.model.n_trees, job.n_trees), forest._hardware()
+    if not trees:
+        return job.with_trees(None, forest.device_), []
+    store, batches = TreeStore(ArrayEngine(), len(trees)), []
+    with progress(forest.verbose, len(trees), "tree") as report:
+        groups = table.encode(job, job.plan.sampling.kept_rows, hardware)
+        table.let_go(columns=True)
+        loads = _plan_loads(cluster, groups, job.plan.sampling, hardware)
+        grower = cluster.submit(
+            partial(WorkerGrower, hardware=hardware, name=uuid4().hex),
+            cluster.send(job.plan),
+            [] if loads.n_trees else [group.pieces for group in groups],
+        )
+        del groups
+        for batch, grown in grow_in_batches(cluster, grower, trees, loads, report):
+            store.add(grown.trees)
+            if getattr(forest, "oob_score", False):
+                batches.append(batch)
+    return job.with_trees(store.trees(), grown.device), batches
+
+
+def _with_out_of_bag(
+    cluster: Cluster,
+    forest: BaseForest,
+    table: SpreadTable | LocalTable,
+    job: Job,
+    fitted: Fit,
+    batches: list[Future],
+) -> Fit:
+    trees = cluster.submit(workers.join_batches, cluster.send(job.start.model.on_host()), batches)
+    batches.clear()
+    sampling, addresses = cluster.send(job.plan.sampling), list(cluster.threads())
+    task = partial(
+        workers.out_of_bag,
+        hardware=forest._hardware(),
+        n_outputs=fitted.n_outputs,
+        mode=forest._mode,
+    )
+    # Each task draws every tree's whole bag again, so tasks are few and large.
+    row_spans = spans(table.n_rows, len(fitted.features), len(addresses))
+    running: deque[Future] = deque()
+    means = []
+    for index, (start, stop) in enumerate(row_spans):
+        worker = addresses[index % len(addresses)]
+        rows = table.rows(job.foundation.features, job.folds, (start, stop), worker)
+        running.append(cluster.submit(task, trees, rows, sampling, start, near=worker))
+        if len(running) > 2 * len(addresses):
+            means.append(running.popleft().result())
+    means += [future.result() for future in running]
+    return forest._score_out_of_bag(fitted, job, np.concatenate(means))
