@@ -196,13 +196,17 @@ def encode_pieces(
 
     merged: list[Piece] = []
     waiting: list[Piece] = []
+    waiting_bytes = 0
 
     def keep(pieces: list[Piece]) -> None:
+        nonlocal waiting_bytes
         waiting.extend(pieces)
+        waiting_bytes += 4 * sum(piece.codes.size for piece in pieces)
         # A heap keeps small freed arrays from the system, but hands large ones back.
-        if 4 * sum(piece.codes.size for piece in waiting) > _MERGED_BYTES:
+        if waiting_bytes > _MERGED_BYTES:
             merged.append(merge(waiting))
             waiting.clear()
+            waiting_bytes = 0
 
     n_threads = 1
     if table.n_rows * len(n_levels) > 2**18:
