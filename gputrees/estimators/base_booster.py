@@ -60,6 +60,7 @@ class BaseBooster(FittedBooster):
     learning_rate: float | str
     l2_regularization: float | str
     subsample: float | str
+    max_leaf_nodes: int | None
     min_samples_split: float
     min_weight_fraction_leaf: float
     min_impurity_decrease: float
@@ -295,6 +296,7 @@ class BaseBooster(FittedBooster):
             l2=float(self.l2_regularization) * one_row * loss.takes_l2,
             subsample=subsample,
             n_levels=n_levels,
+            max_leaves=parameters.count_leaves(self.max_leaf_nodes, len(weights)),
             min_hessian=min(float(self.min_child_weight) * one_row, _HUGE),
             min_leaf_share=float(self.min_weight_fraction_leaf),
             min_gain=min(

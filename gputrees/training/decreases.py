@@ -46,3 +46,15 @@ def impurity_decreases(criterion: int, growth: Growth, targets: Targets) -> Meas
         return found
 
     return measure
+
+
+def newton_gains(l2: Array) -> Measure:
+    """The rise in the sum of gradient² / (hessian + l2), from the nodes' records alone."""
+
+    def measure(lefts: Array, rights: Array) -> Array:
+        left, right = _from_records(lefts), _from_records(rights)
+        weight, total = left.weight + right.weight, (left.channels + right.channels)[0, :]
+        unsplit = (total * total) * (l2 / (weight + l2))
+        return (gains.squares(left, right, l2) - unsplit) / (weight + 2.0 * l2)
+
+    return measure

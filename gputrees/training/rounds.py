@@ -37,11 +37,13 @@ from gputrees.engines.contract import (
 )
 from gputrees.engines.cuda.replay import Replay
 from gputrees.training.assembly import Frontiers, Leaves, Skeleton
+from gputrees.training.decreases import newton_gains
 from gputrees.training.grower import grow, roots_of
 from gputrees.training.leaf_residuals import LeafResiduals
 from gputrees.training.level_order import LevelOrder
 from gputrees.training.losses import Loss
 from gputrees.training.memory import RoundBudget
+from gputrees.training.pruning import Pruning
 
 # In rows' worth of hessian: how strongly a rare category level is drawn to the middle of its order.
 _LEVEL_PRIOR = 10.0
@@ -61,6 +63,7 @@ class BoostingPlan(NamedTuple):
     min_hessian: float = 0.0  # of a leaf, with the rows' weights as shares, as in `l2`
     min_leaf_share: float = 0.0  # of its tree's hessian
     min_gain: float = 0.0  # the rise in the sum of gradient² / (hessian + l2) that a split needs
+    max_leaves: int | None = None
 
 
 def _quotient(amount: float, unit: Array) -> Array:
@@ -165,7 +168,11 @@ class Booster:
         batch = self.level_order.batch(self.table, targets, draws, roots, limits, prior)
 
         growth = engine.start(self.table, targets, self.rule, batch)
+        if plan.max_leaves:
+            growth = Pruning(growth, newton_gains(l2), roots.shape[0], plan.max_leaves)
         frontiers = self.budget.watch(grow(growth, roots, self.rule.max_depth))
+        if isinstance(growth, Pruning):
+            frontiers = list(growth.pruned(frontiers))
         # To join over eight arrays, CuPy uploads their addresses, which cannot be replayed.
         nodes, draws = xp.concat([xp.concat(frontiers[:8]), *frontiers[8:]]), growth.draws()
         if not plan.loss.refits_leaves:

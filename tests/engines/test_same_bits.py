@@ -79,6 +79,7 @@ def boosters(draw, signal):
         l2_regularization=[1.0, 0.0],
         subsample=[1.0, 0.6],
         learning_rate=[0.3, 1.0],
+        max_leaf_nodes=[None, None, None, 5],
     )
     if n_classes := draw(choose([0, 0, 2, 4])):
         return gt.GradientBoostingClassifier(**options), classes_of(signal, n_classes)

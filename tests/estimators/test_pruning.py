@@ -9,6 +9,7 @@ import sklearn.tree
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.base import clone
+from sklearn.ensemble import HistGradientBoostingRegressor
 
 import gputrees as gt
 from gputrees.engines.array import ArrayEngine
@@ -97,6 +98,38 @@ def test_each_tree_of_a_forest_is_the_best_first_part_of_the_unlimited_one(kind)
             is_split = part.tree_.feature >= 0
             assert part.tree_.feature[is_split].tolist() == tree.feature[taken].tolist()
             assert np.array_equal(part.tree_.threshold_key[is_split], tree.threshold_key[taken])
+
+
+@pytest.mark.parametrize("l2, max_depth", [(0.0, None), (30.0, None), (3.0, 4)])
+def test_boosting_grows_the_best_first_trees_of_scikit_learns_histograms(l2, max_depth):
+    few = np.round(X * 8)  # A bin for each value, so that both search the same cuts.
+    shared = {"max_leaf_nodes": 11, "max_depth": max_depth, "l2_regularization": l2}
+    shared |= {"min_samples_leaf": 5, "learning_rate": 0.3}
+    ours = gt.GradientBoostingRegressor(5, **shared).fit(few, SIGNAL)
+    theirs = HistGradientBoostingRegressor(max_iter=5, **shared).fit(few, SIGNAL)
+    assert np.diff(ours.trees_.tree_starts).tolist() == 5 * [21]
+    np.testing.assert_allclose(ours.predict(few), theirs.predict(few), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "booster, n_classes",
+    [
+        (gt.GradientBoostingClassifier(3, max_leaf_nodes=6, n_iter_no_change=2), 3),
+        (gt.GradientBoostingRegressor(3, max_leaf_nodes=9, max_depth=None, subsample=0.7), 0),
+        (gt.GradientBoostingRegressor(3, max_leaf_nodes=5, loss="quantile", max_bins=None), 0),
+    ],
+    ids=["classes", "any depth", "exact"],
+)
+@pytest.mark.parametrize("other", OTHERS)
+def test_every_engine_boosts_best_first_to_the_same_bits(other, booster, n_classes):
+    table, y = frame_of(np.random.default_rng(3), 600, ["float32", "levels", "few"], 0.2)
+    booster.set_params(random_state=0, min_samples_leaf=4)
+    data = table, classes_of(y, n_classes) if n_classes else y
+    model, expected = fit_on(other, booster, *data), fit_on("array", booster, *data)
+    assert_same_trees(model, expected)
+    assert np.diff(model.trees_.tree_starts).max() == 2 * booster.max_leaf_nodes - 1
+    if n_classes:
+        np.testing.assert_array_equal(model.validation_history_, expected.validation_history_)
 
 
 def test_a_small_limit_searches_few_nodes():
