@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from array_api_compat import is_cupy_namespace
 
 from gputrees.binning.cuts import choose_cuts, has_long_tail, runs_at, wide_gaps
 from gputrees.binning.pieces import Piece, join_pieces, merge, offsets
@@ -49,6 +50,7 @@ from gputrees.engines.contract import (
 
 _LONG_COLUMN = 2**16
 _MERGED_BYTES = 2**25
+_UPLOAD_SHARE = 6  # raw cells take at most one part in this many of a GPU's free memory
 _SORT_BYTES_PER_ROW = 64  # while one column is encoded
 
 
@@ -165,7 +167,9 @@ def _encode_numbers(engine: Engine, cells: Array, features: np.ndarray, binning:
 def encode_pieces(
     engine: Engine, table: Table, binning: Binning, kept_rows: np.ndarray | None = None
 ) -> list[Piece]:
-    """Encode `table` a few columns at a time, so that no device ever holds all its raw cells."""
+    """Encode `table` a few columns at a time, so that a device need not hold all its raw cells."""
+    if is_cupy_namespace(engine.xp):
+        table = table.uploaded(engine.asarray, engine.free_bytes() // _UPLOAD_SHARE)
     n_levels = table.n_levels
     kept = None if kept_rows is None else engine.asarray(kept_rows)
     alone = engine.alone()

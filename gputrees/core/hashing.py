@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputrees.core.arrays import Array, namespace
+from gputrees.core.arrays import Array, beside, namespace
 
 # The increment and multipliers of SplitMix64 (Steele, Lea and Flood, 2014).
 GOLDEN, MIX_1, MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
@@ -51,9 +51,9 @@ def root_seeds(seed: int, start: int, stop: int) -> np.ndarray:
     return _stream(seed, _TREES, start, stop)
 
 
-def row_lots(seed: int, n_rows: int) -> np.ndarray:
-    """A seed for each row, by which validation rows are drawn."""
-    return _stream(seed, _HELD_OUT, 0, n_rows)
+def row_lots(seed: int, rows: Array) -> Array:
+    """A seed for each of these row numbers, by which validation rows are drawn."""
+    return derive(beside(rows, derive(np.array([seed], np.int64), _HELD_OUT)), rows)
 
 
 def row_folds(seed: int, n_rows: int, n_folds: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A table as training and prediction see it, and the limits on its size."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import numpy as np
@@ -40,3 +40,9 @@ class Table(Protocol):
 
     def row_block(self, start: int, stop: int) -> Array:
         """C-contiguous (rows, n_columns) cells: keys if the table has any integer column."""
+
+    def uploaded(self, move: Callable[[Array], Array], most_bytes: int) -> "Table":
+        """The same table, on a GPU if it is a host matrix of contiguous rows that is not too large.
+
+        The host takes many times as long to gather its columns as to send it as it lies.
+        """

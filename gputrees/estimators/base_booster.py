@@ -44,10 +44,10 @@ class Problem(NamedTuple):
     held: Sample | None = None  # of another table, or else set aside from this one
     callbacks: Sequence[Callable[[RoundReport], object]] = ()
 
-    def setting_aside(self, share: float) -> "Problem":
+    def setting_aside(self, engine: Engine, share: float) -> "Problem":
         """With no `held` rows, if there are too few."""
         groups = (self.training.y * (self.classes is not None)).astype(np.int64)
-        is_held = hold_out(self.seed, groups, share)
+        is_held = hold_out(engine, self.seed, groups, share)
         if not is_held.any():
             return self
         training, held = self.training.where(~is_held), self.training.where(is_held)
@@ -179,11 +179,13 @@ class BaseBooster(FittedBooster):
         return held
 
     def _boost(self, engine: Engine, problem: Problem, run: Run) -> Fit:
-        """Plan each job that the fit takes, and `run` it. `engine` only finds baselines."""
+        """Plan each job that the fit takes, and `run` it. `engine` touches no cell."""
         if self.n_estimators == "auto":
             return self._boost_automatically(engine, problem, run)
         if self.n_iter_no_change is not None and problem.held is None:
-            problem = problem.setting_aside(float(self._settled(problem).validation_fraction))
+            problem = problem.setting_aside(
+                engine, float(self._settled(problem).validation_fraction)
+            )
             if problem.held is None:
                 raise ValueError("There are too few rows to set any aside. Pass X_val and y_val.")
         n_rounds, patience = int(self.n_estimators), self.n_iter_no_change
@@ -195,7 +197,7 @@ class BaseBooster(FittedBooster):
         most = first + automatic.MOST_ROUNDS
         if problem.held is not None:
             return run(settled._job(engine, problem, most, patience))
-        trial = problem.setting_aside(float(settled.validation_fraction))
+        trial = problem.setting_aside(engine, float(settled.validation_fraction))
         if trial.held is None:
             return run(settled._job(engine, problem, first + automatic.ROUNDS_UNMEASURED, None))
         found = run(settled._job(engine, trial, most, patience))

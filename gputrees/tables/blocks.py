@@ -1,7 +1,7 @@
 """Checked tables, which hand out their cells a block at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby, pairwise
 from typing import TypeAlias
 
@@ -50,6 +50,9 @@ class InputTable(ABC):
     @abstractmethod
     def row_block(self, start: int, stop: int) -> Array:
         """C-contiguous (rows, n_columns) cells: keys if the table has any integer column."""
+
+    def uploaded(self, move: Callable[[Array], Array], most_bytes: int) -> "InputTable":
+        return self
 
     def select(self, columns: np.ndarray) -> "InputTable":
         """A view of these columns, which ascend, with a schema of their own. There may be none."""
@@ -118,6 +121,15 @@ class MatrixTable(InputTable):
 
     def head(self, n_rows: int) -> InputTable:
         return MatrixTable(self.schema, self._matrix.head(n_rows), self._dtype, self._encoded)
+
+    def uploaded(self, move: Callable[[Array], Array], most_bytes: int) -> InputTable:
+        matrix = self._matrix
+        if self.gpu is not None or not isinstance(matrix, DenseMatrix):
+            return self
+        if not matrix.array.flags.c_contiguous or matrix.array.nbytes > most_bytes:
+            return self
+        matrix = matrix._replace(array=move(matrix.array))
+        return MatrixTable(self.schema, matrix, self._dtype, self._encoded)
 
     def _stored_columns(self) -> np.ndarray:
         return self._matrix.stored_columns()

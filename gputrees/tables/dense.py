@@ -69,7 +69,7 @@ class DenseMatrix(NamedTuple):
         xp = namespace(self.array)
         for start, piece in self._pieces():
             infinite = xp.isinf(piece)
-            if xp.count_nonzero(infinite):
+            if infinite.view(np.uint8).max():  # To count or to ask `any`, CuPy compiles CUB.
                 row, column = divmod(int(infinite.argmax()), piece.shape[1])
                 return start + row, column, float(piece[row, column])
         return None

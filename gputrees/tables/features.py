@@ -5,6 +5,7 @@ each a *statistic*: one number for each level. A split on a statistic is still a
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -132,6 +133,12 @@ class FeatureTable:
             used, self._columns = np.unique(features.columns, return_inverse=True)
             source = source.select(used)
         self._source = source
+
+    def uploaded(self, move: Callable[[Array], Array], most_bytes: int) -> Table:
+        table = copy(self)
+        table._source = self._source.uploaded(move, most_bytes)
+        table.gpu = table._source.gpu
+        return table
 
     def _with_statistics(self, cells: Array, first_feature: int, first_row: int) -> Array:
         """(n_rows, k) cells of consecutive features, with levels replaced where they should be."""

@@ -67,7 +67,7 @@ def _finer_than_float32(table: InputTable) -> tuple[int, ...]:
         with on_device(table.gpu), np.errstate(over="ignore", invalid="ignore"):
             values = xp.sort(cells, axis=1)
             n_steps, n_kept = (
-                xp.count_nonzero(column[:, 1:] > column[:, :-1], axis=1)
+                xp.sum(xp.astype(column[:, 1:] > column[:, :-1], xp.int64), axis=1)
                 for column in (values, values.astype(np.float32))
             )
             merges += to_host(100 * (n_steps - n_kept) > n_steps).tolist()

@@ -85,9 +85,9 @@ class BoostedRows:
         """`weights` are at most 1, and `raw_predictions` (n_rows, n_outputs) or (n_outputs,)."""
         self.engine, self.loss = engine, loss
         self.y, self.weights = engine.asarray(y), engine.asarray(weights)
-        self.raw_predictions = engine.asarray(
-            np.broadcast_to(raw_predictions, (len(y), loss.n_outputs)).T.copy()
-        )
+        raw = engine.asarray(np.reshape(raw_predictions, (-1, loss.n_outputs)))
+        self.raw_predictions = full(self.y, (loss.n_outputs, len(y)), 0.0, engine.xp.float64)
+        self.raw_predictions[...] = raw.T
         self.constant_part = loss.constant_part(y, weights)
         self.total_weight = float(exact_sum(weights)[0])
         self._replay = Replay(self.y, engine.free_bytes)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.core import hashing
-from gputrees.core.arrays import Array, to_host
+from gputrees.core.arrays import Array, arange, lookup, spread, to_host
+from gputrees.engines.contract import Engine
 from gputrees.training.rounds import BoostedRows
 
 
@@ -31,14 +32,16 @@ class Stopping(NamedTuple):
     callbacks: Sequence[Callable[[RoundReport], object]] = ()  # a true result stops the fit
 
 
-def hold_out(seed: int, groups: np.ndarray, share: float) -> np.ndarray:
+def hold_out(engine: Engine, seed: int, groups: np.ndarray, share: float) -> np.ndarray:
     """Which rows to validate on: this share of each group, but never a group's last row."""
-    order = np.lexsort((hashing.row_lots(seed, len(groups)), groups))
-    sizes = np.bincount(groups)
-    n_held = np.minimum(np.ceil(sizes * share), sizes - 1)
-    ranks = np.arange(len(groups)) - (np.cumsum(sizes) - sizes)[groups[order]]
-    is_held = np.empty(len(groups), bool)
-    is_held[order] = ranks < n_held[groups[order]]
+    xp, sizes = engine.xp, np.bincount(groups)
+    n_held = np.minimum(np.ceil(sizes * share), sizes - 1).clip(0).astype(np.int64)
+    narrow = engine.asarray(groups.astype(np.uint16))  # NumPy sorts these by radix.
+    order = xp.argsort(hashing.row_lots(seed, arange(narrow, len(groups))), stable=True)
+    order = lookup(order, xp.argsort(lookup(narrow, order), stable=True))
+    _, firsts = spread(engine.asarray(np.cumsum(sizes) - sizes), engine.asarray(n_held))
+    is_held = np.zeros(len(groups), bool)
+    is_held[to_host(lookup(order, firsts))] = True
     return is_held
 
 

@@ -56,6 +56,9 @@ class Columns(NamedTuple):
             return iter([np.stack(self.columns)])
         return (column[None, :] for column in self.columns)
 
+    def uploaded(self, move, most_bytes):
+        return self
+
     def row_block(self, start, stop):
         columns = [column[start:stop] for column in self.columns]
         return np.stack(list(map(keys_of, columns)) if self.is_integer.any() else columns, axis=1)

@@ -115,5 +115,6 @@ def test_the_gpu_tests_are_collected_without_the_optional_packages():
     assert process.returncode == 0, process.stdout + process.stderr
     for name in ("cuda/test_devices", "cuda/test_fits", "test_growth", "test_operations"):
         assert f"tests/engines/{name}.py::" in process.stdout
+    assert "tests/tables/test_gpu.py::test_a_tensor" in process.stdout
     (sanitized,) = re.findall(r"tests/\S+::\w+", (Path(__file__).parents[3] / "ci/gpu").read_text())
     assert sanitized in process.stdout

@@ -10,9 +10,10 @@ FIT = """
 import json, sys
 import cupy, numpy, gputrees
 from pretend_gpu import machine
-X = numpy.random.default_rng(0).normal(size=(600, 4)).astype("float32")
+name, library, dtype = sys.argv[1:]
+X = sys.modules[library].asarray(numpy.random.default_rng(0).normal(size=(600, 4)).astype(dtype))
 with machine.logging() as log:
-    getattr(gputrees, sys.argv[1])(2).fit(X, X[:, 0] > X[:, 1])
+    getattr(gputrees, name)(2).fit(X, X[:, 0] > X[:, 1])
 print(json.dumps([entry.name for entry in log if entry.kind == "compile"]))
 """
 
@@ -20,9 +21,14 @@ print(json.dumps([entry.name for entry in log if entry.kind == "compile"]))
 @pytest.mark.gpu
 @pytest.mark.usefixtures("pretend")
 @pytest.mark.parametrize(
-    ("name", "most"), [("RandomForestClassifier", 70), ("GradientBoostingClassifier", 90)]
+    ("fit", "most"),
+    [
+        ("RandomForestClassifier numpy float32", 75),
+        ("RandomForestRegressor cupy float64", 105),
+        ("GradientBoostingClassifier numpy float32", 90),
+    ],
 )
-def test_a_first_fit_compiles_few_modules_and_none_with_cub(name, most):
-    modules = json.loads(subprocess.check_output([sys.executable, "-c", FIT, name]))
+def test_a_first_fit_compiles_few_modules_and_none_with_cub(fit, most):
+    modules = json.loads(subprocess.check_output([sys.executable, "-c", FIT, *fit.split()]))
     assert 10 < len(modules) <= most
     assert not [module for module in modules if "cub" in module]

@@ -1,0 +1,88 @@
+"""What crosses between the host and the device in a fit."""
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import gputrees
+from gputrees.binning import bins
+from gputrees.core.hashing import row_lots
+from gputrees.engines.cuda.runtime import CupyRuntime
+from gputrees.training.stopping import hold_out
+from tests.engines.choice import MAKERS, OTHERS
+
+N_ROWS = 3000
+_rng = np.random.default_rng(0)
+NUMBERS = _rng.normal(size=(N_ROWS, 5))
+Y = NUMBERS[:, 0] * NUMBERS[:, 1]
+LEVELS = _rng.integers(0, 300, N_ROWS)
+TABLES = {
+    "float32": (NUMBERS.astype(np.float32), None),
+    "big-endian": (NUMBERS.astype(">f8"), None),
+    "int16": ((100 * NUMBERS).astype(np.int16), None),
+    "an empty column and many levels": (
+        np.column_stack([NUMBERS[:, :2], np.full(N_ROWS, np.nan), LEVELS, LEVELS % 3]),
+        [3, 4],
+    ),
+}
+FOREST = gputrees.RandomForestRegressor(2, max_depth=3, random_state=0)
+BOOSTER = gputrees.GradientBoostingRegressor(2, max_depth=3, random_state=0)
+
+
+@pytest.fixture
+def uploads(monkeypatch):
+    """The host arrays of a column's length or more that are sent to the device."""
+    found, asarray = [], CupyRuntime.asarray
+
+    def watched(runtime, array):
+        if isinstance(array, np.ndarray) and N_ROWS in array.shape:
+            found.append(array)
+        return asarray(runtime, array)
+
+    monkeypatch.setattr(CupyRuntime, "asarray", watched)
+    return found
+
+
+def assert_the_cpus_model(model, X, y):
+    reference = clone(model).set_params(device="cpu", engine="array").fit(X, y)
+    assert gputrees.same_model(clone(model).set_params(device="cuda").fit(X, y), reference)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("X", "categories"), TABLES.values(), ids=TABLES)
+@pytest.mark.parametrize("model", [FOREST, BOOSTER], ids=["forest", "booster"])
+def test_a_contiguous_table_is_sent_once_as_it_lies(uploads, model, X, categories):
+    assert_the_cpus_model(clone(model).set_params(categorical_features=categories), X, Y)
+    assert sum(np.shares_memory(array, X) for array in uploads) == 1
+    assert all(array.flags.c_contiguous for array in uploads)
+    assert sum(array.ndim == 2 and min(array.shape) > 1 for array in uploads) == 1
+
+
+@pytest.mark.gpu
+def test_a_table_too_large_to_send_whole_goes_by_columns(uploads, monkeypatch):
+    monkeypatch.setattr(bins, "_UPLOAD_SHARE", 2**40)
+    assert_the_cpus_model(FOREST, NUMBERS, Y)
+    assert {array.shape[1] for array in uploads if np.shares_memory(array, NUMBERS)} == {N_ROWS}
+
+
+@pytest.mark.gpu
+def test_a_large_upload_pins_no_host_memory(cupy, gpu_engine):
+    pool, values = cupy.get_default_pinned_memory_pool(), np.arange(2**18)
+    cupy.cuda.set_pinned_memory_allocator(lambda n_bytes: pytest.fail("Memory was pinned."))
+    try:
+        uploaded = gpu_engine.asarray(values)
+    finally:
+        cupy.cuda.set_pinned_memory_allocator(pool.malloc)
+    np.testing.assert_array_equal(uploaded.get(), values)
+
+
+@pytest.mark.parametrize("name", ["array", *OTHERS])
+def test_every_engine_sets_aside_the_rows_of_lowest_lot_in_each_class(name):
+    groups = np.r_[_rng.choice([0, 1, 3], 200, p=[0.8, 0.15, 0.05]), 4]
+    with (engine := MAKERS[name]()).scope():
+        is_held = hold_out(engine, 7, groups, 0.25)
+    lots = row_lots(7, np.arange(len(groups)))
+    assert not is_held[-1]
+    for group in (groups == label for label in (0, 1, 3)):
+        assert is_held[group].sum() == np.ceil(group.sum() / 4)
+        assert lots[group & is_held].max() < lots[group & ~is_held].min()
