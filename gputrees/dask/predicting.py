@@ -41,7 +41,8 @@ def predict(estimator: GputreesEstimator, X: Any) -> Any:
     """
     fit = _checked(estimator, X)._fitted
     if fit.classes is not None:
-        return _lazily(estimator, X, _Output("predict", fit.classes.dtype, None))
+        columns = np.arange(fit.n_label_columns) if fit.label_columns else None
+        return _lazily(estimator, X, _Output("predict", fit.classes.dtype, columns))
     columns = np.arange(fit.n_outputs) if fit.n_outputs > 1 else None
     return _lazily(estimator, X, _Output("predict", np.dtype(float), columns))
 
@@ -58,10 +59,18 @@ def predict_proba(estimator: Classifier, X: Any) -> Any:
 
     Returns
     -------
-    Dask array or frame
+    Dask array or frame, or a list with one for each of several label columns
     """
     if (classes := _checked(estimator, X)._fitted.classes) is None:
         raise TypeError(f"{type(estimator).__name__} has no probabilities. Use predict.")
+    if columns := estimator._fitted.label_columns:
+        shares = _lazily(
+            estimator, X, _Output("_average", np.dtype(float), np.arange(len(classes)))
+        )
+        if labels_of(X) is None:
+            return columns.split(shares)
+        names = [dict(enumerate(*each)) for each in zip(columns, columns.starts, strict=True)]
+        return [shares[list(own)].rename(columns=own) for own in names]
     return _lazily(estimator, X, _Output("predict_proba", np.dtype(float), classes))
 
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from scipy.sparse import csr_matrix
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import r2_score
 
 from gputrees.core.arrays import Array, to_host
 from gputrees.core.table import MAX_ROWS
@@ -16,10 +16,10 @@ from gputrees.engines.contract import Engine
 from gputrees.estimators.base_tree_or_forest import (
     BaseTreeOrForest,
     Job,
-    TreeOrForestClassifier,
     TreeOrForestRegressor,
 )
 from gputrees.estimators.tasks import squeezed
+from gputrees.estimators.tree_classifier import TreeOrForestClassifier, accuracy, likeliest_outputs
 from gputrees.estimators.trees import (
     BaseDecisionTree,
     DecisionTreeClassifier,
@@ -96,7 +96,9 @@ class BaseForest(BaseTreeOrForest):
         """`fit` with these (n_rows, n_outputs) out-of-bag predictions, and their score."""
         sampling = job.plan.sampling
         kept = slice(None) if sampling.kept_rows is None else sampling.kept_rows
-        predicted = (means if fit.classes is None else means.argmax(axis=1))[kept]
+        if fit.label_columns:
+            means = fit.label_columns.as_shares(means)
+        predicted = (means if fit.classes is None else likeliest_outputs(fit, means))[kept]
         is_scored = ~np.isnan(means[kept, 0])
         if not is_scored.all():
             warnings.warn(
@@ -105,7 +107,7 @@ class BaseForest(BaseTreeOrForest):
                 stacklevel=4,
             )
         truth, predicted = job.plan.y[is_scored], predicted[is_scored]
-        metric = r2_score if fit.classes is None else accuracy_score
+        metric = r2_score if fit.classes is None else accuracy
         if fit.classes is not None:
             if callable(self.oob_score):
                 truth, predicted = fit.classes[truth], fit.classes[predicted]
@@ -190,9 +192,12 @@ class BaseForestClassifier(TreeOrForestClassifier, BaseForest):
     def oob_decision_function_(self) -> np.ndarray:
         """(n_rows, n_classes) out-of-bag probabilities, NaN for a row that every tree drew.
 
-        Only after a fit with `oob_score`.
+        Several label columns are a third axis, with zeros after each one's own classes. Only after
+        a fit with `oob_score`.
         """
-        return self._present(self._bagged.out_of_bag, "oob_decision_function_", _WITH_OUT_OF_BAG)
+        shares = self._present(self._bagged.out_of_bag, "oob_decision_function_", _WITH_OUT_OF_BAG)
+        columns = self._fit.label_columns
+        return columns.padded(shares).swapaxes(1, 2) if columns else shares
 
 
 class BaseForestRegressor(TreeOrForestRegressor, BaseForest):

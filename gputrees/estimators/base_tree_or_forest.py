@@ -18,19 +18,18 @@ from gputrees.engines.contract import (
     EXACT,
     MISSING_BIN,
     RANDOM,
-    SHARES,
     SQUARES,
     VALUES,
-    VOTES,
     Engine,
 )
 from gputrees.estimators import parameters
 from gputrees.estimators.base import GputreesEstimator
 from gputrees.estimators.progress import progress
-from gputrees.estimators.tasks import Classifier, Regressor, squeezed
+from gputrees.estimators.tasks import Regressor, squeezed
 from gputrees.model import prediction
 from gputrees.model.fitted import Bagged, Fit
 from gputrees.model.foundation import Foundation
+from gputrees.model.label_columns import LabelColumns
 from gputrees.tables import InputTable
 from gputrees.tables.features import Features
 from gputrees.training.bagging import ForestGrower, ForestPlan
@@ -40,6 +39,15 @@ from gputrees.training.loads import grow_forest, whole_grower
 from gputrees.training.sampling import Sampling
 
 _CRITERIA = {"entropy": ENTROPY, "log_loss": ENTROPY, "classification_error": ERRORS}
+
+
+class Outputs(NamedTuple):
+    """What a forest is to predict."""
+
+    classes: np.ndarray | None
+    label_columns: LabelColumns | None
+    y: np.ndarray  # as in `ForestPlan`, for all the rows
+    weights: np.ndarray | None
 
 
 class Job(NamedTuple):
@@ -69,6 +77,11 @@ class BaseTreeOrForest(GputreesEstimator):
     ccp_alpha: float
     splitter: str
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
     def _count_trees(self) -> int:
         return 1
 
@@ -78,14 +91,16 @@ class BaseTreeOrForest(GputreesEstimator):
     def _with_out_of_bag(self, fit: Fit, job: Job, engine: Engine, table: InputTable) -> Fit:
         return fit
 
+    def _read_outputs(self, y: Any, sample_weight: Any, n_rows: int) -> Outputs:
+        _, y, weights = self._read_targets(y, sample_weight, n_rows)
+        return Outputs(None, None, y.reshape(n_rows, -1), weights)
+
     def _plan(self, source: Source, y: Any, sample_weight: Any) -> Job:
         schema, n_rows = source.schema, source.n_rows
-        classes, y, weights = self._read_targets(y, sample_weight, n_rows)
-        if classes is None:
-            y = y.reshape(n_rows, -1)
+        classes, label_columns, y, weights = self._read_outputs(y, sample_weight, n_rows)
         n_outputs = y.shape[1] if classes is None else len(classes)
         if n_outputs > MAX_CLASSES:
-            raise ValueError(f"y has {n_outputs:,} targets, and the limit is {MAX_CLASSES:,}.")
+            raise ValueError(f"y has {n_outputs:,} outputs, and the limit is {MAX_CLASSES:,}.")
         if (kept := parameters.rows_with_weight(weights)) is not None and weights is not None:
             y, weights = y[kept], weights[kept]
         seed = self._seed()
@@ -120,6 +135,7 @@ class BaseTreeOrForest(GputreesEstimator):
             seed,
             "cpu",
             bagged=Bagged(sampling),
+            label_columns=label_columns,
         )
         binning = Binning(int(self.max_bins or MISSING_BIN), False)
         return Job(
@@ -156,43 +172,18 @@ class BaseTreeOrForest(GputreesEstimator):
         def compute(engine: Engine, table: Table, on_device: bool) -> Array:
             zeros = np.zeros(fit.n_outputs)
             totals = prediction.add_up(engine, fit.model, table, zeros, mode, on_device)
+            if fit.label_columns:
+                return fit.label_columns.as_shares(totals)
             totals /= fit.model.n_trees
             return totals
 
         return self._run(X, compute)
 
 
-class TreeOrForestClassifier(Classifier, BaseTreeOrForest):
-    @property
-    def n_outputs_(self) -> int:
-        """The number of targets, which is 1 for a classifier."""
-        return len(self.classes_.shape)
-
-    @property
-    def _mode(self) -> int:
-        return VOTES if getattr(self, "voting", "soft") == "hard" else SHARES
-
-    def predict_proba(self, X: Any) -> Array:
-        """The class shares in each row's leaf, averaged over the trees.
-
-        They are in the order of `classes_`.
-
-        Returns
-        -------
-        array of shape (n_rows, n_classes)
-        """
-        return self._average(X)
-
-
 class TreeOrForestRegressor(Regressor, BaseTreeOrForest):
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
-
     @property
     def n_outputs_(self) -> int:
-        """The number of targets, which is 1 for a classifier."""
+        """The number of targets or label columns."""
         return self._fitted.n_outputs
 
     def predict(self, X: Any) -> Array:

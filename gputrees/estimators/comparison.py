@@ -38,9 +38,14 @@ def same_model(a: GputreesEstimator, b: GputreesEstimator) -> bool:
     )
 
 
+def _column_sizes(fit: Fit) -> np.ndarray:
+    return fit.label_columns.sizes if fit.label_columns else np.zeros(0)
+
+
 def _same_outputs(first: Fit, second: Fit) -> bool:
     return (
         (first.leaf_kind, first.link) == (second.leaf_kind, second.link)
+        and np.array_equal(_column_sizes(first), _column_sizes(second))
         and np.array_equal(first.baseline, second.baseline)
         and np.array_equal(np.asarray(first.classes), np.asarray(second.classes))
     )

@@ -73,6 +73,7 @@ _CLASS_WEIGHT = (
     'A dict from label to weight, or "balanced" for the inverse of each class\'s row count. It '
     "multiplies `sample_weight`."
 )
+_CLASS_WEIGHTS = f"{_CLASS_WEIGHT} Several label columns take a list of dicts, which multiply too."
 _FEATURES = [ints("[1, inf)"), shares("(0, 1]"), *texts("sqrt", "log2")]
 _AUTO = texts("auto")
 _SCORER = Allowed(
@@ -142,9 +143,15 @@ PARAMETERS = [
     ),
     Parameter(
         "class_weight",
-        [instances(dict), *texts("balanced", "balanced_subsample"), NONE],
-        f'{_CLASS_WEIGHT} "balanced_subsample" counts in each tree\'s bag.',
+        [instances(dict), instances(list), *texts("balanced", "balanced_subsample"), NONE],
+        f'{_CLASS_WEIGHTS} "balanced_subsample" counts in each tree\'s bag.',
         of="forest",
+    ),
+    Parameter(
+        "class_weight",
+        [instances(dict), instances(list), *texts("balanced"), NONE],
+        _CLASS_WEIGHTS,
+        of="tree",
     ),
     Parameter("class_weight", [instances(dict), *texts("balanced"), NONE], _CLASS_WEIGHT),
     Parameter(
@@ -269,7 +276,7 @@ PARAMETERS = [
         "voting",
         texts("soft", "hard"),
         '"soft" averages the leaves\' class shares. "hard" gives each tree one vote, and '
-        "probabilities are vote shares.",
+        "probabilities are vote shares. It needs a single label column.",
     ),
     Parameter(
         "warm_start",
@@ -372,7 +379,13 @@ ARGUMENTS = [
         "An array, data frame or sparse matrix, on the host or a GPU. Missing values, categories "
         "and times need no encoding.",
     ),
-    Argument("y", "array-like of shape (n_rows,)", "Each row's label.", of="classifier"),
+    Argument("y", "array-like of shape (n_rows,)", "Each row's label.", of="boosting classifier"),
+    Argument(
+        "y",
+        "array-like of shape (n_rows,) or (n_rows, n_outputs)",
+        "Each row's label, or one in each of several label columns.",
+        of="classifier",
+    ),
     Argument("y", "array-like of shape (n_rows,)", "Each row's target.", of="boosting"),
     Argument("y", "array-like of shape (n_rows,) or (n_rows, n_outputs)", "Each row's targets."),
     Argument(

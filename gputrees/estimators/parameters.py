@@ -103,6 +103,19 @@ def weigh_classes(
     return weights
 
 
+def class_weight_by_column(class_weight: Any, n_columns: int) -> list[Any]:
+    """The `class_weight` of each label column."""
+    if class_weight is None or isinstance(class_weight, str):
+        return n_columns * [class_weight]
+    each = [class_weight] if isinstance(class_weight, dict) else class_weight
+    if len(each) != n_columns or not all(isinstance(one, dict) for one in each):
+        raise ValueError(
+            f"class_weight must be a list with one dict for each label column, and y has "
+            f"{n_columns}. Got {class_weight!r:.200}."
+        )
+    return each
+
+
 def rows_with_weight(weights: np.ndarray | None) -> np.ndarray | None:
     """The rows of positive weight, or None if that is all of them."""
     return None if weights is None or weights.all() else np.flatnonzero(weights)

@@ -44,7 +44,10 @@ def _data(fit: Fit) -> Entries:
     if n_categorical := np.count_nonzero(fit.schema.n_levels >= 0):
         columns += f" ({n_categorical:,} categorical)"
     yield "data", f"{counted(fit.n_rows, 'row')}, {columns}"
-    if fit.classes is not None:
+    if fit.label_columns:
+        sizes = [f"{size:,}" for size in fit.label_columns.sizes[:_MOST_LISTED]]
+        yield "classes", f"{listed(sizes, len(fit.label_columns))} in its label columns"
+    elif fit.classes is not None:
         yield "classes", listed(names_of(fit.classes, 24)[:_MOST_LISTED], len(fit.classes))
     elif fit.n_outputs > 1:
         yield "targets", f"{fit.n_outputs:,}"

@@ -49,10 +49,7 @@ class Classifier(ClassifierMixin, GputreesEstimator):
 
     def _likeliest(self, probabilities: Array) -> Array:
         with device_of(probabilities):
-            classes, indices = self.classes_, probabilities.argmax(axis=1)
-            if classes.dtype.kind not in "biuf":  # A GPU holds only numbers.
-                return classes[to_host(indices)]
-            return lookup(beside(indices, classes), indices)
+            return labels_at(self.classes_, probabilities.argmax(axis=1))
 
     def predict(self, X: Any) -> Array:
         """The class of highest probability, and the first of them in a tie.
@@ -84,11 +81,17 @@ class Classifier(ClassifierMixin, GputreesEstimator):
         predicted = to_host(self.predict_proba(X)).argmax(axis=1)
         classes, labels = read_labels(y, len(predicted))
         truth = parameters.find_labels(self.classes_, classes)[labels]
-        weights = _scoring_weights(sample_weight, len(truth))
+        weights = scoring_weights(sample_weight, len(truth))
         return float(accuracy_score(truth, predicted, sample_weight=weights))
 
 
-def _scoring_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+def labels_at(classes: np.ndarray, indices: Array) -> Array:
+    if classes.dtype.kind not in "biuf":  # A GPU holds only numbers.
+        return classes[to_host(indices)]
+    return lookup(beside(indices, classes), indices)
+
+
+def scoring_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     """Scaled exactly to at most 1, so that their sums neither overflow nor vanish."""
     weights = read_weights(sample_weight, n_rows)
     return None if weights is None else np.ldexp(weights, -np.frexp(weights.max())[1])
@@ -129,5 +132,5 @@ class Regressor(RegressorMixin, GputreesEstimator):
         """
         predicted = to_host(self.predict(X))
         truth = read_values(y, len(predicted), True)
-        weights = _scoring_weights(sample_weight, len(truth))
+        weights = scoring_weights(sample_weight, len(truth))
         return float(r2_score(truth, predicted, sample_weight=weights))

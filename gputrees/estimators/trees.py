@@ -11,10 +11,10 @@ from gputrees.core.arrays import Array, to_host
 from gputrees.engines.contract import Engine
 from gputrees.estimators.base_tree_or_forest import (
     BaseTreeOrForest,
-    TreeOrForestClassifier,
     TreeOrForestRegressor,
 )
 from gputrees.estimators.public import public
+from gputrees.estimators.tree_classifier import TreeOrForestClassifier
 from gputrees.model.fitted import Fit
 from gputrees.model.paths import paths_to
 from gputrees.model.summaries import Summary

@@ -63,8 +63,13 @@ def _with_empty_round(fit: Fit) -> Fit:
 class Ensemble:
     """Nodes are numbered across all the trees. A right child follows its left sibling."""
 
-    def __init__(self, model: GputreesEstimator) -> None:
+    def __init__(self, model: GputreesEstimator, takes_label_columns: bool = False) -> None:
         fit = fit_of(model)
+        if fit.label_columns and not takes_label_columns:
+            raise ValueError(
+                f"This model has {len(fit.label_columns)} label columns, which only to_sklearn "
+                "exports. Use that, or fit one classifier for each column."
+            )
         self.fit = fit if fit.model.n_trees else _with_empty_round(fit)
         self.mode = model._mode if isinstance(model, BaseTreeOrForest) else VALUES
         self.trees = self.fit.model.on_host()

@@ -100,14 +100,18 @@ def _counterpart(model: GputreesEstimator) -> Any:
     return estimator.set_params(**{name: ours[name] for name in shared})
 
 
-def _describe_data(estimator: Any, fit: Fit, classes: np.ndarray | None) -> None:
+def _describe_data(estimator: Any, fit: Fit, by_index: bool) -> None:
     estimator.n_features_in_ = fit.schema.n_columns
     if _knows_categories():
         estimator.is_categorical_ = estimator._categorical_counts = None
         estimator._categorical_encoder = estimator._preprocessor = None
-    estimator.n_outputs_ = fit.n_outputs if classes is None else 1
-    if classes is not None:
-        estimator.classes_, estimator.n_classes_ = classes.copy(), len(classes)
+    estimator.n_outputs_ = fit.n_outputs if fit.classes is None else fit.n_label_columns
+    if fit.classes is not None:
+        columns = fit.label_columns or [fit.classes]
+        classes = [np.arange(float(len(each))) if by_index else each.copy() for each in columns]
+        estimator.classes_, estimator.n_classes_ = classes[0], len(classes[0])
+        if fit.label_columns:
+            estimator.classes_, estimator.n_classes_ = classes, fit.label_columns.sizes
 
 
 def to_sklearn(model: GputreesEstimator, *, ranks: bool = False) -> Any:
@@ -129,7 +133,7 @@ def to_sklearn(model: GputreesEstimator, *, ranks: bool = False) -> Any:
     -------
     scikit-learn estimator
     """
-    ensemble = Ensemble(model)
+    ensemble = Ensemble(model, takes_label_columns=True)
     fit = ensemble.fit
     if fit.boosted:
         raise TypeError(
@@ -153,15 +157,13 @@ def to_sklearn(model: GputreesEstimator, *, ranks: bool = False) -> Any:
                 setattr(exported, name, np.copy(getattr(model, name))[()])
     for member, (nodes, view) in zip(members, ensemble.each_tree(), strict=True):
         values = view.value
-        if ensemble.mode == VOTES:
+        if ensemble.mode == VOTES and not fit.label_columns:
             values[view.feature < 0, 0] = ensemble.outputs(nodes)[view.feature < 0]
         member.tree_ = _tree(view, thresholds[nodes], swapped[nodes], values)
         member.max_features_ = fit.max_features
         # As in scikit-learn, a forest's trees know the classes only by their indices.
-        _describe_data(
-            member, fit, None if fit.classes is None else np.arange(float(fit.n_outputs))
-        )
-    _describe_data(exported, fit, fit.classes)
+        _describe_data(member, fit, by_index=True)
+    _describe_data(exported, fit, by_index=False)
     if fit.schema.names is not None:
         exported.feature_names_in_ = model.feature_names_in_
     return exported

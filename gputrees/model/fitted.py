@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gputrees.model.label_columns import LabelColumns
 from gputrees.model.prediction import Model
 from gputrees.tables import Schema
 from gputrees.tables.features import Features
@@ -64,11 +65,17 @@ class Fit:
     device: str
     bagged: Bagged | None = None
     boosted: Boosted | None = None
+    label_columns: LabelColumns | None = None  # if several: `classes` are theirs, side by side
     derived: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # a cache
 
     @property
     def leaf_kind(self) -> LeafKind:
         return LeafKind.of(self.boosted is not None, self.classes is not None)
+
+    @property
+    def n_label_columns(self) -> int:
+        """How many times over a leaf's class weights hold its weight."""
+        return len(self.label_columns) if self.label_columns else 1
 
     @property
     def leaf_width(self) -> int:

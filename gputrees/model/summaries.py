@@ -65,7 +65,8 @@ class Summary:
     @cached_property
     def _whole_weights(self) -> np.ndarray:
         if self._has_classes:
-            return self._summed(np.bincount(self._entries[0], self._entries[2]))
+            in_leaves = np.bincount(self._entries[0], self._entries[2])
+            return self._summed(in_leaves / self._fit.n_label_columns)
         return self._summed(self._trees.leaf_weights)
 
     @cached_property
@@ -118,6 +119,7 @@ class Summary:
                 found += (shares * (1 - shares) if criterion == "gini" else entr(shares)).sum(
                     axis=1
                 )
+        found /= self._fit.n_label_columns
         return 1 - found if criterion == "classification_error" else found
 
     @cached_property

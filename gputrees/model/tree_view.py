@@ -37,9 +37,9 @@ class TreeView:
     n_features : int
         The number of columns.
     n_outputs : int
-        The number of targets, which is 1 for a classifier.
+        The number of targets or label columns.
     n_classes : ndarray of shape (n_outputs,)
-        The number of classes, or 1 for each target of a regressor.
+        The number of classes in each label column, or 1 for each target of a regressor.
     """
 
     def __init__(self, fit: Fit, index: int = 0) -> None:
@@ -49,8 +49,10 @@ class TreeView:
         self.n_leaves = self.node_count // 2 + 1
         self.n_features = fit.schema.n_columns
         self._has_classes = fit.leaf_kind is LeafKind.CLASS_WEIGHTS
-        self.n_outputs = 1 if self._has_classes else fit.leaf_width
+        self.n_outputs = fit.n_label_columns if self._has_classes else fit.leaf_width
         self.n_classes = np.full(self.n_outputs, fit.n_outputs if self._has_classes else 1)
+        if fit.label_columns:
+            self.n_classes = fit.label_columns.sizes
 
     @cached_property
     def children_left(self) -> np.ndarray:
@@ -173,7 +175,9 @@ class TreeView:
 
     @property
     def value(self) -> np.ndarray:
-        """(n_nodes, 1, n_classes) class shares, or (n_nodes, n_outputs, 1) means."""
+        """(n_nodes, n_outputs, most classes) class shares, or (n_nodes, n_outputs, 1) means."""
+        if self._fit.label_columns:
+            return self._fit.label_columns.padded(self._summary.values)
         return np.expand_dims(self._summary.values, 1 if self._has_classes else 2)
 
     @property

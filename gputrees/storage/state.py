@@ -8,10 +8,11 @@ import numpy as np
 from gputrees.core.impurity import CLASS_IMPURITIES
 from gputrees.core.table import MAX_CLASSES, MAX_ROWS
 from gputrees.model.fitted import Bagged, Boosted, Fit, LeafKind
+from gputrees.model.label_columns import LabelColumns
 from gputrees.model.prediction import Model
 from gputrees.storage.checks import Record, check_within, require
 from gputrees.storage.feature_arrays import pack_features
-from gputrees.storage.tree_arrays import LARGEST, pack_trees, unpack_trees
+from gputrees.storage.tree_arrays import LARGEST, check_label_weights, pack_trees, unpack_trees
 from gputrees.tables import Schema
 from gputrees.training.losses import CLASS_FUNCTION, make_loss
 from gputrees.training.sampling import Sampling
@@ -24,7 +25,7 @@ def pack(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The fields, which are JSON but for `classes`, and the arrays."""
     fields: dict[str, Any] = {
         "schema": fit.schema.to_json(),
-        "classes": fit.classes,
+        "classes": list(fit.label_columns) if fit.label_columns else fit.classes,
         "n_outputs": int(fit.n_outputs),
         "criterion": str(fit.criterion),
         "max_features": int(fit.max_features),
@@ -63,11 +64,18 @@ def unpack(stored_fields: Any, stored_arrays: Any) -> Fit:
     n_rows = fields.number("n_rows", 1, MAX_ROWS)
     criterion, classes = fields.take("criterion", str), fields.take("classes")
     is_boosted = fields.has("boosting")
-    classes = _checked_classes(classes, n_outputs, is_boosted)
+    label_columns = None
+    if isinstance(classes, list):
+        label_columns = _checked_label_columns(classes, n_outputs, criterion, is_boosted)
+        classes = label_columns.side_by_side()
+    else:
+        classes = _checked_classes(classes, n_outputs, is_boosted)
     _check_criterion(criterion, classes is not None, n_outputs, is_boosted)
     kind = LeafKind.of(is_boosted, classes is not None)
     trees, features = unpack_trees(arrays, schema, kind, n_outputs)
     require(is_boosted or trees.n_trees > 0, "A forest needs at least one tree.")
+    if label_columns:
+        check_label_weights(trees, label_columns.sizes)
     fit = Fit(
         Model(trees),
         schema,
@@ -81,6 +89,7 @@ def unpack(stored_fields: Any, stored_arrays: Any) -> Fit:
         fields.take("device", str),
         None if is_boosted else _take_bagged(fields, arrays, n_rows, n_outputs),
         _take_boosted(fields, arrays, trees.n_trees, n_outputs) if is_boosted else None,
+        label_columns=label_columns,
     )
     fields.finish()
     arrays.finish()
@@ -103,6 +112,21 @@ def _checked_classes(classes: Any, n_outputs: int, is_boosted: bool) -> np.ndarr
         f"{n_classes} classes do not match {n_outputs} outputs.",
     )
     return np.asarray(classes)
+
+
+def _checked_label_columns(
+    columns: list[Any], n_outputs: int, criterion: str, is_boosted: bool
+) -> LabelColumns:
+    require(
+        len(columns) > 1 and not is_boosted and criterion != "classification_error",
+        "A list of classes is for the several label columns of a forest, by Gini or entropy.",
+    )
+    for classes in columns:
+        require(isinstance(classes, np.ndarray) and classes.size, "A label column needs classes.")
+        _checked_classes(classes, classes.size, False)
+    label_columns = LabelColumns(map(np.asarray, columns))
+    require(label_columns.sizes.sum() == n_outputs, f"The classes are not {n_outputs} in all.")
+    return label_columns
 
 
 def _check_criterion(criterion: str, has_classes: bool, n_outputs: int, is_boosted: bool) -> None:

@@ -105,6 +105,17 @@ def _check_contents(trees: Trees, kind: LeafKind, n_outputs: int) -> None:
     )
 
 
+def check_label_weights(trees: Trees, n_classes: np.ndarray) -> None:
+    """For several label columns, of this many classes each."""
+    k, sizes = len(n_classes), outline_of(trees).leaf_sizes
+    problem = "Each label column must hold the same weight in a leaf."
+    require(sizes.min() >= k, problem)
+    buckets = np.arange(0, k * len(sizes), k).repeat(sizes)
+    buckets += np.arange(k).repeat(n_classes)[trees.entry_columns]
+    weights = np.bincount(buckets, trees.entry_values, k * len(sizes)).reshape(-1, k)
+    require((weights == weights[:, :1]).all(), problem)
+
+
 def _threshold_bounds(
     is_integer: np.ndarray, n_levels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -34,20 +34,33 @@ def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
             f"y should be a 1d array of labels, but has {1 + len(others)} columns. "
             "Fit one classifier for each, or turn one-hot columns into one column of labels."
         )
+    return _read_label_column(column, "y")
+
+
+def read_label_columns(y: Any, n_rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """`read_labels` for each of one or more columns."""
+    columns = _target_columns(y, n_rows, warn=True)
+    return [
+        _read_label_column(column, "y" if len(columns) == 1 else f"Column {index} of y")
+        for index, column in enumerate(columns)
+    ]
+
+
+def _read_label_column(column: Any, title: str) -> tuple[np.ndarray, np.ndarray]:
     values, codes = (column, None) if isinstance(column, np.ndarray) else series_values(column)
     missing = _missing_labels(values)
     if codes is not None:
         missing = np.append(missing, True)[codes]
     if missing.any():
         raise ValueError(
-            f"y has no label in row {missing.argmax()}: it holds NaN or another missing value. "
-            "Drop the row, or give it a label."
+            f"{title} has no label in row {missing.argmax()}: it holds NaN or another missing "
+            "value. Drop the row, or give it a label."
         )
     values = np.asarray(values)
     classes, indices = _factorize_labels(values)
     if len(classes) > MAX_CLASSES:
         raise ValueError(
-            f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. "
+            f"{title} has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. "
             "Merge rare classes, or use a regressor if y is a quantity."
         )
     return classes, indices if codes is None else indices[codes]

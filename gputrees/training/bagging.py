@@ -47,7 +47,9 @@ class ForestPlan(NamedTuple):
 
     rule: Rule
     sampling: Sampling
-    y: np.ndarray  # for the kept rows: (n_rows,) class indices or (n_rows, n_outputs) values
+    # For the kept rows: (n_rows,) class indices, (n_rows, k) such indices through several label
+    # columns, or (n_rows, n_outputs) floats.
+    y: np.ndarray
     weights: np.ndarray | None  # for the kept rows
     n_levels: np.ndarray  # of each column
     min_leaf_share: float = 0.0
@@ -57,9 +59,10 @@ class ForestPlan(NamedTuple):
     ccp_alpha: float = 0.0
 
     def fixed_point_targets(self, weights: np.ndarray | None) -> FixedPointTargets:
-        if self.y.ndim == 2:
+        if self.y.dtype.kind == "f":
             return fixed_point.regression(self.y, weights, self.sampling.room)
-        return fixed_point.classification(self.y, weights, self.rule.criterion, self.sampling.room)
+        convert = fixed_point.classification if self.y.ndim == 1 else fixed_point.label_columns
+        return convert(self.y, weights, self.rule.criterion, self.sampling.room)
 
 
 def _without_constants(orders: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -106,8 +109,10 @@ class ForestGrower:
             return self.targets, np.full(counts.shape[0], self.weight_unit)
         balanced = []
         for bag in to_host(counts):
-            drawn = np.bincount(plan.y[self.rows], bag, plan.y.max() + 1)
-            weights = (drawn.sum() / np.count_nonzero(drawn) / np.maximum(drawn, 1))[plan.y]
+            weights = np.ones(len(plan.y))
+            for labels in plan.y.reshape(len(plan.y), -1).T:
+                drawn = np.bincount(labels[self.rows], bag, labels.max() + 1)
+                weights *= (drawn.sum() / np.count_nonzero(drawn) / np.maximum(drawn, 1))[labels]
             balanced.append(
                 plan.fixed_point_targets(weights * (1 if plan.weights is None else plan.weights))
             )
@@ -203,6 +208,8 @@ class ForestGrower:
             _MOST_BATCH_COUNTS // max(sampling.n_rows, sampling.n_draws or 0),
             -(-n_trees // n_threads),
         )
+        if self.plan.balance_each_bag and self.plan.y.ndim == 2:
+            size = 1  # Each tree has its own sums, with a channel for every class.
         while size > 1 and n_threads * self.batch_bytes(size) > budget:
             size = size * 3 // 4
         # Even batches, as many for each thread.

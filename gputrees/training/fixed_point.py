@@ -93,6 +93,25 @@ def classification(
     )
 
 
+def label_columns(
+    labels: np.ndarray, weights: np.ndarray | None, criterion: int, room: Room
+) -> FixedPointTargets:
+    """For (n_rows, k) labels, numbered through all k columns. Each class is a channel.
+
+    A row weighs k times as much, so that the channels sum to the weight, as entropy needs.
+    """
+    n_rows, k = labels.shape
+    whole, unit, _ = _weights(weights, n_rows, Room(k * room.n_draws, k * room.times))
+    is_present = np.bincount(labels.ravel()) > 0
+    classes = np.flatnonzero(is_present).astype(np.uint16)
+    labels = (np.cumsum(is_present) - 1)[labels]
+    sums = np.zeros((1, n_rows, 1 + len(classes)))
+    sums[0, :, 0] = k * whole
+    np.put_along_axis(sums[0], 1 + labels, whole[:, None], axis=1)
+    decrease_unit = float(k) if criterion == SQUARES else 1.0
+    return FixedPointTargets(Targets(sums, labels, 0), unit, decrease_unit, classes)
+
+
 def regression(y: np.ndarray, weights: np.ndarray | None, room: Room) -> FixedPointTargets:
     """For (n_rows, n_outputs) targets."""
     whole, unit, is_exact = _weights(weights, len(y), room)

@@ -54,23 +54,33 @@ class LeafRows(NamedTuple):
 
 
 def class_weights(leaves: LeafRows, targets: Targets, classes: Array) -> Leaves:
-    """The weight of each class that each leaf holds. `classes` gives each label's column."""
-    xp, n_classes = namespace(leaves.draws), classes.shape[0]
-    sizes = full(classes, leaves.sizes.shape, 1, xp.int64)
-    labels, weights = leaves.first_labels(targets)[:, 0], leaves.weights
+    """The weight of each class that each leaf holds. `classes` gives each label's column.
+
+    Several label columns share a row's weight equally.
+    """
+    xp, n_classes, width = namespace(leaves.draws), classes.shape[0], targets.labels.shape[1]
+    sizes = full(classes, leaves.sizes.shape, width, xp.int64)
+    labels, weights = flat(leaves.first_labels(targets)), leaves.weights
+    if width > 1:
+        weights = xp.repeat(weights / width, width)
     mixed_labels, mixed_weights = [], []
-    for run in runs(lookup(leaves.sizes, leaves.mixed) + n_classes, _CHUNK_SIZE):
+    for run in runs(lookup(leaves.sizes, leaves.mixed) + n_classes, _CHUNK_SIZE // width):
         some = leaves.mixed[run]
         owners, row_labels, row_weights = leaves.rows(some, targets)
-        dense = sum_by(
-            owners * n_classes + row_labels[:, 0], row_weights, some.shape[0] * n_classes
-        )
+        if width > 1:
+            row_weights = xp.repeat(row_weights / width, width)
+        buckets = flat((owners * n_classes)[:, None] + row_labels)
+        dense = sum_by(buckets, row_weights, some.shape[0] * n_classes)
         held = where_true(dense > 0.0)
         put(sizes, some, sum_by(held // n_classes, xp.ones_like(held), some.shape[0]))
         mixed_labels.append(held % n_classes)
         mixed_weights.append(lookup(dense, held))
     if mixed_labels:
-        labels, weights = xp.repeat(labels, sizes), xp.repeat(weights, sizes)
+        times = sizes
+        if width > 1:  # A mixed leaf's first entry makes room for those that it gains.
+            times = full(sizes, (sizes.shape[0], width), 1, xp.int64)
+            times[:, 0] += sizes - width
+        labels, weights = xp.repeat(labels, flat(times)), xp.repeat(weights, flat(times))
         _, entries = spread(lookup(starts_of(sizes), leaves.mixed), lookup(sizes, leaves.mixed))
         put(labels, entries, xp.concat(mixed_labels))
         put(weights, entries, xp.concat(mixed_weights))

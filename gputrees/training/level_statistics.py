@@ -14,6 +14,7 @@ import numpy as np
 
 from gputrees.core import hashing
 from gputrees.core.arithmetic import exact_sum, exponent_above, power_of_two, quantum
+from gputrees.core.arrays import sum_in_order
 from gputrees.tables.features import N_FOLDS
 
 _FEWEST_PRIOR_ROWS, _MOST_PRIOR_ROWS = 0.1, 100.0
@@ -81,7 +82,7 @@ def _shrunk_means(weights: np.ndarray, totals: np.ndarray, squares: np.ndarray) 
 
 
 class LevelStatistics:
-    """For (n_rows,) class indices or (n_rows, n_outputs) values, with positive weights."""
+    """For a `y` as in `ForestPlan`, with positive weights."""
 
     def __init__(self, y: np.ndarray, weights: np.ndarray | None, seed: int) -> None:
         self._y, self._given_weights, self._seed = y, weights, seed
@@ -101,12 +102,18 @@ class LevelStatistics:
     def _targets(self) -> Iterator[np.ndarray]:
         """What to take means of: each class or target, or if they are many, random mixes."""
         y = self._y
-        if y.ndim == 1:
-            is_present = np.bincount(y) > 0
-            y, count = (np.cumsum(is_present) - 1)[y], int(is_present.sum())
-            if count <= _MOST_MEANS:
-                return (1.0 * (y == label) for label in range(count == 2, count))
-            return (mix[y] for mix in hashing.mixes(_MOST_MEANS, count))
+        if y.dtype.kind != "f":
+            is_present = np.bincount(y.ravel()) > 0
+            y, count = (np.cumsum(is_present) - 1)[y.reshape(len(y), -1).T], int(is_present.sum())
+            # Of a column's two classes, the second says all.
+            classes = [
+                (labels, label)
+                for labels, low, high in zip(y, y.min(axis=1), y.max(axis=1), strict=True)
+                for label in range(low + (high == low + 1), high + 1)
+            ]
+            if len(classes) <= _MOST_MEANS:
+                return (1.0 * (labels == label) for labels, label in classes)
+            return (sum_in_order(mix[y]) for mix in hashing.mixes(_MOST_MEANS, count))
         # Neither an offset nor a unit may cost precision, or leave the range of float32.
         columns = [column - np.median(column) for column in y.T]
         columns = [c / power_of_two(exponent_above(np.abs(c).max(keepdims=True))) for c in columns]

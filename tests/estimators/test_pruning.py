@@ -17,17 +17,21 @@ from gputrees.engines.array.growth import ArrayGrowth
 from gputrees.engines.contract import SIZE
 from gputrees.training.best_first import BestFirstOrder
 from tests.engines.choice import OTHERS, assert_same_trees, fit_on
+from tests.engines.cuda.emulator import emulated_engine
 from tests.problems import classes_of, frame_of, numbers, weights_of
 
 X, SIGNAL = numbers(400, 4)
 X = X.astype(np.float32)
 # Real weights leave no two splits equally good.
 WEIGHTS = np.random.default_rng(1).uniform(0.5, 2, len(X))
+LABEL_COLUMNS = np.stack([classes_of(SIGNAL, 3), classes_of(SIGNAL + X[:, 2], 2)], axis=1)
 PROBLEMS = {
     "variance": ("DecisionTreeRegressor", "squared_error", SIGNAL),
     "two targets": ("DecisionTreeRegressor", "squared_error", np.stack([SIGNAL, X[:, 2]], axis=1)),
     "two classes": ("DecisionTreeClassifier", "gini", classes_of(SIGNAL, 2)),
     "gini": ("DecisionTreeClassifier", "gini", classes_of(SIGNAL, 4)),
+    "label columns": ("DecisionTreeClassifier", "gini", LABEL_COLUMNS),
+    "entropy of label columns": ("DecisionTreeClassifier", "entropy", LABEL_COLUMNS),
     "entropy": ("DecisionTreeClassifier", "entropy", classes_of(SIGNAL, 3)),
 }
 each_problem = pytest.mark.parametrize("name, criterion, y", PROBLEMS.values(), ids=PROBLEMS)
@@ -82,8 +86,8 @@ def test_a_limit_of_leaves_gives_scikit_learns_best_first_tree(name, criterion, 
         ours.fit(X, y, WEIGHTS), theirs.fit(X, y, WEIGHTS)
         assert ours.get_n_leaves() == n_leaves
         assert same_groups(ours.apply(X), theirs.apply(X))
-        method = "predict_proba" if hasattr(ours, "predict_proba") else "predict"
-        np.testing.assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), atol=1e-9)
+        values = [model.tree_.value[model.apply(X)] for model in (ours, theirs)]
+        np.testing.assert_allclose(*values, atol=1e-9)
 
 
 @pytest.mark.parametrize("kind", [gt.RandomForestRegressor, gt.ExtraTreesRegressor])
@@ -191,6 +195,12 @@ PRUNED = [
     (gt.ExtraTreesRegressor(3, max_leaf_nodes=11, ccp_alpha=0.02), 0),
     (gt.DecisionTreeClassifier(criterion="entropy", max_leaf_nodes=25, ccp_alpha=0.01), 2),
 ]
+
+
+def test_a_closed_node_of_several_tiles_leaves_nothing_in_its_histogram():
+    forest = gt.ExtraTreesRegressor(3, max_leaf_nodes=5, random_state=0)
+    model = fit_on(emulated_engine(least_tile_rows=32, most_tile_rows=32), forest, X, SIGNAL)
+    assert_same_trees(model, fit_on("array", forest, X, SIGNAL))
 
 
 @pytest.mark.parametrize("estimator, n_classes", PRUNED, ids=lambda each: type(each).__name__)

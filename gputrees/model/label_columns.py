@@ -1,0 +1,54 @@
+"""Several label columns. A model knows their classes side by side, as its outputs."""
+
+from itertools import chain
+
+import numpy as np
+
+from gputrees.core.arrays import Array, namespace, starts_of, sum_in_order
+
+
+class LabelColumns(tuple[np.ndarray, ...]):
+    """The sorted classes of each column."""
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.array([len(classes) for classes in self])
+
+    @property
+    def starts(self) -> np.ndarray:
+        """The output of each column's first class."""
+        return starts_of(self.sizes)[:-1]
+
+    @property
+    def spans(self) -> list[slice]:
+        return [slice(at, at + size) for at, size in zip(self.starts, self.sizes, strict=True)]
+
+    def side_by_side(self) -> np.ndarray:
+        """All the classes, in a type that holds each as it is."""
+        if len({classes.dtype.kind for classes in self}) == 1:
+            return np.concatenate(self)
+        # `tolist` would turn fine times into integers.
+        each = (classes if classes.dtype.kind in "mM" else classes.tolist() for classes in self)
+        return np.fromiter(chain.from_iterable(each), object)
+
+    def split(self, outputs: Array) -> list[Array]:
+        return [outputs[:, span] for span in self.spans]
+
+    def as_shares(self, outputs: Array) -> Array:
+        """(n_rows, n_outputs) amounts, each as a share of those of its own column."""
+        parts = [part / sum_in_order(part.T)[:, None] for part in self.split(outputs)]
+        return namespace(outputs).concat(parts, axis=1)
+
+    def padded(self, outputs: np.ndarray) -> np.ndarray:
+        """(n_rows, n_columns, most classes), with zeros after each column's own."""
+        found = np.zeros((len(outputs), len(self), self.sizes.max()))
+        found[:, np.arange(found.shape[2]) < self.sizes[:, None]] = outputs
+        return found
+
+    def likeliest(self, shares: Array) -> Array:
+        """(n_rows, n_columns): the output of each column's highest share."""
+        firsts = self.starts.tolist()
+        found = [
+            part.argmax(axis=1) + at for part, at in zip(self.split(shares), firsts, strict=True)
+        ]
+        return namespace(shares).stack(found, axis=1)
