@@ -40,9 +40,8 @@ def _some_columns(schema: Schema, start: int, stop: int) -> Schema:
     """The schema of these columns, in which errors still name them as in the whole table."""
     tags = schema.tags[start:stop] if schema.tags else tuple(map(str, range(start, stop)))
     encodings = tuple((at - start, each) for at, each in schema.encodings if start <= at < stop)
-    if schema.names:
-        return Schema(stop - start, names=schema.names[start:stop], encodings=encodings)
-    return Schema(stop - start, tags=tags, encodings=encodings)
+    labels: dict[str, Any] = {"names": schema.names[start:stop]} if schema.names else {"tags": tags}
+    return Schema(stop - start, **labels, encodings=encodings, with_missing=())
 
 
 class _Partitions:
@@ -84,7 +83,7 @@ class SpreadTable(_Partitions):
             self.schema, name = earlier.schema, type(estimator).__name__
             self._order = match_columns(n_columns, self.labels, self.schema, name)
         else:
-            self.schema = labelled_schema(n_columns, self.labels)
+            self.schema = replace(labelled_schema(n_columns, self.labels), with_missing=())
             declared = declared_categories(estimator.categorical_features, self.schema)
         threads = cluster.threads()
         groups = spans(n_columns, self.n_rows, _GROUPS_PER_THREAD * sum(threads.values()))
@@ -106,6 +105,7 @@ class SpreadTable(_Partitions):
             found += [cluster.gather([future])[0] for future in wave]
         joined = Schema.join(schema for schema, _ in found)
         self.schema = replace(self.schema, encodings=joined.encodings)
+        self.schema = self.schema.also_missing(joined.with_missing)
         warn([doubt for _, doubts in found for doubt in doubts])
 
     def _read(

@@ -19,7 +19,13 @@ _LETTERS = 40  # in a line of a box
 
 
 def plot_tree(
-    model: Any, *, tree: int = 0, max_depth: int | None = 3, ax: "Axes | None" = None
+    model: Any,
+    *,
+    tree: int = 0,
+    max_depth: int | None = 3,
+    feature_names: Any = None,
+    class_names: Any = None,
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw one of a model's trees.
 
@@ -34,6 +40,11 @@ def plot_tree(
         Which tree. In boosting, tree t belongs to round `t // n_trees_per_iteration_`.
     max_depth : int or None, default=3
         The most splits shown from the root. None shows all.
+    feature_names : list of str or None, default=None
+        A name for each column. None takes those of the training table.
+    class_names : list of str or None, default=None
+        A name for each of `classes_`, or a list of those for several label columns. None takes
+        the labels.
     ax : matplotlib Axes or None, default=None
         Where to draw. None makes a new figure.
 
@@ -41,7 +52,8 @@ def plot_tree(
     -------
     matplotlib Axes
     """
-    labeller = NodeLabels(model, tree, Brevity(28, n_levels=4, n_outputs=2, digits=5))
+    brevity = Brevity(28, n_levels=4, n_outputs=2, digits=5)
+    labeller = NodeLabels(model, tree, brevity, feature_names, class_names)
     lines = list(labeller.lines(max_depth))
     plt, title = pyplot(), labeller.title
     depths, rows = np.array([line.depth for line in lines]), _rows(lines)
@@ -119,6 +131,8 @@ def _colours(labeller: NodeLabels, lines: list[Line]) -> np.ndarray:
     """(n_lines, 3) tints, pale enough for black text: of the leading class, or of the value."""
     values, maps = labeller.values[[line.node for line in lines]], pyplot().colormaps
     if labeller.has_shares:
+        if columns := labeller.fit.label_columns:
+            values = columns.split(values)[0]
         hues, strengths = maps["tab10"](values.argmax(axis=1) % 10), values.max(axis=1)
     else:
         gaps = values[:, 0] - (0.0 if labeller.has_steps else values[0, 0])

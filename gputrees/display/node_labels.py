@@ -8,7 +8,8 @@ import numpy as np
 from gputrees.core.keys import HIGHEST_KEY, keys_of
 from gputrees.display.statistics import fit_of
 from gputrees.display.wording import column_names, counted, listed, names_of, number, percent
-from gputrees.model.fitted import LeafKind
+from gputrees.model.fitted import Fit, LeafKind
+from gputrees.model.summaries import Summary
 from gputrees.model.tree_view import TreeView
 
 
@@ -33,8 +34,37 @@ def check_limit(name: str, limit: Any, lowest: int) -> None:
         raise ValueError(f"{name} must be an integer of {lowest} or more, or None. Got {limit!r}.")
 
 
+def _checked_names(title: str, names: Any, count: int) -> list[Any]:
+    if isinstance(names, str) or not np.iterable(names) or len(found := list(names)) != count:
+        raise ValueError(f"{title} must be a list of {count:,}, or None. Got {names!r:.200}.")
+    return found
+
+
+def _class_names(fit: Fit, class_names: Any, width: int) -> list[str]:
+    """For each of `fit.classes`. As in scikit-learn, a regressor ignores them."""
+    if fit.classes is None:
+        return []
+    columns = fit.label_columns or [fit.classes]
+    if class_names is None:
+        return [
+            f"class {name}" if classes.dtype.kind in "iuf" else name
+            for classes in columns
+            for name in names_of(classes, width)
+        ]
+    each = [class_names]
+    if fit.label_columns:
+        each = _checked_names("With several label columns, class_names", class_names, len(columns))
+    return [
+        name
+        for names, classes in zip(each, columns, strict=True)
+        for name in names_of(_checked_names("class_names", names, len(classes)), width)
+    ]
+
+
 class NodeLabels:
-    def __init__(self, model: Any, tree: int, brevity: Brevity) -> None:
+    def __init__(
+        self, model: Any, tree: int, brevity: Brevity, feature_names: Any, class_names: Any
+    ) -> None:
         self.fit = fit = fit_of(model)
         n_trees = fit.model.n_trees
         if not (isinstance(tree, int | np.integer) and -n_trees <= tree < n_trees):
@@ -44,13 +74,16 @@ class NodeLabels:
             )
         self.index, self.brevity = int(tree) % n_trees, brevity
         self.tree = TreeView(fit, self.index)
-        self.values = self.tree.value.reshape(self.tree.node_count, -1)
+        self.values = Summary(fit, fit.model.on_host().between(self.index, self.index + 1)).values
         self.has_shares = fit.leaf_kind is LeafKind.CLASS_WEIGHTS
         self.has_steps = fit.leaf_kind is LeafKind.STEPS
         self._columns = column_names(fit.schema, brevity.name_width)
-        self._classes = names_of(() if fit.classes is None else fit.classes, brevity.name_width)
-        if fit.classes is not None and fit.classes.dtype.kind in "iuf":
-            self._classes = [f"class {name}" for name in self._classes]
+        if feature_names is not None:
+            given = _checked_names("feature_names", feature_names, fit.schema.n_columns)
+            self._columns = names_of(given, brevity.name_width)
+        self._classes = _class_names(fit, class_names, brevity.name_width)
+        missing = fit.schema.with_missing
+        self._with_missing = range(fit.schema.n_columns) if missing is None else set(missing)
         self._levels: dict[int, list[str]] = {}
 
     @property
@@ -99,7 +132,8 @@ class NodeLabels:
 
     def _condition(self, node: int, is_left: bool, arriving: np.ndarray) -> str:
         column, key = int(self.tree.feature[node]), int(self.tree.threshold_key[node])
-        name, or_missing = self._columns[column], " or missing" if arriving[-1] else ""
+        name = self._columns[column]
+        or_missing = " or missing" if arriving[-1] and column in self._with_missing else ""
         if len(arriving) > 1:
             codes = np.flatnonzero(arriving[:-1])
             if not len(codes):
@@ -129,7 +163,14 @@ class NodeLabels:
             return f"{values[0] + 0.0:+.4g}"
         if not self.has_shares:
             return listed([number(value) for value in values[:most]], len(values))
+        if not (columns := self.fit.label_columns):
+            return self._shares(values, self._classes)
+        each = [self._shares(values[span], self._classes[span]) for span in columns.spans[:most]]
+        return listed([f"[{shares}]" for shares in each], len(columns))
+
+    def _shares(self, values: np.ndarray, names: list[str]) -> str:
+        """The largest few, in the order of the classes, so that nodes compare at a glance."""
         present = np.flatnonzero(values)
-        largest = present[np.argsort(-values[present], kind="stable")[:most]]
-        shares = [f"{percent(values[at])} {self._classes[at]}" for at in largest]
+        largest = present[np.argsort(-values[present], kind="stable")[: self.brevity.n_outputs]]
+        shares = [f"{percent(values[at])} {names[at]}" for at in np.sort(largest)]
         return listed(shares, len(present))

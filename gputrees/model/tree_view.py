@@ -11,6 +11,7 @@ from gputrees.engines import choice
 from gputrees.model.fitted import Fit, LeafKind
 from gputrees.model.prediction import Model, find_leaves
 from gputrees.model.summaries import NO_CHILD, Summary
+from gputrees.model.thresholds import Thresholds
 from gputrees.tables import read_table
 
 _UNDEFINED = -2  # as in scikit-learn
@@ -90,7 +91,7 @@ class TreeView:
         """`x <= threshold` goes left. It is a float64, and -2 at a leaf.
 
         It is in nanoseconds for times, inf for a split of present from missing, and NaN for other
-        splits on categories.
+        splits on categories. `sklearn.tree.export_graphviz` shows the levels that those send left.
         """
         schema, keys = self._fit.schema, self.threshold_key
         thresholds = floats_of(keys)
@@ -104,7 +105,12 @@ class TreeView:
                     float((key + encoding.origin) * encoding.step) for key in whole
                 ]
         thresholds[keys == HIGHEST_KEY] = np.inf
-        return np.where(self.feature >= 0, thresholds, _UNDEFINED)
+        thresholds[self.feature < 0] = _UNDEFINED
+        if not np.isnan(thresholds).any():
+            return thresholds
+        printable = thresholds.view(Thresholds)
+        printable.left_levels = self.left_levels
+        return printable
 
     def levels_go_left(self, node: int) -> np.ndarray:
         """For a split on a category column, whether each of the column's levels goes left.

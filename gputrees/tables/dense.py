@@ -81,6 +81,14 @@ class DenseMatrix(NamedTuple):
         lows, highs = to_host(self.array.min(axis=0)), to_host(self.array.max(axis=0))
         return np.flatnonzero((lows < -limit) | (highs > limit))
 
+    def columns_with_missing(self) -> np.ndarray:
+        xp = namespace(self.array)
+        found = xp.zeros(self.array.shape[1], bool)
+        for _, piece in self._pieces():
+            if (is_missing := xp.isnan(piece)).any():  # Far quicker than by column.
+                found |= is_missing.any(axis=0)
+        return np.flatnonzero(to_host(found))
+
     def missing_columns(self) -> np.ndarray:
         """The columns that hold only NaN."""
         xp = namespace(self.array)

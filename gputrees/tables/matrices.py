@@ -40,7 +40,12 @@ def learn_matrix(matrix: Matrix, schema: Schema, declared: set[int]) -> MatrixTa
         title = schema.title(column)
         encodings[column] = learn_encoding(number_column(values), title, column in declared)
     pairs = tuple(pair for pair in sorted(encodings.items()) if pair[1] != FLOAT)
-    return MatrixTable(replace(schema, encodings=pairs), matrix, dtype, declared | wide)
+    schema = replace(schema, encodings=pairs, with_missing=_with_missing(matrix))
+    return MatrixTable(schema, matrix, dtype, declared | wide)
+
+
+def _with_missing(matrix: Matrix) -> tuple[int, ...]:
+    return tuple(matrix.columns_with_missing().tolist()) if matrix.dtype.kind == "f" else ()
 
 
 def match_matrix(matrix: Matrix, schema: Schema, is_warm: bool) -> MatrixTable:
@@ -50,6 +55,8 @@ def match_matrix(matrix: Matrix, schema: Schema, is_warm: bool) -> MatrixTable:
     others = [column for column in encoded if schema.encoding(column).kind != "number"]
     for column, values in _each(matrix, others):
         check_kind(number_column(values), schema.encoding(column), schema.title(column))
+    if is_warm:
+        schema = schema.also_missing(_with_missing(matrix))
     table = MatrixTable(schema, matrix, dtype, wide.union(encoded))
     if schema.encodings and (is_warm or matrix.n_rows >= LEAST_ROWS):
         table.doubts = tuple(filter(None, _review(matrix, schema, is_warm)))

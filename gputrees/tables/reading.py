@@ -80,17 +80,20 @@ def _learn_encodings(
     if (matrix := plain_matrix(contents)) is not None:
         with on_device(matrix.gpu):
             return learn_matrix(matrix, schema, declared)
-    cells, encodings, doubts = [], [], []
+    cells, encodings, doubts, missing = [], [], [], []
     for index in range(schema.n_columns):
         title = schema.title(index)
         column = _read_column(contents, index, title)
         encoding = learn_encoding(column, title, index in declared)
         cells.append(to_cells(column, encoding))
+        if column.missing.any():
+            missing.append(index)
         if encoding != FLOAT:
             encodings.append((index, encoding))
         if column.kind == "text" and not (column.is_category or index in declared):
             doubts.append(disguise_doubt(column, title))
-    return _column_table(contents, replace(schema, encodings=tuple(encodings)), cells, doubts)
+    schema = replace(schema, encodings=tuple(encodings), with_missing=tuple(missing))
+    return _column_table(contents, schema, cells, doubts)
 
 
 def _column_table(
@@ -135,13 +138,16 @@ def _match(contents: Any, schema: Schema, order: list[int] | None, is_warm: bool
         with on_device(matrix.gpu):
             return match_matrix(matrix, schema, is_warm)
     review = warm_start_doubt if is_warm else prediction_doubt
-    cells, doubts = [], []
+    cells, doubts, missing = [], [], []
     for index, position in enumerate(order or range(schema.n_columns)):
         title, encoding = schema.title(index), schema.encoding(index)
         column = _read_column(contents, position, title)
         check_kind(column, encoding, title)
         cells.append(to_cells(column, encoding))
         doubts.append(review(column, cells[-1], encoding, title))
+        if is_warm and column.missing.any():
+            missing.append(index)
+    schema = schema.also_missing(missing) if missing else schema
     return _column_table(contents, schema, cells, doubts)
 
 

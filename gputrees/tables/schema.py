@@ -1,7 +1,7 @@
 """What a model remembers of its training table's columns."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ class Schema:
     `tags` stand in for `names` where a frame's labels are not all strings: each is a label's repr.
     `encodings` lists, in order, only the columns that are not plain floats.
     `finer_than_float32` lists those whose training values were seen to merge in float32.
+    `with_missing` lists those that had missing cells, and is None where that is not known.
     """
 
     n_columns: int
@@ -25,6 +26,7 @@ class Schema:
     tags: tuple[str, ...] | None = None
     encodings: tuple[tuple[int, Encoding], ...] = ()
     finer_than_float32: tuple[int, ...] = field(default=(), compare=False)
+    with_missing: tuple[int, ...] | None = field(default=None, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema, tuple(getattr(self, part.name) for part in fields(self))
@@ -80,6 +82,12 @@ class Schema:
         finer = _places_among(columns, np.array(self.finer_than_float32, np.int64))
         return Schema(len(columns), names, tags, encodings, tuple(finer))
 
+    def also_missing(self, columns: Iterable[int] | None) -> "Schema":
+        """The schema after more training, on rows in which these columns had missing cells."""
+        if self.with_missing is None or columns is None:
+            return replace(self, with_missing=None)
+        return replace(self, with_missing=tuple(sorted({*self.with_missing, *columns})))
+
     def encoding(self, column: int) -> Encoding:
         return self._by_column.get(column, FLOAT)
 
@@ -110,14 +118,17 @@ class Schema:
         groups = list(schemas)
         encodings: list[tuple[int, Encoding]] = []
         finer: list[int] = []
+        missing: list[int] = []
         n_columns = 0
         for group in groups:
             encodings += [(n_columns + column, encoding) for column, encoding in group.encodings]
             finer += [n_columns + column for column in group.finer_than_float32]
+            missing += [n_columns + column for column in group.with_missing or ()]
             n_columns += group.n_columns
         names = _chain([group.names for group in groups])
         tags = None if names else _chain([group.all_tags() for group in groups])
-        joined = cls(n_columns, names, tags, tuple(encodings), tuple(finer))
+        known = None if any(group.with_missing is None for group in groups) else tuple(missing)
+        joined = cls(n_columns, names, tags, tuple(encodings), tuple(finer), known)
         joined._check()
         return joined
 
@@ -128,11 +139,14 @@ class Schema:
             "tags": None if self.tags is None else list(self.tags),
             "encodings": [[column, encoding.to_json()] for column, encoding in self.encodings],
             "finer_than_float32": list(self.finer_than_float32),
+            "with_missing": None if self.with_missing is None else list(self.with_missing),
         }
 
     @classmethod
     def from_json(cls, data: Any) -> "Schema":
         """The inverse of `to_json`. Anything else is a ValueError."""
+        if isinstance(data, dict):
+            data = {"with_missing": None, **data}
         match data:
             case {
                 "n_columns": n_columns,
@@ -140,6 +154,7 @@ class Schema:
                 "tags": None | list() as tags,
                 "encodings": list(pairs),
                 "finer_than_float32": list(finer),
+                "with_missing": None | list() as missing,
                 **rest,
             } if not rest and all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
                 schema = cls(
@@ -148,6 +163,7 @@ class Schema:
                     None if tags is None else tuple(tags),
                     tuple((column, Encoding.from_json(encoding)) for column, encoding in pairs),
                     tuple(finer),
+                    None if missing is None else tuple(missing),
                 )
                 schema._check()
                 return schema
@@ -164,7 +180,8 @@ class Schema:
                 and len(labels) == len(set(labels)) == self.n_columns
             ):
                 raise ValueError("A schema needs one distinct string to name each column.")
-        for columns in ([column for column, _ in self.encodings], self.finer_than_float32):
+        encoded = [column for column, _ in self.encodings]
+        for columns in (encoded, self.finer_than_float32, self.with_missing or ()):
             previous = -1
             for column in columns:
                 if type(column) is not int or not previous < column < self.n_columns:

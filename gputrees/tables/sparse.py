@@ -85,6 +85,9 @@ class SparseMatrix(NamedTuple):
         values = self.entries.data
         return np.unique(self.entries.indices[(values < -limit) | (values > limit)])
 
+    def columns_with_missing(self) -> np.ndarray:
+        return np.unique(self.entries.indices[np.isnan(self.entries.data)])
+
     def missing_columns(self) -> np.ndarray:
         """The columns that hold only NaN."""
         suspects = self.entries.indices[np.isnan(self.entries.data)]

@@ -23,7 +23,7 @@ def test_a_pruned_forest_of_several_label_columns_is_the_local_one(client):
     gputrees.dask.fit(spread, frame, dask.array.from_array(LABELS, chunks=100))
     assert_same_trees(spread, local)
     np.testing.assert_array_equal(spread.oob_decision_function_, local.oob_decision_function_)
-    assert gputrees.export_text(spread) == gputrees.export_text(local)
+    assert spread._fit.schema.with_missing == local._fit.schema.with_missing == (0, 2)
 
 
 def test_several_label_columns_are_predicted_lazily():

@@ -1,8 +1,13 @@
+import pickle
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_array
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
+from sklearn.tree import export_graphviz
 
 from gputrees import (
     DecisionTreeClassifier,
@@ -11,6 +16,7 @@ from gputrees import (
     GradientBoostingRegressor,
     RandomForestRegressor,
     export_text,
+    load,
 )
 from tests.display.models import fit_trips
 
@@ -30,6 +36,56 @@ def test_a_small_tree_reads_in_full():
         "|- fare > 1.5: 100% high (2 rows)",
     ]
     assert repr(text) == text
+
+
+def test_names_replace_those_of_the_columns_and_classes():
+    tree = DecisionTreeClassifier(max_depth=1).fit([[0], [0], [1], [1], [1]], [0, 0, 0, 1, 1])
+    text = export_text(tree, feature_names=np.array(["age"]), class_names=("no", "yes"))
+    assert text.splitlines()[1:] == [
+        "all: 60% no, 40% yes (5 rows)",
+        "|- age <= 0.5: 100% no (2 rows)",
+        "|- age > 0.5: 33% no, 67% yes (3 rows)",
+    ]
+    for wrong in ({"feature_names": "a"}, {"class_names": ["no"]}, {"class_names": True}):
+        with pytest.raises(ValueError, match=f"{next(iter(wrong))} must be a list of"):
+            export_text(tree, **wrong)
+
+
+def test_each_label_column_has_its_own_shares():
+    tree = DecisionTreeClassifier().fit([[0], [1]], [[0, 5], [1, 5]])
+    assert "all: [50% class 0, 50% class 1], [100% class 5] (2 rows)" in export_text(tree)
+    assert "[100% b], [100% c] (1 row)" in export_text(tree, class_names=[["a", "b"], ["c"]])
+    assert "2, 1 in its label columns" in tree.describe()
+
+
+@pytest.mark.parametrize("container", [np.array, pd.DataFrame, csr_array])
+@pytest.mark.parametrize("kind", [RandomForestRegressor, GradientBoostingRegressor])
+def test_only_columns_that_had_missing_values_say_where_those_go(kind, container):
+    def said_of(model):
+        lines = export_text(model, feature_names=["a", "b", "c"]).splitlines()
+        return {line.split("|- ")[1][0] for line in lines if "or missing" in line}
+
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    y, X[:9, 1] = X.sum(axis=1), np.nan
+    model = kind(1, random_state=0, warm_start=True).fit(container(X), y)
+    assert said_of(model) == said_of(pickle.loads(pickle.dumps(model))) == {"b"}
+    X[:9, 1], X[:9, 2] = 0, np.nan
+    assert said_of(model.set_params(n_estimators=2).fit(container(X), y)) == {"b", "c"}
+
+
+def test_a_model_that_does_not_know_its_missing_values_says_it_of_every_split():
+    released = Path(__file__).parents[1] / "storage/version1/DecisionTreeRegressor.safetensors"
+    lines = export_text(load(released)).splitlines()
+    assert any("time" in line and "or missing" in line for line in lines)
+
+
+def test_graphviz_shows_a_category_split_as_its_levels():
+    X = pd.DataFrame({"city": ["Oslo", 'R"o<me\\', "Bern", "Bern"], "fare": [1, 2.5, 1, 2.5]})
+    tree = DecisionTreeRegressor().fit(X, [0, 0, 8, 9])
+    dot = export_graphviz(tree, feature_names=X.columns)
+    assert "city <= {Oslo, R&quot;o&lt;me&#92;}" in dot and "fare <= 1.75" in dot
+    thresholds = tree.tree_.threshold
+    assert np.isnan(thresholds[0]) and type(thresholds + 1) is type(thresholds[:]) is np.ndarray
 
 
 def test_every_estimator_prints_a_line_for_each_node_with_its_names(model):
@@ -53,7 +109,7 @@ def test_a_boosted_tree_says_which_class_it_adds_to():
 
 def test_thresholds_are_exact_and_in_the_terms_of_their_column():
     days = pd.DataFrame({"day": pd.to_datetime(["2024-01-01", "2024-01-03", "2024-01-03"])})
-    assert conditions(days, [0, 1, 1]) == ["day <= 2024-01-02", "day > 2024-01-02 or missing"]
+    assert conditions(days, [0, 1, 1]) == ["day <= 2024-01-02", "day > 2024-01-02"]
     assert conditions(np.array([[2**60], [2**60 + 2]]), [0, 1])[0].startswith(f"x0 <= {2**60 + 1}")
 
 
