@@ -49,6 +49,7 @@ from gputrees.engines.contract import (
 )
 
 _LONG_COLUMN = 2**16
+_LEAST_BLOCK_CELLS = 2**17  # Under this, the fixed cost of a block outweighs its sort.
 _MERGED_BYTES = 2**25
 _UPLOAD_SHARE = 6  # raw cells take at most one part in this many of a GPU's free memory
 _SORT_BYTES_PER_ROW = 64  # while one column is encoded
@@ -176,7 +177,8 @@ def encode_pieces(
 
     def numbered_blocks() -> Iterator[tuple[int, Array]]:
         start = 0
-        block_cells = min(engine.batch_draws() // 4, engine.free_bytes() // 256)
+        wanted = max(engine.batch_draws() // 4, _LEAST_BLOCK_CELLS)
+        block_cells = min(wanted, engine.free_bytes() // 256)
         # Each column also has a row of cuts, however few its values are.
         for block in table.column_blocks(max(block_cells // (table.n_rows + 64), 1)):
             yield start, block
