@@ -45,6 +45,8 @@ def test_limits_stop_the_same_nodes(make_fused, target, limits):
         "stump": BOOSTING._replace(max_depth=1),
         "some-features": BOOSTING._replace(max_features=2),
         "rows-in-a-leaf": BOOSTING._replace(min_rows_leaf=30),
+        "pairs": BOOSTING._replace(n_rows=3000, max_depth=3, max_bins=9, min_rows_leaf=5),
+        "wide": BOOSTING._replace(n_features=139, max_features=139, n_trees=1, min_rows_leaf=2),
         "few-rows": BOOSTING._replace(n_rows=9, max_depth=6),
         "few-bins": BOOSTING._replace(n_features=70, max_features=70, max_bins=7),
         "unlimited": BOOSTING._replace(n_rows=150, max_depth=2**31 - 1),

@@ -1,41 +1,81 @@
-"""Fills and scans a boosting node's histogram of all features. See `layout` for its buckets.
+"""Fills a boosting node's histogram of all features. See `layout` for its buckets.
 
 `empty` is a tuple of zeros as wide as a bucket, and kernels are compiled for that width: a weight
 and a total, or those, a count of rows and one unused, where `min_rows_leaf` needs the count.
+
+A node of few rows leaves most buckets empty. It *marks* those that it fills, a byte for each, and
+no other is then read or cleared.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import overload
 
 from gputrees.core.trees import LOW_WORD
-from gputrees.engines.contract import LEVEL_START, MISSING_BIN, N_COLUMN_FIELDS
-from gputrees.engines.cpu.gains import Prefixes, feature_at, offer_prefixes, rank_of
-from gputrees.engines.cpu.layout import TOTAL_BUCKET, Layout
+from gputrees.engines.cpu.layout import (
+    HIGH_SIZE,
+    HIGH_START,
+    LOW_SIZE,
+    LOW_START,
+    N_PAIR_FIELDS,
+    TOTAL_BUCKET,
+    Layout,
+)
 from gputrees.engines.cpu.native import (
     Pointer,
-    Record,
     ahead,
+    aligned_zeros,
+    by_type,
+    compile_apart,
+    distance,
     inline,
+    keep_loops_plain,
     lowest_bit,
     pointer,
     prefetch,
     routine,
     select,
 )
-from gputrees.engines.cpu.vectors import add_to_bucket, weighted_mask
+from gputrees.engines.cpu.vectors import (
+    add_to_bucket,
+    copy_four,
+    marked_mask,
+    read_bucket,
+    take_from_bucket,
+    write_bucket,
+)
 
 Bucket = tuple[float, ...]
-FOLDED_BUCKETS = 256 + 64
+Sums = tuple[float, float, float]  # a weight, a total and a number of rows
 _LOOKAHEAD = 16  # rows
+_STAGED_ROWS = 1024
+_STAGED_COLUMNS = 64
+_GROUP_BYTES = 4 * _STAGED_ROWS + 64  # A power of two would crowd cache sets.
 
 
-def _bucket(weight: float, total: float, n_rows: float, empty: Bucket) -> Bucket:
+class Stage(NamedTuple):
+    """Some rows, gathered so that four columns at a time can fill buckets in the L1 cache."""
+
+    starts: Any  # in floats, from the histogram in hand to each dense column's first bucket
+    joint: Any  # the buckets of the pairs; empty between uses
+    amounts: Any  # what each row adds to a bucket
+    bins: Any  # for each group of four columns, four bytes a row
+
+
+def make_stage(layout: Layout, empty: Bucket) -> Stage:
+    return Stage(
+        np.empty_like(layout.dense_starts),
+        aligned_zeros(256 * len(layout.pairs) * len(empty)),
+        aligned_zeros(_STAGED_ROWS * len(empty)),
+        np.empty(_STAGED_COLUMNS // 4 * _GROUP_BYTES, np.uint8),
+    )
+
+
+def bucket_of(weight: float, total: float, n_rows: float, empty: Bucket) -> Bucket:
     raise NotImplementedError("only for compiled code")
 
 
-@overload(_bucket, inline="always", strict=False)
+@by_type(bucket_of)
 def _bucket_of_width(weight: Any, total: Any, n_rows: Any, empty: Any) -> Any:
     if len(empty) == 2:
         return lambda weight, total, n_rows, empty: (weight, total)
@@ -43,136 +83,205 @@ def _bucket_of_width(weight: Any, total: Any, n_rows: Any, empty: Any) -> Any:
 
 
 @routine
+def _add_group(
+    buckets: Pointer, starts: Pointer, bins: Pointer, amounts: Pointer, n_rows: int, empty: Bucket
+) -> None:
+    """Add staged rows to the buckets of four columns."""
+    compile_apart()
+    keep_loops_plain()
+    width = len(empty)
+    a, b = ahead(buckets, starts[0]), ahead(buckets, starts[1])
+    c, d = ahead(buckets, starts[2]), ahead(buckets, starts[3])
+    for i in range(n_rows):
+        own, added = ahead(bins, 4 * i), read_bucket(ahead(amounts, width * i), empty)
+        add_to_bucket(ahead(a, own[0] * width), added)
+        add_to_bucket(ahead(b, own[1] * width), added)
+        add_to_bucket(ahead(c, own[2] * width), added)
+        add_to_bucket(ahead(d, own[3] * width), added)
+
+
+@inline
+def _row_ahead(draws: Pointer, i: int, size: int, n_rows: int) -> int:
+    return draws[select(i + n_rows < size, i + n_rows, i)] & LOW_WORD
+
+
+@routine
+def _stage_rows(
+    buckets: Pointer,
+    rows: tuple[Pointer, int, int, Pointer],
+    columns: tuple[Pointer, int, Pointer, int, int],
+    stage: Stage,
+    empty: Bucket,
+) -> Sums:
+    """Stage the first `n_rows` draws that are not passengers, and return their sums.
+
+    It adds them to the buckets of `n_direct` columns, and stages `n_groups` fours after those.
+    """
+    compile_apart()
+    keep_loops_plain()
+    (draws, n_rows, size, sums), (dense, step, starts, n_direct, n_groups) = rows, columns
+    width, n_staged, weight, total = len(empty), 0, 0.0, 0.0
+    amounts, bins, last = pointer(stage.amounts), pointer(stage.bins), n_direct + 4 * n_groups - 1
+    for i in range(n_rows):
+        coming = _row_ahead(draws, i, size, _LOOKAHEAD)
+        prefetch(ahead(sums, 2 * coming))
+        prefetch(ahead(dense, coming * step))
+        prefetch(ahead(dense, coming * step + last))
+        row = draws[i] & LOW_WORD
+        added = bucket_of(sums[2 * row], sums[2 * row + 1], 1.0, empty)
+        if added[0] == 0.0:
+            continue
+        weight, total, own = weight + added[0], total + added[1], ahead(dense, row * step)
+        for column in range(n_direct):
+            add_to_bucket(ahead(buckets, starts[column] + own[column] * width), added)
+        write_bucket(ahead(amounts, n_staged * width), added)
+        own, staged = ahead(own, n_direct), ahead(bins, 4 * n_staged)
+        for group in range(n_groups):
+            copy_four(ahead(own, 4 * group), ahead(staged, group * _GROUP_BYTES))
+        n_staged += 1
+    return weight, total, np.float64(n_staged)
+
+
+@inline
+def _add_dense(
+    buckets: Pointer,
+    draws: Pointer,
+    size: int,
+    sums: Pointer,
+    layout: Layout,
+    stage: Stage,
+    empty: Bucket,
+) -> None:
+    keep_loops_plain()
+    n_dense, n_direct, first = layout.dense.shape[1], layout.dense.shape[1] & 3, 0
+    for column in range(n_dense):
+        shift = select(column < len(layout.pairs), distance(buckets, pointer(stage.joint)), 0)
+        pointer(stage.starts)[column] = shift + pointer(layout.dense_starts)[column] * len(empty)
+    while True:
+        n_groups = min(n_dense - first - n_direct, _STAGED_COLUMNS) >> 2
+        starts = ahead(pointer(stage.starts), first)
+        columns = ahead(pointer(layout.dense), first), n_dense, starts, n_direct, n_groups
+        for at in range(0, size, _STAGED_ROWS):
+            rows = ahead(draws, at), min(size - at, _STAGED_ROWS), size - at, sums
+            weight, total, n_rows = _stage_rows(buckets, rows, columns, stage, empty)
+            if first == 0:
+                added = bucket_of(weight, total, n_rows, empty)
+                add_to_bucket(ahead(buckets, TOTAL_BUCKET * len(empty)), added)
+            for group in range(n_groups):
+                own = ahead(starts, n_direct + 4 * group)
+                bins = ahead(pointer(stage.bins), group * _GROUP_BYTES)
+                _add_group(buckets, own, bins, pointer(stage.amounts), np.int64(n_rows), empty)
+        first, n_direct = first + n_direct + 4 * n_groups, 0
+        if first == n_dense:
+            return
+
+
+@routine
+def _add_listed(
+    buckets: Pointer, draws: Pointer, size: int, sums: Pointer, layout: Layout, empty: Bucket
+) -> None:
+    compile_apart()
+    keep_loops_plain()
+    starts, listed = pointer(layout.list_starts), pointer(layout.listed)
+    for i in range(size):
+        coming, row = _row_ahead(draws, i, size, _LOOKAHEAD), draws[i] & LOW_WORD
+        prefetch(ahead(sums, 2 * coming))
+        prefetch(ahead(starts, coming))
+        prefetch(ahead(listed, starts[_row_ahead(draws, i, size, _LOOKAHEAD // 2)]))
+        added = bucket_of(sums[2 * row], sums[2 * row + 1], 1.0, empty)
+        if added[0] > 0.0:
+            for at in range(starts[row], starts[row + 1]):
+                add_to_bucket(ahead(buckets, np.int64(listed[at]) * len(empty)), added)
+
+
+@inline
+def _split_pair(buckets: Pointer, joint: Pointer, pair: Pointer, empty: Bucket) -> None:
+    """Sum a pair's joint buckets along each of its two features."""
+    keep_loops_plain()
+    width, lows = len(empty), ahead(buckets, pair[LOW_START] * len(empty))
+    for high in range(pair[HIGH_SIZE]):
+        weight = total = n_rows = 0.0
+        for low in range(pair[LOW_SIZE]):
+            found = read_bucket(joint, empty)
+            write_bucket(joint, bucket_of(0.0, 0.0, 0.0, empty))
+            add_to_bucket(ahead(lows, low * width), found)
+            weight, total, n_rows = (
+                weight + found[0],
+                total + found[1],
+                n_rows + found[-2],
+            )  # if wide
+            joint = ahead(joint, width)
+        added = bucket_of(weight, total, n_rows, empty)
+        add_to_bucket(ahead(buckets, (pair[HIGH_START] + high) * width), added)
+
+
+@routine
 def fill(
     buckets: Pointer,
-    n_buckets: int,
+    draws: Pointer,
+    size: int,
+    sums: Pointer,
+    layout: Layout,
+    stage: Stage,
+    empty: Bucket,
+) -> None:
+    """Add these rows to a histogram."""
+    compile_apart()
+    keep_loops_plain()
+    _add_dense(buckets, draws, size, sums, layout, stage, empty)
+    if len(layout.list_starts):
+        _add_listed(buckets, draws, size, sums, layout, empty)
+    for pair in range(len(layout.pairs)):
+        joint = ahead(buckets, pointer(stage.starts)[pair])
+        _split_pair(buckets, joint, ahead(pointer(layout.pairs), pair * N_PAIR_FIELDS), empty)
+
+
+@routine
+def mark(
+    marks: Pointer,
+    buckets: Pointer,
     draws: Pointer,
     size: int,
     sums: Pointer,
     layout: Layout,
     empty: Bucket,
 ) -> None:
-    """Make `buckets` the histogram of these rows."""
-    _, _, dense, dense_starts, list_starts, listed = layout
-    width, n_dense, starts = len(empty), dense.shape[1], pointer(dense_starts)
-    for at in range(n_buckets * width):
-        buckets[at] = 0.0
-    weight = total = n_rows = 0.0
+    """Mark the buckets that these rows have filled."""
+    compile_apart()
+    keep_loops_plain()
+    starts, listed, n_dense = (
+        pointer(layout.list_starts),
+        pointer(layout.listed),
+        layout.dense.shape[1],
+    )
+    dense_starts, marks[TOTAL_BUCKET] = pointer(layout.dense_starts), 1
     for i in range(size):
-        coming = draws[select(i + _LOOKAHEAD < size, i + _LOOKAHEAD, i)] & LOW_WORD
-        prefetch(ahead(sums, 2 * coming))
-        prefetch(ahead(pointer(dense), coming * n_dense))
-        prefetch(ahead(pointer(dense), coming * n_dense + n_dense - 1))
         row = draws[i] & LOW_WORD
-        counted = select(sums[2 * row] > 0.0, 1.0, 0.0)
-        added = _bucket(sums[2 * row], sums[2 * row + 1], counted, empty)
-        weight, total, n_rows = weight + added[0], total + added[1], n_rows + counted
-        own, at = ahead(pointer(dense), row * n_dense), 0
-        while at + 4 <= n_dense:
-            for k in range(4):
-                add_to_bucket(ahead(buckets, (starts[at + k] + own[at + k]) * width), added)
-            at += 4
-        for k in range(3):
-            if at + k < n_dense:
-                add_to_bucket(ahead(buckets, (starts[at + k] + own[at + k]) * width), added)
-        if len(list_starts):
-            prefetch(ahead(pointer(list_starts), coming))
-            nearer = draws[select(i + _LOOKAHEAD // 2 < size, i + _LOOKAHEAD // 2, i)] & LOW_WORD
-            prefetch(ahead(pointer(listed), pointer(list_starts)[nearer]))
-            for at in range(pointer(list_starts)[row], pointer(list_starts)[row + 1]):
-                add_to_bucket(ahead(buckets, np.int64(pointer(listed)[at]) * width), added)
-    add_to_bucket(ahead(buckets, TOTAL_BUCKET * width), _bucket(weight, total, n_rows, empty))
-
-
-@inline
-def _restore_common(buckets: Pointer, start: int, stop: int, common: int, empty: Bucket) -> None:
-    """Give the bucket that rows leave out whatever the others lack of the node's totals."""
-    width = len(empty)
-    for field in range(min(width, 3)):
-        even, odd, bucket = buckets[TOTAL_BUCKET * width + field], 0.0, start
-        while bucket + 1 < stop:
-            even -= buckets[bucket * width + field]
-            odd -= buckets[(bucket + 1) * width + field]
-            bucket += 2
-        buckets[common * width + field] += (
-            even + odd - select(bucket < stop, buckets[bucket * width + field], 0.0)
-        )
-
-
-@inline
-def _fold_levels(
-    levels: Pointer, n_levels: int, places: Pointer, bins: Pointer, empty: Bucket
-) -> int:
-    """Gather the buckets of a category's levels into the bins of their places. Returns how many."""
-    width, n_bins = len(empty), select(n_levels < MISSING_BIN, n_levels, MISSING_BIN)
-    for at in range(n_bins * width):
-        bins[at] = 0.0
-    for level in range(n_levels):
-        own = ahead(levels, level * width)
-        add_to_bucket(
-            ahead(bins, (places[level] >> 8) * width), _bucket(own[0], own[1], own[2], empty)
-        )
-    return n_bins
-
-
-@inline
-def _scan_bins(
-    search: Record, bins: Pointer, n_bins: int, missing: Pointer, prefixes: Prefixes, empty: Bucket
-) -> None:
-    width, n_prefixes, n_rows, weight, total = len(empty), 0, 0, 0.0, 0.0
-    for first in range(0, n_bins, 64):
-        mask, n_left = 0, n_bins - first
-        for at in range(0, select(n_left < 64, n_left, 64), 8):
-            mask |= weighted_mask(ahead(bins, (first + at) * width), empty) << at
-        mask &= select(n_left < 64, (1 << (n_left & 63)) - 1, -1)
-        while mask:
-            bucket = first + lowest_bit(mask)
-            mask &= mask - 1
-            # Without counts, each filled bin stands for one row, which is all that a leaf needs.
-            n_rows += int(bins[bucket * width + 2]) if width > 2 else 1
-            weight += bins[bucket * width]
-            total += bins[bucket * width + 1]
-            prefixes.bins[n_prefixes], prefixes.rows[n_prefixes] = bucket, n_rows
-            prefixes.weights[n_prefixes], prefixes.totals[n_prefixes] = weight, total
-            n_prefixes += 1
-    search.missing_weight, search.missing_total = missing[0], missing[1]
-    search.missing_rows = np.int64(missing[2]) if width > 2 else np.int64(missing[0] > 0.0)
-    search.n_rows = n_rows + search.missing_rows
-    if n_prefixes:
-        offer_prefixes(search, prefixes, n_prefixes)
+        if sums[2 * row] > 0.0:
+            own = ahead(pointer(layout.dense), row * n_dense)
+            for column in range(len(layout.pairs), n_dense):
+                marks[dense_starts[column] + own[column]] = 1
+            if len(layout.list_starts):
+                for at in range(starts[row], starts[row + 1]):
+                    marks[listed[at]] = 1
+    for index in range(2 * len(layout.pairs)):
+        pair = ahead(pointer(layout.pairs), (index >> 1) * N_PAIR_FIELDS + (index & 1))
+        for bucket in range(pair[HIGH_START], pair[HIGH_START] + pair[HIGH_SIZE]):
+            marks[bucket] = buckets[bucket * len(empty)] > 0.0
 
 
 @routine
-def search_histogram(
-    search: Record,
-    buckets: Pointer,
-    starts: Pointer,
-    common: Pointer,
-    columns: Pointer,
-    places: Pointer,
-    orders: Pointer,
-    n_features: int,
-    max_features: int,
-    folded: Pointer,
-    prefixes: Prefixes,
-    empty: Bucket,
-) -> None:
-    width, group_stop = len(empty), max_features
-    for position in range(n_features):
-        if position == group_stop:
-            if search.best_rank >= 0:
-                return
-            group_stop += max_features
-        feature = feature_at(search, orders, n_features, position)
-        start, stop = starts[feature], starts[feature + 1]
-        if common[feature] >= 0:
-            _restore_common(buckets, start, stop, common[feature], empty)
-        bins, n_bins = ahead(buckets, start * width), stop - start - 1
-        level_start = columns[feature * N_COLUMN_FIELDS + LEVEL_START]
-        if level_start >= 0:
-            n_bins = _fold_levels(bins, n_bins, ahead(places, level_start), folded, empty)
-            bins = folded
-        search.rank = rank_of(position)
-        _scan_bins(search, bins, n_bins, ahead(buckets, (stop - 1) * width), prefixes, empty)
-        if search.best_rank >= search.rank:
-            search.feature = feature
+def drain(buckets: Pointer, marks: Pointer, n_buckets: int, whole: Pointer, empty: Bucket) -> None:
+    """Empty a marked histogram, and take it out of `whole`, which may be itself."""
+    compile_apart()
+    keep_loops_plain()
+    width = len(empty)
+    for first in range(0, n_buckets, 64):
+        mask = marked_mask(ahead(marks, first))
+        while mask:
+            bucket = first + lowest_bit(mask)
+            mask &= mask - 1
+            own = ahead(buckets, bucket * width)
+            take_from_bucket(ahead(whole, bucket * width), read_bucket(own, empty))
+            write_bucket(own, bucket_of(0.0, 0.0, 0.0, empty))
+            marks[bucket] = 0

@@ -1,15 +1,18 @@
 """A boosting table laid out for histograms of all its features at once.
 
 A histogram has one run of buckets for each feature: a bucket for each bin, or for each level of a
-category, and then one for missing values. Most columns are *dense*, and read from a matrix. Where
+category, and then one for missing values. Most columns are *dense*, and read from a matrix. Two
+that have few bins share a byte there as a *pair*, which halves their additions. Where
 one bin holds most of a column, rows list only their other buckets, and that bin is found from the
 node's totals. That also spares the processor a chain of additions to one address.
 """
 
+from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
 
+from gputrees.core.arrays import starts_of
 from gputrees.core.keys import MISSING_CODE
 from gputrees.engines.contract import (
     CODE_COLUMN,
@@ -19,9 +22,11 @@ from gputrees.engines.contract import (
     N_BINS,
     EncodedTable,
 )
-from gputrees.engines.cpu.native import ahead, kernel, pointer, select
+from gputrees.engines.cpu.native import ahead, keep_loops_plain, kernel, pointer, select
 
 TOTAL_BUCKET = 0  # the node's own sums
+# A pair's bins a and b fill bucket a * LOW_SIZE + b of its own, apart from the histogram.
+HIGH_START, LOW_START, HIGH_SIZE, LOW_SIZE, N_PAIR_FIELDS = range(5)
 _PADDING = 64  # buckets that a vector load may read past the last
 _SAMPLE_ROWS = 2048
 _SPARSE_SHARE = 0.8
@@ -31,18 +36,19 @@ _LIST_COST = 8  # in buckets: a list of unforeseeable length costs each row a mi
 class Layout(NamedTuple):
     starts: np.ndarray  # (n_features + 1,) each feature's first bucket
     common: np.ndarray  # (n_features,) the bucket that rows leave out, or -1
-    dense: np.ndarray  # (n_rows, n_dense) uint8: buckets, counted from each feature's first
+    dense: np.ndarray  # (n_rows, n_dense) uint8: buckets, counted from each column's first
     dense_starts: np.ndarray  # (n_dense,)
+    pairs: np.ndarray  # (n_pairs, N_PAIR_FIELDS), for the first dense columns
     list_starts: np.ndarray  # (n_rows + 1,), or empty if every column is dense
     listed: np.ndarray  # uint32 buckets
 
     @property
     def n_buckets(self) -> int:
-        return int(self.starts[-1]) + _PADDING
+        return (int(self.starts[-1]) // _PADDING + 2) * _PADDING
 
     @property
     def buckets_per_row(self) -> int:
-        return self.dense.shape[1] + len(self.listed) // len(self.dense) + 1
+        return len(self.dense_starts) + len(self.listed) // len(self.dense) + 1
 
 
 @kernel
@@ -71,7 +77,54 @@ def _list_buckets(
         list_starts[row + 1] = n_listed
 
 
-def lay_out(table: EncodedTable, n_levels: int, may_copy: bool) -> Layout:
+@kernel
+def _copy_dense(
+    bins: np.ndarray, highs: np.ndarray, lows: np.ndarray, sizes: np.ndarray, dense: np.ndarray
+) -> None:
+    """The first `len(lows)` columns are pairs. Missing is a feature's last bucket."""
+    keep_loops_plain()
+    for row in range(len(bins)):
+        own, out = (
+            ahead(pointer(bins), row * bins.shape[1]),
+            ahead(pointer(dense), row * len(highs)),
+        )
+        for column in range(len(highs)):
+            high = pointer(highs)[column]
+            bucket = min(own[high], pointer(sizes)[high] - 1)
+            if column < len(lows):
+                low = pointer(lows)[column]
+                bucket = bucket * pointer(sizes)[low] + min(own[low], pointer(sizes)[low] - 1)
+            out[column] = bucket
+
+
+def _pair_up(features: np.ndarray, sizes: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """As many pairs as can be that have up to `most` joint buckets, and are as small as can be.
+
+    Returns their first features and then those that stay single, and their second features.
+    """
+    ordered = features[np.argsort(sizes[features], kind="stable")]
+
+    def is_too_many(n: int) -> bool:
+        return bool((sizes[ordered[:n]] * sizes[ordered[n : 2 * n][::-1]] > most).any())
+
+    n_pairs = bisect_left(range(1, len(ordered) // 2 + 1), True, key=is_too_many)
+    highs = np.concatenate([ordered[:n_pairs], np.sort(ordered[2 * n_pairs :])])
+    return highs, ordered[n_pairs : 2 * n_pairs][::-1].copy()
+
+
+def _commonest(table: EncodedTable) -> np.ndarray:
+    """The bin that holds most of each numeric column, or -1, if leaving those out pays."""
+    columns, n_rows = table.host_columns, table.bins.shape[1]
+    # A bin that holds most of a column holds its median.
+    sample = np.sort(table.bins[:, :: n_rows // _SAMPLE_ROWS + 1], axis=1, kind="stable")
+    medians = sample[:, sample.shape[1] // 2]
+    shares = (sample == medians[:, None]).mean(axis=1)
+    is_sparse = (shares >= _SPARSE_SHARE) & (columns[:, LEVEL_START] < 0)
+    pays = (2 * shares[is_sparse] - 1).sum() >= _LIST_COST or (columns[:, CODE_COLUMN] >= 0).any()
+    return np.where(is_sparse & pays, medians.astype(np.int64), -1)
+
+
+def lay_out(table: EncodedTable, n_levels: int, max_depth: int, may_copy: bool) -> Layout:
     """Unless it `may_copy` the bins, it does so only where it must."""
     columns, bins = table.host_columns, table.bins_by_row
     n_rows, n_features = bins.shape
@@ -79,25 +132,27 @@ def lay_out(table: EncodedTable, n_levels: int, may_copy: bool) -> Layout:
     n_values = columns[:, N_BINS].copy()
     n_values[is_category] = np.diff(columns[is_category, LEVEL_START], append=n_levels)
     starts = np.concatenate([[0], np.cumsum(n_values + 1)]) + TOTAL_BUCKET + 1
+    common = _commonest(table) if may_copy else np.full(n_features, -1)
+    is_dense = (common < 0) & ~is_coded
+    common = np.where(common < 0, -1, starts[:-1] + np.minimum(common, n_values))
 
-    # A bin that holds most of a column holds its median.
-    sample = np.sort(table.bins[:, :: n_rows // _SAMPLE_ROWS + 1], axis=1, kind="stable")
-    medians = sample[:, sample.shape[1] // 2]
-    shares = (sample == medians[:, None]).mean(axis=1)
-    is_sparse = (shares >= _SPARSE_SHARE) & ~is_coded & may_copy
-    if (2 * shares[is_sparse] - 1).sum() < _LIST_COST and not is_coded.any():
-        is_sparse[:] = False
-    common = np.where(is_sparse, starts[:-1] + np.minimum(medians, n_values), -1)
+    # Each node pays for every joint bucket, so there are no more than a leaf has rows.
+    most = min(n_rows >> min(max_depth, 31), 256) if may_copy else 0
+    sizes = np.maximum(n_values + columns[:, HAS_MISSING], 1)
+    highs, lows = _pair_up(np.flatnonzero(is_dense), sizes, most)
+    paired = highs[: len(lows)]
+    joint_starts = starts_of(sizes[paired] * sizes[lows])[:-1]
+    pairs = np.stack([starts[paired], starts[lows], sizes[paired], sizes[lows]], axis=1)
+    dense, dense_starts = bins, np.concatenate([joint_starts, starts[highs[len(lows) :]]])
+    if len(highs) < n_features or columns[:, HAS_MISSING].any():
+        dense = np.empty((n_rows, len(highs)), np.uint8)
+        _copy_dense(bins, highs, lows, sizes, dense)
 
-    is_dense = ~(is_sparse | is_coded)
-    dense = bins if is_dense.all() else bins.compress(is_dense, axis=1)
-    if columns[is_dense, HAS_MISSING].any():
-        dense = np.minimum(dense, n_values[is_dense].astype(np.uint8))
     list_starts, listed = np.zeros(0, np.int64), np.zeros(0, np.uint32)
-    if dense.shape[1] < n_features:
+    if not is_dense.all():
         list_starts = np.zeros(n_rows + 1, np.int64)
         arguments = (bins, table.codes, columns), np.flatnonzero(~is_dense), starts, common
         _list_buckets(*arguments, list_starts, listed)
         listed = np.empty(list_starts[-1] + 1, np.uint32)
         _list_buckets(*arguments, list_starts, listed)
-    return Layout(starts, common, dense, starts[:-1][is_dense], list_starts, listed)
+    return Layout(starts, common, dense, dense_starts, pairs, list_starts, listed)

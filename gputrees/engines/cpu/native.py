@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -50,6 +51,19 @@ def routine(function: Callable[..., Any]) -> Callable[..., Any]:
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function into each of the kernels and routines that call it."""
     return _called_from_kernels(function, True)
+
+
+def by_type(stub: Callable[..., Any]) -> Callable[..., Any]:
+    """Give `stub` the body that the decorated function chooses from its arguments' types."""
+    # Not Numba's own inlining: after it, a store through a pointer's last use is dropped as dead.
+    options: Any = {"forceinline": True, "no_cpython_wrapper": True, **_OPTIONS}
+    return numba.extending.overload(stub, jit_options=options, strict=False)
+
+
+def aligned_zeros(n_floats: int) -> np.ndarray:
+    """From the start of a cache line, so that no vector straddles two."""
+    floats = np.zeros(n_floats + 7)
+    return floats[-floats.ctypes.data // 8 % 8 :][:n_floats]
 
 
 _I32, _I64, _F64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
@@ -96,6 +110,17 @@ def pointer(_: Any, array: Any) -> Any:
 def ahead(_: Any, address: Any, n: Any) -> Any:
     """The address `n` elements on."""
     return operation(address, (address, types.int64), lambda b, at, n: b.gep(at, [n]))
+
+
+@intrinsic
+def distance(_: Any, start: Any, stop: Any) -> Any:
+    """How many floats lie from one address to another."""
+
+    def build(builder: Any, *addresses: Any) -> Any:
+        first, last = (builder.ptrtoint(address, _I64) for address in addresses)
+        return builder.ashr(builder.sub(last, first), _I64(3))
+
+    return operation(types.int64, (start, stop), build)
 
 
 @intrinsic
@@ -154,6 +179,12 @@ def rounded(_: Any, value: Any) -> Any:
 def lowest_bit(_: Any, mask: Any) -> Any:
     kind = types.int64
     return operation(kind, (kind,), lambda b, x: b.cttz(x, cgutils.true_bit))
+
+
+@intrinsic
+def highest_bit(_: Any, mask: Any) -> Any:
+    kind = types.int64
+    return operation(kind, (kind,), lambda b, x: b.xor(b.ctlz(x, cgutils.true_bit), _I64(63)))
 
 
 @intrinsic

@@ -9,17 +9,17 @@ from gputrees.engines.contract import (
     LEVEL_START,
     MISSING_BIN,
     N_COLUMN_FIELDS,
-    SIZE,
     START,
 )
 from gputrees.engines.cpu.native import Pointer, ahead, inline, pointer, routine, select
 from gputrees.engines.cpu.partition import LEFT_SIZE
-from gputrees.engines.cpu.round_plan import FIRST_ROW, MOVE_ROWS, N_ROWS, NODE, RESULT
+from gputrees.engines.cpu.round_plan import FIRST_MOVE, FIRST_ROW, N_MOVES, N_ROWS, NODE, RESULT
 
 
 @routine
 def sort_stretch(
     draws: Pointer,
+    lefts: Pointer,
     spare: Pointer,
     size: int,
     test: int,
@@ -27,7 +27,7 @@ def sort_stretch(
     table: tuple[np.ndarray, ...],
     places: Pointer,
 ) -> np.int64:
-    """Left rows fill `spare` from its front, and right ones from its back. Counts the left."""
+    """Left rows fill `lefts`, and right ones `spare` from its back. Counts the left."""
     bins, codes, columns, _ = table
     column, missing_left = ahead(pointer(columns), (test >> 1) * N_COLUMN_FIELDS), test & 1 == 0
     own_bins, n_left = ahead(pointer(bins), (test >> 1) * bins.shape[1]), np.int64(0)
@@ -44,7 +44,7 @@ def sort_stretch(
                 is_missing = found == MISSING_CODE
             found = np.int64(places[level_start + select(is_missing, 0, found)] >> 8)
             found = select(is_missing, MISSING_BIN, found)
-        spare[n_left] = back[n_left - i] = draw
+        lefts[n_left] = back[n_left - i] = draw
         n_left += (found + turn) & 255 <= cut + turn
     return n_left
 
@@ -53,14 +53,12 @@ def sort_stretch(
 def return_stretch(
     move: int, frontier: tuple[np.ndarray, ...], draws: Pointer, spare: Pointer
 ) -> None:
-    nodes, splits, _, _, moves = frontier
+    nodes, splits, plans, _, moves = frontier
     index, start = moves[move, NODE], moves[move, FIRST_ROW]
     size, n_left, node_start = moves[move, N_ROWS], moves[move, RESULT], nodes[index, START]
-    first = move
-    while moves[first, FIRST_ROW] > node_start:
-        first -= 1
+    first, n_parts = plans[index, FIRST_MOVE], plans[index, N_MOVES]
     left_before = all_left = 0
-    for other in range(first, first + (nodes[index, SIZE] - 1) // MOVE_ROWS + 1):
+    for other in range(first, first + n_parts):
         left_before += moves[other, RESULT] * (other < move)
         all_left += moves[other, RESULT]
     if move == first:
@@ -69,7 +67,7 @@ def return_stretch(
         ahead(draws, node_start + left_before),
         ahead(draws, start + all_left - left_before),
     )
-    for i in range(n_left):
+    for i in range(n_left * (n_parts > 1)):
         left[i] = spare[start + i]
     for i in range(size - n_left):
         right[i] = spare[start + size - 1 - i]

@@ -10,10 +10,10 @@ from gputrees.engines.contract import (
 )
 from gputrees.engines.cpu.native import Pointer, ahead, kernel, pointer, routine
 
-MOVE_ROWS = 2**13
+_LEAST_MOVED = 2**13  # rows
 
-# What is planned for a node: its histogram in the pool or -1, its fills, and the bin it is cut at.
-SLOT, FIRST_FILL, N_FILLS, CUT, N_PLAN_FIELDS = 0, 1, 2, 3, 4
+# What is planned for a node: its histogram in the pool or -1, its stretches, and its cut.
+SLOT, FIRST_FILL, N_FILLS, FIRST_MOVE, N_MOVES, CUT, N_PLAN_FIELDS = range(7)
 # A stretch of a node's rows. A fill has a histogram; a move counts the rows that it sends left.
 NODE, FIRST_ROW, N_ROWS, RESULT, N_STRETCH_FIELDS = 0, 1, 2, 3, 4
 
@@ -46,29 +46,26 @@ def plan_frontier(
     for index in range(len(nodes)):
         plans[index, SLOT], plans[index, N_FILLS] = -1, 0
         n_rows += nodes[index, SIZE]
-    # The larger child takes over its parent's histogram, if the smaller can have one too.
+    move_rows = max(n_rows // n_parts + 1, _LEAST_MOVED)
+    # The larger child takes over its parent's histogram.
     index = 0
     for parent in range(len(parents)):
         if parents[parent, TEST] >= 0:
             larger = index + (nodes[index + 1, SIZE] > nodes[index, SIZE])
-            if parent_plans[parent, SLOT] >= 0 and nodes[larger, SIZE] >= least_kept and n_free > 1:
+            if parent_plans[parent, SLOT] >= 0 and nodes[larger, SIZE] >= least_kept:
                 plans[larger, SLOT] = parent_plans[parent, SLOT]
-                plans[larger ^ 1, N_FILLS] = 1
                 is_free[plans[larger, SLOT]] = False
-                n_free -= 2
+                n_free -= 1
                 n_rows -= nodes[larger, SIZE]
             index += 2
 
     n_fills = n_moves = slot = 0
-    fill_rows = max(n_rows // n_parts + 1, 4 * least_kept)
+    fill_rows = max(n_rows // n_parts + 1, 8 * least_kept)
     for index in range(len(nodes)):
         node, plan = ahead(pointer(nodes), index * N_NODE_FIELDS), plans[index]
-        if plan[SLOT] < 0 and plan[N_FILLS] == 0 and node[SIZE] >= least_kept and n_free:
-            plan[N_FILLS] = 1
-            n_free -= 1
-        if plan[N_FILLS]:
-            more = min((node[SIZE] - 1) // fill_rows, n_free)
-            n_free -= more
+        if plan[SLOT] < 0 and node[SIZE] >= least_kept and n_free:
+            more = min((node[SIZE] - 1) // fill_rows, n_free - 1)
+            n_free -= 1 + more
             plan[FIRST_FILL], plan[N_FILLS] = n_fills, 1 + more
             _cut_up(node, index, 1 + more, ahead(pointer(fills), n_fills * N_STRETCH_FIELDS))
             for _ in range(1 + more):
@@ -77,7 +74,8 @@ def plan_frontier(
                 fills[n_fills, RESULT], is_free[slot] = slot, False
                 n_fills += 1
             plan[SLOT] = fills[plan[FIRST_FILL], RESULT]
-        n_own = (node[SIZE] - 1) // MOVE_ROWS + 1
+        n_own = (node[SIZE] - 1) // move_rows + 1
+        plan[FIRST_MOVE], plan[N_MOVES] = n_moves, n_own
         _cut_up(node, index, n_own, ahead(pointer(moves), n_moves * N_STRETCH_FIELDS))
         n_moves += n_own
     return n_fills, n_moves

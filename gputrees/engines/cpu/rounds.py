@@ -3,9 +3,9 @@
 1. Fill the histograms of the smaller children, a stretch of rows to a task.
 2. For each pair of siblings: join the stretches, subtract from the parent, and search both.
 3. Sort each stretch of a split node's rows into left and right, off to the side.
-4. Copy the stretches back, each to its place.
+4. Copy the stretches back, each to its place. A node of one stretch has done so already.
 
-A node too small for subtraction to pay keeps no histogram: phase 2 fills one and drops it.
+A node of few rows keeps no histogram: phase 2 fills a marked one, and drains it.
 """
 
 from typing import Any, NamedTuple
@@ -35,23 +35,30 @@ from gputrees.engines.contract import (
 )
 from gputrees.engines.cpu.gains import (
     NODE_SEARCH,
-    PREFIX_LENGTH,
     has_newton_gain,
     open_node,
-    prefixes_in,
 )
 from gputrees.engines.cpu.growth import children_of
-from gputrees.engines.cpu.histograms import FOLDED_BUCKETS, Bucket, fill, search_histogram
+from gputrees.engines.cpu.histograms import Bucket, Stage, drain, fill, make_stage, mark
 from gputrees.engines.cpu.layout import TOTAL_BUCKET, lay_out
-from gputrees.engines.cpu.native import Pointer, ahead, inline, kernel, pointer, routine
+from gputrees.engines.cpu.native import (
+    Pointer,
+    ahead,
+    aligned_zeros,
+    inline,
+    kernel,
+    pointer,
+    routine,
+    select,
+)
 from gputrees.engines.cpu.partition import N_SPLIT_FIELDS, record_split
 from gputrees.engines.cpu.round_moves import return_stretch, sort_stretch
 from gputrees.engines.cpu.round_plan import (
     CUT,
     FIRST_FILL,
     FIRST_ROW,
-    MOVE_ROWS,
     N_FILLS,
+    N_MOVES,
     N_PLAN_FIELDS,
     N_ROWS,
     N_STRETCH_FIELDS,
@@ -60,6 +67,7 @@ from gputrees.engines.cpu.round_plan import (
     SLOT,
     plan_frontier,
 )
+from gputrees.engines.cpu.round_search import CutList, make_cut_list, search_histogram
 from gputrees.engines.cpu.team import Team, claim, claim_next
 
 _MOST_POOL_BYTES = 2**28
@@ -70,10 +78,10 @@ class RoundWork(NamedTuple):
     """One thread's work space."""
 
     search: Any  # a `NODE_SEARCH`
-    prefix_floats: Any
-    prefix_integers: Any
-    histogram: Any  # for a node that keeps none
-    folded: Any  # the bins of a category
+    stage: Stage
+    cuts: CutList
+    histogram: Any  # for a node that keeps none; empty between uses
+    marks: Any
 
 
 @routine
@@ -94,45 +102,51 @@ def _search_family(
     (nodes, splits, plans, fills, _), (table, batch, layout, pool, rule) = frontier, fit
     (_, _, columns, values), (draws, _, sums, limits, places, orders) = table, batch
     (max_features, least, min_rows), length = rule, pool.shape[1]
-    search, prefixes = work.search[0], prefixes_in(work.prefix_floats, work.prefix_integers)
+    search, marks = work.search[0], pointer(work.marks)
     search.min_rows = min_rows
-    for index in range(first, first + n_nodes):
-        for part in range(1, plans[index, N_FILLS]):
-            other = ahead(pointer(pool), fills[plans[index, FIRST_FILL] + part, RESULT] * length)
-            _add_histogram(ahead(pointer(pool), plans[index, SLOT] * length), other, length, 1.0)
-    for index in range(first, first + n_nodes):
-        if plans[index, SLOT] >= 0 and plans[index, N_FILLS] == 0:
-            other = ahead(pointer(pool), plans[index ^ 1, SLOT] * length)
-            _add_histogram(ahead(pointer(pool), plans[index, SLOT] * length), other, length, -1.0)
-    for index in range(first, first + n_nodes):
-        node = ahead(pointer(nodes), index * N_NODE_FIELDS)
-        if node[SIZE] < least and n_nodes > 1:
+    # A child that holds its parent's histogram comes last, when its sibling has been taken out.
+    last = first + n_nodes - 1
+    last = select(plans[first, SLOT] >= 0 and plans[first, N_FILLS] == 0, first, last)
+    inherited = ahead(pointer(pool), plans[last, SLOT] * length)
+    is_inherited = plans[last, SLOT] >= 0 and plans[last, N_FILLS] == 0
+    for turn in range(n_nodes):
+        index = last ^ (n_nodes - 1 - turn)
+        node, is_marked = ahead(pointer(nodes), index * N_NODE_FIELDS), plans[index, SLOT] < 0
+        is_taken_out = is_inherited and index != last
+        if node[SIZE] < least and n_nodes > 1 and not is_taken_out:
             continue
         buckets = ahead(pointer(pool), plans[index, SLOT] * length)
-        if plans[index, SLOT] < 0:
+        for part in range(1, plans[index, N_FILLS]):
+            other = ahead(pointer(pool), fills[plans[index, FIRST_FILL] + part, RESULT] * length)
+            _add_histogram(buckets, other, length, 1.0)
+        if is_marked:
             buckets = pointer(work.histogram)
             own_sums = ahead(pointer(sums), 2 * (node[TREE] % len(sums)) * sums.shape[1])
             own_draws = ahead(pointer(draws), node[START])
-            fill(buckets, length // len(empty), own_draws, node[SIZE], own_sums, layout, empty)
+            fill(buckets, own_draws, node[SIZE], own_sums, layout, work.stage, empty)
+            mark(marks, buckets, own_draws, node[SIZE], own_sums, layout, empty)
         totals = ahead(buckets, TOTAL_BUCKET * len(empty))
         node[WEIGHT], node[TOTAL] = np.int64(totals[0]), np.int64(totals[1])
-        if node[SIZE] < least:
-            continue
         open_node(search, node, pointer(limits), orders)
-        search_histogram(
-            search,
-            buckets,
-            pointer(layout.starts),
-            pointer(layout.common),
-            pointer(columns),
-            ahead(pointer(places), node[TREE] * places.shape[1]),
-            pointer(orders),
-            orders.shape[1],
-            max_features,
-            pointer(work.folded),
-            prefixes,
-            empty,
-        )
+        if node[SIZE] >= least:
+            search_histogram(
+                search,
+                (buckets, marks, is_marked),
+                pointer(layout.starts),
+                pointer(layout.common),
+                pointer(columns),
+                ahead(pointer(places), node[TREE] * places.shape[1]),
+                pointer(orders),
+                orders.shape[1],
+                max_features,
+                work.cuts,
+                empty,
+            )
+        if is_marked:
+            whole = select(is_taken_out, inherited, buckets)
+            drain(buckets, marks, length // len(empty), whole, empty)
+        elif is_taken_out:
+            _add_histogram(inherited, buckets, length, -1.0)
         if search.best_rank >= 0 and has_newton_gain(search):
             record_split(search, node, ahead(pointer(splits), index * N_SPLIT_FIELDS))
             cut = plans[index, CUT] = (search.cut + search.next_cut - 1) >> 1
@@ -164,24 +178,27 @@ def _split_frontier(
             buckets = ahead(pointer(pool), fills[task, RESULT] * pool.shape[1])
             own_sums = ahead(pointer(sums), 2 * (tree % len(sums)) * sums.shape[1])
             own_draws, size = ahead(pointer(draws), fills[task, FIRST_ROW]), fills[task, N_ROWS]
-            fill(buckets, pool.shape[1] // len(empty), own_draws, size, own_sums, layout, empty)
+            for at in range(pool.shape[1]):
+                buckets[at] = 0.0
+            fill(buckets, own_draws, size, own_sums, layout, work.stage, empty)
         elif move < 0:
             _search_family((task - n_fills) * family, family, work, frontier, fit, empty)
-        elif nodes[moves[move % n_moves, NODE], TEST] < 0:
-            pass
-        elif move < n_moves:
-            index, start = moves[move, NODE], moves[move, FIRST_ROW]
-            moves[move, RESULT] = sort_stretch(
-                ahead(pointer(draws), start),
-                ahead(pointer(spare), start),
-                moves[move, N_ROWS],
-                nodes[index, TEST],
-                plans[index, CUT],
-                table,
-                ahead(pointer(places), nodes[index, TREE] * places.shape[1]),
-            )
-        else:
-            return_stretch(move - n_moves, frontier, pointer(draws), pointer(spare))
+        elif nodes[moves[move % n_moves, NODE], TEST] >= 0:
+            index, start = moves[move % n_moves, NODE], moves[move % n_moves, FIRST_ROW]
+            is_whole = plans[index, N_MOVES] == 1
+            if move < n_moves:
+                moves[move, RESULT] = sort_stretch(
+                    ahead(pointer(draws), start),
+                    ahead(select(is_whole, pointer(draws), pointer(spare)), start),
+                    ahead(pointer(spare), start),
+                    moves[move, N_ROWS],
+                    nodes[index, TEST],
+                    plans[index, CUT],
+                    table,
+                    ahead(pointer(places), nodes[index, TREE] * places.shape[1]),
+                )
+            if is_whole == (move < n_moves):
+                return_stretch(move % n_moves, frontier, pointer(draws), pointer(spare))
         task = claim_next(pointer(board))
     return task
 
@@ -208,13 +225,17 @@ class RoundSpace:
     """What all the rounds of a fit share."""
 
     def __init__(self, table: EncodedTable, rule: Rule, batch: Batch, free: int) -> None:
-        layout = lay_out(table, batch.places.shape[1], may_copy=8 * table.bins.size < free)
+        layout = lay_out(
+            table, batch.places.shape[1], rule.max_depth, may_copy=8 * table.bins.size < free
+        )
         self.table, self.layout, self.empty = table, layout, _empty_bucket(rule)
         n_draws = len(batch.draws)
         length = layout.n_buckets * len(self.empty)
-        self.least_kept = layout.n_buckets // layout.buckets_per_row + 1
+        # With fewer rows, marking a node's buckets costs less than going through them all.
+        self.least_kept = layout.n_buckets // (2 * layout.buckets_per_row) + 1
         n_slots = min(_pool_bytes(free) // (8 * length), 2 * n_draws // self.least_kept + 2, 4096)
-        self.pool, self.is_free = np.empty((n_slots, length)), np.empty(n_slots, bool)
+        self.pool = aligned_zeros(n_slots * length).reshape(n_slots, length)
+        self.is_free = np.empty(n_slots, bool)
         self.spare = np.empty(n_draws, np.int64)
         self._work: dict[int, RoundWork] = {}
 
@@ -222,10 +243,10 @@ class RoundSpace:
         if worker not in self._work:
             self._work[worker] = RoundWork(
                 np.zeros(1, NODE_SEARCH),
-                np.zeros((3, PREFIX_LENGTH)),
-                np.empty((2, PREFIX_LENGTH), np.int64),
-                np.empty(self.pool.shape[1]),
-                np.zeros(FOLDED_BUCKETS * len(self.empty)),
+                make_stage(self.layout, self.empty),
+                make_cut_list(len(self.table.bins), self.empty),
+                aligned_zeros(self.pool.shape[1]),
+                np.zeros(self.layout.n_buckets, np.uint8),
             )
         return self._work[worker]
 
@@ -255,11 +276,11 @@ class RoundGrowth:
     def best_splits(self, nodes: np.ndarray, depth: int) -> np.ndarray:
         """Also moves the rows of each node that it splits."""
         space, n_nodes, n_draws = self.space, len(nodes), len(self.batch.draws)
-        n_parts = 2 * self.team.size - 1
+        n_parts = 3 * self.team.size - 2
         splits = np.empty((n_nodes, N_SPLIT_FIELDS), np.int64)
         plans = np.empty((n_nodes, N_PLAN_FIELDS), np.int64)
         fills = np.empty((n_nodes + n_parts, N_STRETCH_FIELDS), np.int64)
-        moves = np.empty((n_nodes + n_draws // MOVE_ROWS, N_STRETCH_FIELDS), np.int64)
+        moves = np.empty((n_nodes + n_parts, N_STRETCH_FIELDS), np.int64)
         frontier = nodes, splits, plans, fills, moves
         n_fills, n_moves = plan_frontier(
             self.above, frontier, space.is_free, space.least_kept, n_parts

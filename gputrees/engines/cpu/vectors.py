@@ -16,7 +16,7 @@ from numba.extending import lower_builtin, models, register_model
 from gputrees.engines.cpu.native import intrinsic, operation
 
 Quad: TypeAlias = Any
-_I32, _I64, _F64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
+_I8, _I32, _I64, _F64 = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.DoubleType()
 
 
 class _FourLanes(types.Type):
@@ -45,6 +45,7 @@ _define(operator.sub, _QUAD, _QUAD, ir.IRBuilder.fsub)
 _define(operator.mul, _QUAD, _QUAD, ir.IRBuilder.fmul)
 _define(operator.truediv, _QUAD, _QUAD, ir.IRBuilder.fdiv)
 _define(operator.gt, _FLAGS, _QUAD, lambda builder, *pair: builder.fcmp_ordered(">", *pair))
+_define(operator.ge, _FLAGS, _QUAD, lambda builder, *pair: builder.fcmp_ordered(">=", *pair))
 _define(operator.eq, _FLAGS, _QUAD, lambda builder, *pair: builder.fcmp_ordered("==", *pair))
 _define(operator.and_, _FLAGS, _FLAGS, ir.IRBuilder.and_)
 _define(operator.or_, _FLAGS, _FLAGS, ir.IRBuilder.or_)
@@ -124,14 +125,54 @@ def lane_max(_: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def add_to_bucket(_: Any, address: Any, amounts: Any) -> Any:
-    """Add a tuple of floats to as many in memory, in one instruction."""
+def any_lane(_: Any, flags: Any) -> Any:
+    return operation(
+        types.boolean, (_FLAGS,), lambda b, x: b.icmp_signed("!=", _mask(b, x), _I64(0))
+    )
 
+
+def _change_bucket(address: Any, amounts: Any, combine: Callable[..., Any]) -> Any:
     def build(builder: Any, at: Any, values: Any) -> None:
-        added = _vector(builder, cgutils.unpack_tuple(builder, values))
-        _store(builder, builder.fadd(_load(builder, at, _F64, len(amounts)), added), at)
+        given = _vector(builder, cgutils.unpack_tuple(builder, values))
+        _store(builder, combine(builder, _load(builder, at, _F64, len(amounts)), given), at)
 
     return operation(types.void, (address, amounts), build)
+
+
+@intrinsic
+def add_to_bucket(_: Any, address: Any, amounts: Any) -> Any:
+    """Add a tuple of floats to as many in memory, in one instruction."""
+    return _change_bucket(address, amounts, ir.IRBuilder.fadd)
+
+
+@intrinsic
+def take_from_bucket(_: Any, address: Any, amounts: Any) -> Any:
+    return _change_bucket(address, amounts, ir.IRBuilder.fsub)
+
+
+@intrinsic
+def write_bucket(_: Any, address: Any, amounts: Any) -> Any:
+    return _change_bucket(address, amounts, lambda _, __, given: given)
+
+
+@intrinsic
+def read_bucket(_: Any, address: Any, like: Any) -> Any:
+    """As many floats as the tuple `like` has, in one instruction."""
+
+    def build(builder: Any, at: Any, _: Any) -> Any:
+        found = _load(builder, at, _F64, len(like))
+        lanes = [builder.extract_element(found, _I32(lane)) for lane in range(len(like))]
+        return cgutils.pack_array(builder, lanes)
+
+    return operation(like, (address, like), build)
+
+
+@intrinsic
+def copy_four(_: Any, source: Any, target: Any) -> Any:
+    """Copy four bytes in one instruction."""
+    return operation(
+        types.void, (source, target), lambda b, at, to: _store(b, _load(b, at, _I8, 4), to)
+    )
 
 
 @intrinsic
@@ -142,15 +183,24 @@ def copy_pair(_: Any, source: Any, target: Any) -> Any:
     )
 
 
+def _positive_mask(address: Any, element: Any, n: int) -> Any:
+    def build(builder: Any, at: Any) -> Any:
+        found = _load(builder, at, element, n)
+        return _mask(builder, builder.icmp_signed(">", found, ir.Constant(found.type, None)))
+
+    return operation(types.int64, (address,), build)
+
+
 @intrinsic
 def counted_mask(_: Any, counts: Any) -> Any:
     """A bit for each of 32 int32 counts: whether it is above zero."""
+    return _positive_mask(counts, _I32, 32)
 
-    def build(builder: Any, at: Any) -> Any:
-        found = _load(builder, at, _I32, 32)
-        return _mask(builder, builder.icmp_signed(">", found, ir.Constant(found.type, None)))
 
-    return operation(types.int64, (counts,), build)
+@intrinsic
+def marked_mask(_: Any, marks: Any) -> Any:
+    """The same for 64 bytes."""
+    return _positive_mask(marks, _I8, 64)
 
 
 @intrinsic
