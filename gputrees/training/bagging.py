@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.core import hashing
-from gputrees.core.arrays import Array, full, to_host
+from gputrees.core.arrays import Array, full, namespace, to_host
 from gputrees.core.threads import run_in_order
 from gputrees.core.trees import Trees
 from gputrees.engines.contract import (
@@ -49,8 +49,8 @@ class ForestPlan(NamedTuple):
     sampling: Sampling
     # For the kept rows: (n_rows,) class indices, (n_rows, k) such indices through several label
     # columns, or (n_rows, n_outputs) floats.
-    y: np.ndarray
-    weights: np.ndarray | None  # for the kept rows
+    y: Array
+    weights: Array | None  # for the kept rows
     n_levels: np.ndarray  # of each column
     min_leaf_share: float = 0.0
     min_decrease: float = 0.0
@@ -58,8 +58,12 @@ class ForestPlan(NamedTuple):
     max_leaves: int | None = None
     ccp_alpha: float = 0.0
 
-    def fixed_point_targets(self, weights: np.ndarray | None) -> FixedPointTargets:
-        if self.y.dtype.kind == "f":
+    def moved(self, move: Callable[[Array], Array]) -> "ForestPlan":
+        weights = None if self.weights is None else move(self.weights)
+        return self._replace(y=move(self.y), weights=weights)
+
+    def fixed_point_targets(self, weights: Array | None) -> FixedPointTargets:
+        if self.y.dtype == namespace(self.y).float64:
             return fixed_point.regression(self.y, weights, self.sampling.room)
         convert = fixed_point.classification if self.y.ndim == 1 else fixed_point.label_columns
         return convert(self.y, weights, self.rule.criterion, self.sampling.room)
@@ -95,30 +99,29 @@ class ForestGrower:
         self.rule = plan.rule._replace(feature_orders=engine.asarray(orders))
         self.level_order = LevelOrder(engine, plan.n_levels)
         self.level_starts = engine.asarray(table.host_columns[:, LEVEL_START])
+        if load is None:  # A load's targets depend on all the rows, which stay on the host.
+            plan = plan.moved(engine.asarray)
+        self._balanced_plan = plan if plan.balance_each_bag else None
         shared = shared or plan.fixed_point_targets(plan.weights)
         sums, labels, n_classes = shared.targets
-        sums, labels = engine.asarray(sums[:, self.rows]), engine.asarray(labels[self.rows])
+        sums, labels = map(engine.asarray, (sums[:, self.rows, :], labels[self.rows, :]))
         self.targets = Targets(sums, labels, n_classes)
         self.weight_unit, self.decrease_unit = shared.weight_unit, shared.decrease_unit
         self.classes = None if shared.classes is None else engine.asarray(shared.classes)
 
     def _batch_targets(self, counts: Array) -> tuple[Targets, np.ndarray]:
         """The targets of the trees with these bags, and the unit of each tree's weights."""
-        plan = self.plan
-        if not plan.balance_each_bag:
+        if (plan := self._balanced_plan) is None:
             return self.targets, np.full(counts.shape[0], self.weight_unit)
-        balanced = []
-        for bag in to_host(counts):
-            weights = np.ones(len(plan.y))
-            for labels in plan.y.reshape(len(plan.y), -1).T:
-                drawn = np.bincount(labels[self.rows], bag, labels.max() + 1)
-                weights *= (drawn.sum() / np.count_nonzero(drawn) / np.maximum(drawn, 1))[labels]
-            balanced.append(
-                plan.fixed_point_targets(weights * (1 if plan.weights is None else plan.weights))
+        bags, sums, units = counts if self.load is None else to_host(counts), [], []
+        for tree in range(counts.shape[0]):
+            weights = fixed_point.balanced_weights(plan.y, self.rows, bags[tree, :])
+            found = plan.fixed_point_targets(
+                weights if plan.weights is None else weights * plan.weights
             )
-        sums = np.concatenate([each.targets.sums[:, self.rows] for each in balanced])
-        sums = self.engine.asarray(sums)
-        return self.targets._replace(sums=sums), np.array([each.weight_unit for each in balanced])
+            sums.append(self.engine.asarray(found.targets.sums[:, self.rows, :]))
+            units.append(found.weight_unit)
+        return self.targets._replace(sums=self.engine.xp.concat(sums)), np.array(units)
 
     def _in_units(self, impurity: float) -> float:
         return min(impurity / max(self.decrease_unit, 2.0**-900), 2.0**900)

@@ -1,15 +1,41 @@
-"""A forest's targets and weights in fixed point, so that their sums are exact in any order."""
+"""A forest's targets and weights in fixed point, so that their sums are exact in any order.
 
+They are worked out on the device that holds them. Every sum here is exact too.
+"""
+
+import math
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from gputrees.core.arithmetic import SUM_BITS, exact_sum, exponent_above
+from gputrees.core.arrays import (
+    Array,
+    arange,
+    beside,
+    flat,
+    full,
+    lookup,
+    namespace,
+    put,
+    sum_by,
+    to_host,
+)
 from gputrees.core.keys import keys_of
 from gputrees.engines.contract import SQUARES, Targets
 
 _LARGEST_COUNT = 2.0**32
 _MULTIPLES = np.arange(1.0, 65.0)
+_SIDES = "left", "right"
+
+
+def _largest(values: Array) -> float:
+    return float(namespace(values).max(values))
+
+
+def _least(values: Array) -> float:
+    return float(namespace(values).min(values))
 
 
 class Room(NamedTuple):
@@ -18,14 +44,15 @@ class Room(NamedTuple):
     n_draws: int
     times: int  # of any one row
 
-    def scale(self, magnitudes: np.ndarray) -> float:
+    def scale(self, magnitudes: Array) -> float:
         """The largest power of two by which every bag's sum of these can be scaled."""
-        most = np.minimum(self.n_draws * magnitudes.max(), self.times * exact_sum(magnitudes))
+        total = to_host(exact_sum(magnitudes))
+        most = np.minimum(self.n_draws * _largest(magnitudes), self.times * total)
         return float(np.ldexp(1.0, SUM_BITS - 1 - int(exponent_above(most)[0])))
 
 
 class FixedPointTargets(NamedTuple):
-    """`Targets` on the host, with what their units stand for."""
+    """`Targets`, with what their units stand for."""
 
     targets: Targets
     weight_unit: float
@@ -33,98 +60,129 @@ class FixedPointTargets(NamedTuple):
     classes: np.ndarray | None  # uint16: the output column of each label
 
 
-def _are_whole(values: np.ndarray) -> np.ndarray:
-    return (np.abs(values - np.rint(values)) <= values * 2.0**-50).all(axis=-1)
+def _fractions(values: Array) -> Array:
+    """Positive where a value is further from a whole number than rounding explains."""
+    xp = namespace(values)
+    return xp.abs(values - xp.round(values)) - values * 2.0**-50
 
 
-def _fixed_weights(weights: np.ndarray, room: Room) -> tuple[np.ndarray, float, bool]:
+def _fixed_weights(weights: Array, room: Room) -> tuple[Array, float, bool]:
     """Whole weights, their unit, and whether they are exact multiples of it.
 
     Weights that are counts, at any scale, stay counts. They then break ties as repeated rows do.
     """
-    least, most = weights.min(), weights.max()
+    xp, least, most = namespace(weights), _least(weights), _largest(weights)
     shares = weights / most
     scale = room.scale(shares)
     if most / _LARGEST_COUNT <= least:
         ratios = weights / least
-        for multiple in _MULTIPLES[_are_whole(_MULTIPLES[:, None] * ratios[:256])]:
-            if most / least * multiple <= scale and _are_whole(ratios * multiple):
-                return np.rint(ratios * multiple), least / multiple, True
-    return np.maximum(np.rint(shares * scale), 1.0), most / scale, False
+        firsts = to_host(ratios[: min(256, ratios.shape[0])])
+        for multiple in _MULTIPLES[_fractions(_MULTIPLES[:, None] * firsts).max(1) <= 0].tolist():
+            if most / least * multiple <= scale and _largest(_fractions(ratios * multiple)) <= 0:
+                return xp.round(ratios * multiple), least / multiple, True
+    return xp.maximum(xp.round(shares * scale), 1.0), most / scale, False
 
 
 def one_row_weight(weights: np.ndarray) -> float:
     """The weight that stands for one row: the least if all are counts of it, else the median."""
-    least = weights.min()
-    if weights.max() / _LARGEST_COUNT <= least and _are_whole(weights / least):
+    least, most = weights.min(), weights.max()
+    if most == least or (most / _LARGEST_COUNT <= least and _fractions(weights / least).max() <= 0):
         return float(least)
     return float(np.partition(weights, len(weights) // 2)[len(weights) // 2])
 
 
-def weighted_quantile(values: np.ndarray, weights: np.ndarray, share: float) -> float:
+def weighted_quantile(values: Array, weights: Array, share: float) -> float:
     """The middle of the values that minimise the pinball loss, for whole weights."""
-    if weights.min() == weights.max():
-        ordered, running = np.sort(values), np.arange(1.0, len(values) + 1)
+    xp, n_rows = namespace(values), values.shape[0]
+    if _least(weights) == _largest(weights):
+        ordered = xp.sort(values, stable=False)
+        low, high = max(math.ceil(share * n_rows) - 1, 0), math.floor(share * n_rows)
+    elif xp is not np and float(xp.sum(weights)) > 2**SUM_BITS:
+        # The running sum would round, and so depend on the order of its additions.
+        return weighted_quantile(to_host(values), to_host(weights), share)
     else:
-        order = np.argsort(values)
-        ordered, running = values[order], np.cumsum(weights[order])
-    low = np.searchsorted(running, share * running[-1])
-    high = min(np.searchsorted(running, share * running[-1], side="right"), len(values) - 1)
-    return ordered[low] * 0.5 + ordered[high] * 0.5
+        order = xp.argsort(values, stable=False)
+        ordered, running = lookup(values, order), xp.cumulative_sum(lookup(weights, order))
+        goal = running[-1:] * share
+        low, high = (int(xp.searchsorted(running, goal, side=side)[0]) for side in _SIDES)
+    return float(ordered[low]) * 0.5 + float(ordered[min(high, n_rows - 1)]) * 0.5
 
 
-def _weights(weights: np.ndarray | None, n_rows: int, room: Room) -> tuple[np.ndarray, float, bool]:
-    return (np.ones(n_rows), 1.0, True) if weights is None else _fixed_weights(weights, room)
+def _weights(weights: Array | None, y: Array, room: Room) -> tuple[Array, float, bool]:
+    if weights is None:
+        return full(y, y.shape[0], 1.0, namespace(y).float64), 1.0, True
+    return _fixed_weights(weights, room)
+
+
+def _present(labels: Array) -> tuple[np.ndarray, Array]:
+    """The classes that have a row, and the labels as indices among those."""
+    xp = namespace(labels)
+    is_present = full(labels, int(xp.max(labels)) + 1, False, xp.bool)
+    put(is_present, flat(labels), full(labels, 1, True, xp.bool))
+    is_present = to_host(is_present)
+    indices = lookup(beside(labels, np.cumsum(is_present) - 1), labels)
+    return np.flatnonzero(is_present).astype(np.uint16), indices
 
 
 def classification(
-    labels: np.ndarray, weights: np.ndarray | None, criterion: int, room: Room
+    labels: Array, weights: Array | None, criterion: int, room: Room
 ) -> FixedPointTargets:
-    whole, unit, _ = _weights(weights, len(labels), room)
-    is_present = np.bincount(labels) > 0
-    classes = np.flatnonzero(is_present).astype(np.uint16)
-    labels = (np.cumsum(is_present) - 1)[labels][:, None]
+    xp, (whole, unit, _) = namespace(labels), _weights(weights, labels, room)
+    classes, labels = _present(labels)
     if criterion == SQUARES and len(classes) <= 2:
         # The Gini impurity of two classes is twice the variance of a 0 or 1 label.
-        sums = np.stack([whole, whole * labels[:, 0]], axis=1)
-        return FixedPointTargets(Targets(sums[None], labels, 0), unit, 2.0, classes)
+        sums = xp.stack([whole, whole * xp.astype(labels, xp.float64)], axis=1)
+        return FixedPointTargets(Targets(sums[None, ...], labels[:, None], 0), unit, 2.0, classes)
     return FixedPointTargets(
-        Targets(whole[None, :, None], labels, len(classes)), unit, 1.0, classes
+        Targets(whole[None, :, None], labels[:, None], len(classes)), unit, 1.0, classes
     )
 
 
 def label_columns(
-    labels: np.ndarray, weights: np.ndarray | None, criterion: int, room: Room
+    labels: Array, weights: Array | None, criterion: int, room: Room
 ) -> FixedPointTargets:
     """For (n_rows, k) labels, numbered through all k columns. Each class is a channel.
 
     A row weighs k times as much, so that the channels sum to the weight, as entropy needs.
     """
-    n_rows, k = labels.shape
-    whole, unit, _ = _weights(weights, n_rows, Room(k * room.n_draws, k * room.times))
-    is_present = np.bincount(labels.ravel()) > 0
-    classes = np.flatnonzero(is_present).astype(np.uint16)
-    labels = (np.cumsum(is_present) - 1)[labels]
-    sums = np.zeros((1, n_rows, 1 + len(classes)))
-    sums[0, :, 0] = k * whole
-    np.put_along_axis(sums[0], 1 + labels, whole[:, None], axis=1)
+    xp, (n_rows, k) = namespace(labels), labels.shape
+    whole, unit, _ = _weights(weights, labels, Room(k * room.n_draws, k * room.times))
+    classes, labels = _present(labels)
+    width = 1 + len(classes)
+    sums = full(labels, n_rows * width, 0.0, xp.float64)
+    sums[::width] = k * whole
+    for column in range(k):
+        put(sums, arange(labels, n_rows) * width + (1 + labels[:, column]), whole)
+    sums = xp.reshape(sums, (1, n_rows, width))
     decrease_unit = float(k) if criterion == SQUARES else 1.0
     return FixedPointTargets(Targets(sums, labels, 0), unit, decrease_unit, classes)
 
 
-def regression(y: np.ndarray, weights: np.ndarray | None, room: Room) -> FixedPointTargets:
+def regression(y: Array, weights: Array | None, room: Room) -> FixedPointTargets:
     """For (n_rows, n_outputs) targets."""
-    whole, unit, is_exact = _weights(weights, len(y), room)
+    xp, (n_rows, n_outputs) = namespace(y), y.shape
+    whole, unit, is_exact = _weights(weights, y, room)
     # Centred on the median, neither an offset nor one outlier eats the precision of the rest.
-    centred = y - [weighted_quantile(column, whole, 0.5) for column in y.T]
-    scale = room.scale(np.abs(centred).max(axis=1) * whole)
-    sums = np.empty((1, len(y), 1 + y.shape[1]))
+    centred = [y[:, at] - weighted_quantile(y[:, at], whole, 0.5) for at in range(n_outputs)]
+    scale = room.scale(reduce(xp.maximum, map(xp.abs, centred)) * whole)
+    sums = xp.empty((1, n_rows, 1 + n_outputs), dtype=xp.float64, device=y.device)
     sums[0, :, 0] = whole
-    if is_exact:
-        sums[0, :, 1:] = np.rint(centred * scale) * whole[:, None]
-    else:
-        sums[0, :, 1:] = np.rint(centred * scale * whole[:, None])
-    decrease_unit = 1 / scale / scale / y.shape[1]
-    return FixedPointTargets(
-        Targets(sums, keys_of(np.ascontiguousarray(y)), 0), unit, decrease_unit, None
-    )
+    for at, column in enumerate(centred, 1):
+        scaled = column * scale
+        sums[0, :, at] = xp.round(scaled) * whole if is_exact else xp.round(scaled * whole)
+    labels = keys_of(xp.reshape(flat(y), y.shape))  # contiguous
+    return FixedPointTargets(Targets(sums, labels, 0), unit, 1 / scale / scale / n_outputs, None)
+
+
+def balanced_weights(y: Array, rows: Array | slice, bag: Array) -> Array:
+    """Each row's factor, by which every class weighs the same in a bag that is drawn from `rows`.
+
+    With several label columns, it is the product of theirs.
+    """
+    xp, factors = namespace(y), 1.0
+    columns, n_classes = xp.reshape(y, (y.shape[0], -1)), int(xp.max(y)) + 1
+    for labels in (columns[:, at] for at in range(columns.shape[1])):
+        drawn = to_host(sum_by(labels[rows], xp.astype(bag, xp.int64), n_classes))
+        each = drawn.sum() / np.count_nonzero(drawn) / np.maximum(drawn, 1)
+        factors = factors * lookup(beside(y, each), labels)
+    return factors

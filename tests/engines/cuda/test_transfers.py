@@ -59,6 +59,28 @@ def test_a_contiguous_table_is_sent_once_as_it_lies(uploads, model, X, categorie
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (FOREST, NUMBERS[:, :2]),
+        (gputrees.RandomForestClassifier(6, class_weight="balanced_subsample"), Y > 1),
+        (gputrees.RandomForestClassifier(6, class_weight="balanced_subsample"), NUMBERS[:, :2] > 1),
+    ],
+    ids=["targets", "balanced bags", "label columns"],
+)
+def test_a_forests_targets_and_weights_cross_once_each_way(cupy, pretend, model, y):
+    model = clone(model).set_params(max_depth=2, random_state=0)
+    data = NUMBERS.astype(np.float32), y, np.abs(Y)
+    on_device = list(map(cupy.asarray, data))
+    with pretend.logging() as log:
+        found = clone(model).fit(*on_device)
+    assert gputrees.same_model(found, model.set_params(device="cpu", engine="array").fit(*data))
+    copies = [each for each in log if each.kind == "copy" and each.n_bytes % N_ROWS == 0]
+    routes = [each.name for each in copies]
+    assert (routes.count("0 to host"), routes.count("host to 0")) == (2, 2)
+
+
+@pytest.mark.gpu
 def test_a_table_too_large_to_send_whole_goes_by_columns(uploads, monkeypatch):
     monkeypatch.setattr(bins, "_UPLOAD_SHARE", 2**40)
     assert_the_cpus_model(FOREST, NUMBERS, Y)
