@@ -14,6 +14,11 @@ _HOST_PIECE_CELLS = 2**18
 _GPU_PIECE_CELLS = 2**26
 
 
+def _any(mask: Array) -> bool:
+    """For `any` CuPy compiles CUB's headers, which takes seconds. Its `max` comes compiled."""
+    return bool(mask.view(np.uint8).max())
+
+
 class DenseMatrix(NamedTuple):
     """The `chosen` columns of the user's array, or all. Blocks may be views of it.
 
@@ -69,7 +74,7 @@ class DenseMatrix(NamedTuple):
         xp = namespace(self.array)
         for start, piece in self._pieces():
             infinite = xp.isinf(piece)
-            if infinite.view(np.uint8).max():  # To count or to ask `any`, CuPy compiles CUB.
+            if _any(infinite):
                 row, column = divmod(int(infinite.argmax()), piece.shape[1])
                 return start + row, column, float(piece[row, column])
         return None
@@ -83,9 +88,9 @@ class DenseMatrix(NamedTuple):
 
     def columns_with_missing(self) -> np.ndarray:
         xp = namespace(self.array)
-        found = xp.zeros(self.array.shape[1], bool)
+        found = xp.zeros(self.array.shape[1], dtype=bool)
         for _, piece in self._pieces():
-            if (is_missing := xp.isnan(piece)).any():  # Far quicker than by column.
+            if _any(is_missing := xp.isnan(piece)):  # Far quicker than by column.
                 found |= is_missing.any(axis=0)
         return np.flatnonzero(to_host(found))
 
