@@ -1,4 +1,4 @@
-"""What can be counted of the CUDA engine with no GPU: instructions, memory, launches and reads.
+"""What the CUDA kernels execute, counted with no GPU. For the host's share, see `host_counts`.
 
 Runs from a checkout, with the test dependencies and g++.
 """
@@ -13,11 +13,8 @@ from sklearn.base import clone
 
 from benchmarks import datasets, markdown
 from benchmarks.ptx import Launch, works
-from gputrees.engines.contract import BINS_ONLY, RANDOM
 from gputrees.engines.cuda.layout import WARP
-from tests.engines.cuda.costs import frontier_costs, round_costs
 from tests.engines.cuda.nvrtc import compile_program
-from tests.engines.problems import Problem
 
 COUNTS = {
     "instructions": "instructions",
@@ -26,22 +23,6 @@ COUNTS = {
     "shared_atomics": "shared atomics",
     "conflicts": "their conflicts",
     "global_atomics": "global atomics",
-}
-COSTS = {"launches": "launches", "reads": "host reads", "allocations": "allocations"}
-FOREST = Problem(n_rows=2000, n_features=28, max_features=5)
-FRONTIERS = {
-    "forest": FOREST,
-    "extra trees": FOREST._replace(search=RANDOM),
-    "boosting": FOREST._replace(search=BINS_ONLY, boosting=True, max_features=28, max_depth=8),
-}
-ROUNDS = {
-    "squared error": {"n_classes": 0},
-    "log loss, 2 classes": {"n_classes": 2},
-    "log loss, 7 classes": {"n_classes": 7},
-    "log loss, subsample=0.5": {"subsample": 0.5},
-    "log loss, a category column": {"categorical_features": [3]},
-    "log loss, early stopping": {"n_iter_no_change": 100},
-    "absolute error": {"n_classes": 0, "loss": "absolute_error"},
 }
 
 
@@ -73,6 +54,13 @@ def count_works() -> dict[str, dict[str, float]]:
     return summaries
 
 
+def print_row_limit() -> None:
+    work = works.WORKS["boosting round"]
+    markdown.paragraph(f"## boosting round, min_samples_leaf=20: for each of {work.n_rows:,} rows")
+    limited = work._replace(model=clone(work.model).set_params(min_samples_leaf=20))
+    print_kernels(limited.launches(), work.n_rows)
+
+
 def print_walk() -> None:
     n_trees, n_rows = 100, 2**15
     markdown.paragraph(f"## A prediction by {n_trees} trees of depth 8: for each warp and tree")
@@ -88,25 +76,6 @@ def print_widths() -> None:
         markdown.line([f"{n_columns:,}", f"{works.longest_search(n_columns):,}"])
 
 
-def print_frontiers() -> None:
-    markdown.paragraph("## The most for any frontier below the roots")
-    markdown.header(["model", "trees", "nodes", *COSTS.values()])
-    for name, problem in FRONTIERS.items():
-        for n_trees in (1, 8):
-            sizes, costs = zip(*frontier_costs(problem._replace(n_trees=n_trees))[1:], strict=True)
-            most = (max(counts[cost] for counts in costs) for cost in COSTS)
-            markdown.line(map(str, [name, n_trees, max(sizes), *most]))
-
-
-def print_rounds() -> None:
-    markdown.paragraph("## A boosting round at depth 8")
-    markdown.paragraph("Array operations are calls into CuPy from outside the engine's kernels.")
-    markdown.header(["fit", *COSTS.values(), "array operations"])
-    for name, parameters in ROUNDS.items():
-        costs = round_costs(max_depth=8, **parameters)
-        markdown.line([name, *(f"{costs[cost]:g}" for cost in (*COSTS, "operations"))])
-
-
 def main() -> None:
     parser = ArgumentParser(prog="python -m benchmarks.cuda_counts", description=__doc__)
     parser.add_argument("--json", type=Path, help="write the totals of each fit to this file")
@@ -115,10 +84,9 @@ def main() -> None:
     summaries = count_works()
     if arguments.json:
         arguments.json.write_text(json.dumps(summaries, indent=2) + "\n")
+    print_row_limit()
     print_walk()
     print_widths()
-    print_frontiers()
-    print_rounds()
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ SWEEPS = {
         "blocks_per_processor": (32, 512),
         "search_shared_bytes": (12 * 1024, 56 * 1024),
         "medium_rows": (128, 512),
-        "warp_shared_bytes": (7 * 1024, 26 * 1024),
+        "warp_shared_bytes": (7 * 1024, 28 * 1024),
         "threads": (128, 512),
         "batch_draws": (2**24,),
     },

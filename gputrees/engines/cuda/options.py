@@ -35,7 +35,7 @@ class Options(NamedTuple):
     most_chunks: int = 2048  # of nodes, in numbering a frontier's children
 
     search_shared_bytes: int = 36 * 1024
-    warp_shared_bytes: int = 13 * 1024  # for each warp that searches a medium node
+    warp_shared_bytes: int = 14 * 1024  # for each warp that searches a medium node
     traversal_shared_bytes: int = 40 * 1024
     histogram_bytes: int = 2**32  # the most for histograms in global memory
     padded_nodes: int = 2**14  # the widest last frontier for which boosting takes fixed shapes

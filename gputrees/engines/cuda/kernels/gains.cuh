@@ -109,9 +109,8 @@ struct Judge {
   }
 
   // Considers the splits at one cut, if `is_cut`: with missing values on the right, then on the
-  // left. Returns whether either is this lane's best so far. `any_missing` is the same in all
-  // lanes. Unless ONE_CHANNEL, `channels(with_missing, take)` calls `take(left, all)` for each
-  // channel.
+  // left. Returns whether either is this lane's best so far. All lanes agree on `any_missing`.
+  // `channels(with_missing, take)` calls `take(left, all)` for each of several channels.
   template <class Channels>
   __device__ __forceinline__ bool consider(bool is_cut, int position, int cut, const Sums& below,
                                            const Sums& missing, bool any_missing,

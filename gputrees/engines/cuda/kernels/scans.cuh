@@ -1,8 +1,8 @@
 // The histogram of a few features of one node, and the scan of their cuts.
 //
 // Most of a node's buckets are empty, so a warp first lists the filled ones, and then scans only
-// those. A feature of few bins gets several buckets for each, so that the lanes that fill
-// them do not queue at one address. They lie side by side, and no cut falls between them.
+// those. A feature of few bins gets several buckets for each, so that the lanes that fill them do
+// not queue at one address. They lie side by side, and no cut falls between them.
 #include "buckets.cuh"
 #include "gains.cuh"
 

@@ -8,8 +8,7 @@
 // - `to_float` is off by 2u of its value, and p by 8u, as it is built from positive terms.
 // - d cancels, so its error is not a share of d alone. As |L| <= |d| + |N|, it is 3u |d| + 13u |N|.
 //   The float64 gain cancels too, by under 2^-49 |N|. Adding SLACK |N| covers both.
-// - 1 - p cancels, by 8u. Taking SLACK off it covers that. If it falls below zero, the split
-// passes.
+// - 1 - p cancels, by 8u. Taking SLACK off it covers that. Below zero, it passes the split.
 // - All that remains are shares of the result: (n_channels + 32) u at most. `margin` is twice that.
 // - Sums are at most 2^53, so a term is under 2^110. An overflow of their sum passes the split.
 // - Nothing is subnormal, which -ftz would make zero: p is at least 2^-54, and a term is an exact

@@ -147,6 +147,7 @@ struct Search {
 };
 
 __device__ __forceinline__ Rank best_in_block(const Rank& own) {
+  // A shared variable cannot have a constructor.
   __shared__ int64 of_warps[MOST_SEARCH_THREADS / WARP * sizeof(Rank) / sizeof(int64)];
   Rank best = own.best_of(Team{WARP});
   if (warps_in_block() == 1) return best;

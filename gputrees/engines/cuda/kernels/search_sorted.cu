@@ -140,10 +140,9 @@ struct SortedSearch {
   }
 };
 
-// A block is one warp, and owns one of `n_shares` shares of the features of one node: every
-// `n_shares`-th of each group, until it finds a split. Each share has its own part of `items`,
-// which holds two for each of the listed nodes' rows. Each block has three `channel_sums` for each
-// channel.
+// A block is one warp, and owns a share of the features of one node: every `n_shares`-th of each
+// group, until it finds a split. Each share has its own part of `items`, with two for each of the
+// listed nodes' rows. Each block has its own `ChannelSums` in `channel_sums`.
 extern "C" __global__ void __launch_bounds__(WARP, 16)
     search_sorted(Table table, Targets targets, Growth growth, Frontier frontier, int n_shares,
                   int64* items, int64* channel_sums, int64* offers) {

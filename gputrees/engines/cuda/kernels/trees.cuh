@@ -12,8 +12,7 @@ __device__ __forceinline__ int64 key_of_cell(const Traversal& traversal, int64 c
   return traversal.cell_type == KEY_CELLS ? bits : key_of_bits(bits);
 }
 
-// Calls `add(column, value, is_last)` for what a leaf adds. Its entries are `count` from `first`
-// on.
+// Calls `add(column, value, is_last)` for what a leaf adds, by its `count` entries from `first`.
 template <class Add>
 __device__ __forceinline__ void read_leaf(const Traversal& traversal, int64 first, int count,
                                           int mode, Add add) {
