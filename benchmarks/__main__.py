@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from benchmarks import datasets, machine, markdown
 from benchmarks.libraries import MODULES
 from benchmarks.runner import Runner
-from benchmarks.suites import cores, gpu, latency, peers, quality, size
+from benchmarks.suites import cores, explain, gpu, latency, peers, quality, size
 
 DEFAULT_SUITES = {
     "forests": peers.forests,
@@ -19,11 +19,17 @@ DEFAULT_SUITES = {
     "boosting": peers.boosting,
     "frames": peers.frames,
     "quality": quality.quality,
+    "explain": explain.explain,
     "latency": latency.latency,
     "scaling": size.scaling,
     "dask": size.dask,
 }
-SUITES = DEFAULT_SUITES | {"wide": size.wide, "gpu": gpu.gpu, "cores": cores.cores}
+SUITES = DEFAULT_SUITES | {
+    "wide": size.wide,
+    "gpu": gpu.gpu,
+    "explain-gpu": explain.on_gpu,
+    "cores": cores.cores,
+}
 
 
 def names_from(known: Collection[str]) -> Callable[[str], list[str]]:
@@ -39,7 +45,7 @@ def names_from(known: Collection[str]) -> Callable[[str], list[str]]:
 def parse(arguments: Sequence[str]) -> Namespace:
     parser = ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    suites = f"any of {', '.join(SUITES)} (default: all but the last three)"
+    suites = f"any of {', '.join(SUITES)} (default: all but the last four)"
     add("suites", nargs="*", type=names_from(SUITES), metavar="suite", help=suites)
     sets = f"for the suites that go set by set: some of {','.join(datasets.NAMES)}"
     add("--sets", type=names_from(datasets.NAMES), help=sets)

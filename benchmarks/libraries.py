@@ -16,6 +16,8 @@ MODULES = {
     "lightgbm": "lightgbm",
     "catboost": "catboost",
     "cuml": "cuml",
+    "shap": "shap",
+    "quantile-forest": "quantile_forest",
 }
 BINS = 255
 L2 = 1.0
@@ -34,6 +36,7 @@ def forest(case: Case) -> Recipe:
     recipes: dict[str, Recipe] = {
         "gputrees": ("gputrees", "RandomForest", shared),
         "scikit-learn": ("sklearn.ensemble", "RandomForest", shared),
+        "quantile-forest": ("quantile_forest", "RandomForestQuantile", shared),
         "intelex": ("sklearnex.ensemble", "RandomForest", shared),
         "xgboost": ("xgboost", "XGBRF", size | {"n_jobs": case.threads}),
         # Not every release of cuML takes None for an unlimited depth.

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import held_out, probes
+from benchmarks import explaining, held_out, probes
 from benchmarks.cases import Case, Result
 
 PROBES: dict[str, Callable[..., Result]] = {
@@ -18,6 +18,9 @@ PROBES: dict[str, Callable[..., Result]] = {
     "read frame": probes.read_frame,
     "cluster": probes.cluster_fit,
     "wide": probes.wide_fit,
+    "shap": explaining.shap_values,
+    "quantiles": explaining.quantiles,
+    "permutation": explaining.permutation,
 }
 
 

@@ -15,6 +15,7 @@ from gputrees.estimators.forests import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from gputrees.estimators.importances import oob_permutation_importance
 from gputrees.estimators.loading import load
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gputrees.export import export_input, shap_explainer, to_onnx, to_sklearn, to_treelite
@@ -35,6 +36,7 @@ __all__ = [
     "export_text",
     "gini",
     "load",
+    "oob_permutation_importance",
     "plot_importances",
     "plot_loss",
     "plot_tree",

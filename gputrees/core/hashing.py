@@ -12,7 +12,7 @@ BAG = 2
 FIRST_THRESHOLD = 3  # plus the feature. Boosting draws no thresholds, but a round's features.
 
 # What a fit's seed is hashed with.
-_TREES, _FEATURES, _HELD_OUT, _FOLDS, _MIXES = 0, 1, 2, 3, 4
+_TREES, _FEATURES, _HELD_OUT, _FOLDS, _MIXES, _PERMUTATIONS = 0, 1, 2, 3, 4, 5
 
 
 def derive(seeds: Array, counters: Array | int) -> Array:
@@ -59,6 +59,11 @@ def row_lots(seed: int, rows: Array) -> Array:
 def row_folds(seed: int, n_rows: int, n_folds: int) -> np.ndarray:
     """A uint8 fold for each row, by its number."""
     return below(_stream(seed, _FOLDS, 0, n_rows), n_folds).astype(np.uint8)
+
+
+def permutation_lots(seed: int, count: int) -> np.ndarray:
+    """Seeds by which permutation importances shuffle the rows."""
+    return _stream(seed, _PERMUTATIONS, 0, count)
 
 
 def mixes(n_mixes: int, n_terms: int) -> np.ndarray:

@@ -6,6 +6,6 @@ for _module in ("dask", "distributed", "dask.array", "dask.dataframe"):
     require(_module, "dask")
 
 from gputrees.dask.fitting import fit  # noqa: E402
-from gputrees.dask.predicting import predict, predict_proba  # noqa: E402
+from gputrees.dask.predicting import predict, predict_proba, shap_values  # noqa: E402
 
-__all__ = ["fit", "predict", "predict_proba"]
+__all__ = ["fit", "predict", "predict_proba", "shap_values"]

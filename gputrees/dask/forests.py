@@ -1,6 +1,7 @@
 """A forest's fit, with its table encoded, its trees grown and its bags scored on a cluster."""
 
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 from uuid import uuid4
@@ -18,6 +19,7 @@ from gputrees.estimators.base_forest import BaseForest
 from gputrees.estimators.base_tree_or_forest import BaseTreeOrForest, Job
 from gputrees.estimators.devices import Hardware
 from gputrees.estimators.progress import progress
+from gputrees.estimators.quantile_forest import QuantileForest
 from gputrees.model.fitted import Fit
 from gputrees.training.loads import LoadPlan
 from gputrees.training.memory import TreeStore, least_bytes, refusal
@@ -31,11 +33,14 @@ def fit_forest(
     y: Any,
     sample_weight: Any,
 ) -> Fit:
-    table.let_go(rows=not getattr(forest, "oob_score", False))
+    keeps_targets = getattr(forest, "keep_targets", False)
+    table.let_go(rows=not (keeps_targets or getattr(forest, "oob_score", False)))
     job = forest._plan(table, y, sample_weight)
     fitted, batches = _grow(cluster, forest, table, job)
     if isinstance(forest, BaseForest) and forest.oob_score:
         fitted = _with_out_of_bag(cluster, forest, table, job, fitted, batches)
+    if isinstance(forest, QuantileForest) and keeps_targets:
+        fitted = _with_targets(cluster, forest, table, job, fitted)
     return fitted
 
 
@@ -88,22 +93,44 @@ def _with_out_of_bag(
 ) -> Fit:
     trees = cluster.submit(workers.join_batches, cluster.send(job.start.model.on_host()), batches)
     batches.clear()
-    sampling, addresses = cluster.send(job.plan.sampling), list(cluster.threads())
+    sampling = cluster.send(job.plan.sampling)
     task = partial(
         workers.out_of_bag,
         hardware=forest._hardware(),
         n_outputs=fitted.n_outputs,
         mode=forest._mode,
     )
-    # Each task draws every tree's whole bag again, so tasks are few and large.
-    row_spans = spans(table.n_rows, len(fitted.features), len(addresses))
+    means = _by_rows(cluster, table, job, lambda rows, start: (task, trees, rows, sampling, start))
+    return forest._score_out_of_bag(fitted, job, means)
+
+
+def _with_targets(
+    cluster: Cluster, forest: QuantileForest, table: SpreadTable | LocalTable, job: Job, fitted: Fit
+) -> Fit:
+    leaves, first = None, job.start.model.n_trees
+    if first < job.n_trees:
+        trees = cluster.send(fitted.model.on_host().between(first, job.n_trees))
+        task = partial(workers.leaves, hardware=forest._hardware())
+        leaves = _by_rows(cluster, table, job, lambda rows, _: (task, trees, rows))
+    return forest._with_targets(fitted, job, leaves)
+
+
+def _by_rows(
+    cluster: Cluster,
+    table: SpreadTable | LocalTable,
+    job: Job,
+    call: Callable[[Future, int], tuple[Any, ...]],
+) -> np.ndarray:
+    """The joined results of the task and arguments that `call` gives for each span of rows."""
+    addresses = list(cluster.threads())
+    # An out-of-bag task draws every tree's whole bag again, so tasks are few and large.
+    row_spans = spans(table.n_rows, len(job.foundation.features), len(addresses))
     running: deque[Future] = deque()
-    means = []
+    results = []
     for index, (start, stop) in enumerate(row_spans):
         worker = addresses[index % len(addresses)]
         rows = table.rows(job.foundation.features, job.folds, (start, stop), worker)
-        running.append(cluster.submit(task, trees, rows, sampling, start, near=worker))
+        running.append(cluster.submit(*call(rows, start), near=worker))
         if len(running) > 2 * len(addresses):
-            means.append(running.popleft().result())
-    means += [future.result() for future in running]
-    return forest._score_out_of_bag(fitted, job, np.concatenate(means))
+            results.append(running.popleft().result())
+    return np.concatenate(results + [future.result() for future in running])

@@ -74,6 +74,35 @@ def predict_proba(estimator: Classifier, X: Any) -> Any:
     return _lazily(estimator, X, _Output("predict_proba", np.dtype(float), classes))
 
 
+def shap_values(estimator: GputreesEstimator, X: Any) -> Any:
+    """`estimator.shap_values(X)`, lazily and in the partitions of X.
+
+    A Dask array gives an array. A frame gives a frame with its index and the model's columns. With
+    several outputs, each column has a second level that names the class or numbers the target.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted gputrees estimator.
+    X : Dask array or frame
+        The rows to explain.
+
+    Returns
+    -------
+    Dask array or frame
+    """
+    fit = _checked(estimator, X)._fitted
+    shape, columns = (fit.schema.n_columns, fit.n_outputs), np.arange(fit.schema.n_columns)
+    if (labels := labels_of(X)) is not None:
+        order = match_columns(len(labels), labels, fit.schema, type(estimator).__name__)
+        columns = pandas.Index(labels)[order or columns]
+    if fit.n_outputs > 1:
+        outputs = np.arange(fit.n_outputs) if fit.classes is None else fit.classes
+        columns = pandas.MultiIndex.from_product([columns, outputs])
+    output = _Output("shap_values", np.dtype(float), columns, shape[: 1 + (fit.n_outputs > 1)])
+    return _lazily(estimator, X, output)
+
+
 def _checked(estimator: GputreesEstimator, X: Any) -> GputreesEstimator:
     name = type(estimator).__name__
     if not isinstance(estimator, GputreesEstimator):
@@ -94,14 +123,17 @@ class _Output:
     method: str
     dtype: np.dtype
     columns: np.ndarray | None  # None for one value a row
+    row_shape: tuple[int, ...] = ()  # in an array, if that is not the columns side by side
 
     def empty(self) -> np.ndarray:
+        if self.row_shape:
+            return np.empty((0, *self.row_shape), self.dtype)
         return np.empty(0 if self.columns is None else (0, len(self.columns)), self.dtype)
 
     def labelled(self, values: np.ndarray, index: Any) -> Any:
         if self.columns is None:
             return pandas.Series(values, index, self.dtype if self.dtype.kind == "O" else None)
-        return pandas.DataFrame(values, index, self.columns)
+        return pandas.DataFrame(values.reshape(-1, len(self.columns)), index, self.columns)
 
     def compute(self, rows: Any, estimator: GputreesEstimator, number: int) -> np.ndarray:
         if not rows.shape[0]:
@@ -127,6 +159,7 @@ def _shared(estimator: GputreesEstimator) -> Delayed:
     """The estimator as it is now, under one key, so that each worker gets it once."""
     copy, fit = clone(estimator), estimator._fitted
     copy._fit = replace(fit, bagged=fit.bagged and Bagged(fit.bagged.sampling))
+    copy.verbose = False  # Dask has its own view of progress.
     if copy.n_jobs is None:
         copy.n_jobs = 1  # Dask already runs a partition on each of a worker's threads.
     client = current_client()
@@ -144,7 +177,7 @@ def _lazily(estimator: GputreesEstimator, X: Any, output: _Output) -> Any:
         partial(_predict_block, output),
         shared,
         drop_axis=1,
-        new_axis=None if empty.ndim == 1 else 1,
+        new_axis=list(range(1, empty.ndim)) or None,
         chunks=(X.chunks[0], *empty.shape[1:]),
         dtype=empty.dtype,
         meta=empty,

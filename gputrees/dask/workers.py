@@ -23,6 +23,7 @@ from gputrees.dask.partitions import stack
 from gputrees.engines.cuda.runtime import give_back_memory
 from gputrees.estimators.devices import Hardware
 from gputrees.model import prediction
+from gputrees.model.kept_targets import leaves_of
 from gputrees.tables import InputTable, Schema, read_table
 from gputrees.tables.doubts import warnings_to
 from gputrees.tables.features import Features, FeatureTable
@@ -195,3 +196,10 @@ def out_of_bag(
         engine, model = hardware.make_engine(worker.state.nthreads), prediction.Model(trees)
         with engine.scope():
             return prediction.out_of_bag(engine, model, table, sampling, n_outputs, mode, first_row)
+
+
+def leaves(trees: Trees, table: Table, *, hardware: Hardware) -> np.ndarray:
+    with _whole_worker() as worker:
+        engine = hardware.make_engine(worker.state.nthreads)
+        with engine.scope():
+            return leaves_of(engine, trees, table)

@@ -1,13 +1,16 @@
 """Charts of a whole model: its importances and its loss."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from sklearn.utils import Bunch
 
 from gputrees.display.canvas import LITERAL, new_chart
 from gputrees.display.node_labels import check_limit
 from gputrees.display.statistics import fit_of, impurity_by_depth
-from gputrees.display.wording import column_names, counted, loss_name, percent
+from gputrees.display.wording import column_names, counted, loss_name, names_of, number, percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,12 +19,12 @@ if TYPE_CHECKING:
 def plot_importances(
     model: Any, *, max_features: int | None = 20, ax: "Axes | None" = None
 ) -> "Axes":
-    """Draw bars for the largest of `feature_importances_`.
+    """Draw bars for the largest of `feature_importances_`, or of permutation importances.
 
     Parameters
     ----------
-    model : estimator
-        A fitted gputrees estimator.
+    model : estimator or Bunch
+        A fitted gputrees estimator, or the result of `oob_permutation_importance`.
     max_features : int or None, default=20
         The most columns shown. None shows all.
     ax : matplotlib Axes or None, default=None
@@ -32,17 +35,27 @@ def plot_importances(
     matplotlib Axes
     """
     check_limit("max_features", max_features, 1)
-    names, shares = column_names(fit_of(model).schema, 36), model.feature_importances_
-    order = np.argsort(-shares, kind="stable")
+    is_permuted = isinstance(model, Bunch) and "measure" in model
+    worded: Callable[[float], str]
+    if is_permuted:
+        names, sizes = names_of(model.feature_names, 36), model.importances_mean
+        spreads, worded = model.importances_std, partial(number, digits=3)
+        label = f"rise in out-of-bag {model.measure}, ± its deviation among trees"
+    else:
+        names, sizes = column_names(fit_of(model).schema, 36), model.feature_importances_
+        spreads, worded, label = np.zeros(len(sizes)), percent, "share of the impurity removed"
+    order = np.argsort(-sizes, kind="stable")
     shown, places = order[:max_features], np.arange(len(order[:max_features]))
     ax = ax or new_chart(6.4, min(1.0 + 0.25 * len(shown), 100))
-    bars = ax.barh(places, shares[shown])
-    ax.bar_label(bars, [percent(share) for share in shares[shown]], padding=3, **LITERAL)
+    bars = ax.barh(places, sizes[shown], xerr=spreads[shown] if is_permuted else None)
+    ax.bar_label(bars, [worded(size) for size in sizes[shown]], padding=3, **LITERAL)
     ax.set_yticks(places, [names[column] for column in shown], **LITERAL)
-    ax.set(xticks=[], xlim=(0, 1.15 * shares.max() or 1), ylim=(len(shown) - 0.4, -0.6))
-    label = "share of the impurity removed"
+    low, high = (sizes - spreads)[shown].min(initial=0), (sizes + spreads).max(initial=0)
+    margin = 0.15 * (high - low) or 1
+    limits = low - margin * (sizes[shown].min() < 0), high + margin
+    ax.set(xticks=[], xlim=limits, ylim=(len(shown) - 0.4, -0.6))
     if len(rest := order[len(shown) :]):
-        label += f"\n(not shown: {counted(len(rest), 'column')}, {percent(shares[rest].sum())})"
+        label += f"\n(not shown: {counted(len(rest), 'column')}, {worded(sizes[rest].sum())})"
     ax.set_xlabel(label, **LITERAL)
     return ax
 

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from gputrees.core.arrays import Array, Namespace
+from gputrees.core.split_sums import Rounders
 from gputrees.core.trees import Trees
 
 MISSING_BIN = 255
@@ -55,6 +56,8 @@ MIN_WEIGHT, MIN_DECREASE, L2 = 0, 1, 2
 # How `Engine.add_leaves` reads a leaf's entries: as they are, as shares of their sum, or as one
 # vote for the first of the largest.
 VALUES, SHARES, VOTES = 0, 1, 2
+
+OUTPUT_BITS = 32  # of `Game.outputs`
 
 # The losses that have fused kernels. An engine leaves any that it does not know to array code.
 SQUARED_LOSS, POISSON_LOSS, BINARY_LOSS, SOFTMAX_LOSS = 0, 1, 2, 3
@@ -124,6 +127,36 @@ class Derivatives(NamedTuple):
     # (3,) float64: the worth of one unit of each of those; the weighted total loss. A loss that
     # has no kernel may add more, for its own leaves.
     scales: Array
+
+
+class Game(NamedTuple):
+    """Trees as SHAP values need them. A *player* is a group of features that is known or not."""
+
+    trees: Trees  # whose entries are what they add to their outputs, and at most 2 in size
+    shares: Array  # (n_nodes,) float64: of the parent's weight, and 1 at a root
+    # (n_nodes,) uint32, with bit `output % OUTPUT_BITS` set if any leaf below adds to that output
+    outputs: Array
+    players: Array  # (n_features,) int64
+    points: Array  # (3, n_points) float64: t, 1 - t and the weights of a quadrature from 0 to 1
+    n_players: int
+    n_outputs: int
+    depth: int  # the most splits on a path
+    rounders: Rounders
+
+
+class Trial(NamedTuple):
+    """One tree with a split, and the rows on which its players are permuted.
+
+    A row's error is the sum over the targets of (answer - truth)², each held to at most 1.
+    """
+
+    tree: Trees  # whose leaves start with an entry for each target: their answers
+    players: Array  # (n_features,) int64
+    n_players: int
+    keys: Array  # (n_rows, n_features) int64
+    truth: Array  # (n_rows, n_targets) float64
+    weights: Array  # (n_rows,) float64
+    rounders: Rounders
 
 
 class Growth(Protocol):
@@ -216,4 +249,16 @@ class Engine(Protocol):
 
         `skip` is (n_trees, n_rows) bool. Trees may interleave their nodes: an engine relies on
         `tree_starts` only for the roots and their number.
+        """
+
+    def shap_sums(self, game: Game, pairs: Array, cells: Array) -> Array:
+        """(2, n_outputs, n_players, n_rows) split sums: the SHAP values of some trees.
+
+        `pairs` is (n, 2) int64: a tree that has a split, and an output to explain in it.
+        """
+
+    def error_rises(self, trial: Trial, rows: Array, shift: int) -> Array:
+        """(2, n_players) split sums: the rise in the weighted errors of these rows of the trial.
+
+        Each takes the player's features from the one `shift` places on in `rows`, in a circle.
         """

@@ -17,6 +17,7 @@ from gputrees.estimators import parameter_table, parameters
 from gputrees.estimators.devices import Hardware
 from gputrees.estimators.report import Describable
 from gputrees.estimators.saving import Savable
+from gputrees.estimators.shap_values import Explainable
 from gputrees.model import prediction, summaries
 from gputrees.model.fitted import Fit
 from gputrees.model.foundation import Foundation
@@ -32,7 +33,7 @@ from gputrees.tables.features import Features
 from gputrees.training.memory import refuse_shape
 
 
-class GputreesEstimator(Savable, Describable, BaseEstimator):
+class GputreesEstimator(Savable, Describable, Explainable, BaseEstimator):
     """Its whole fitted state is `_fit`, set in one step, so a failed fit changes nothing."""
 
     _fit: Fit

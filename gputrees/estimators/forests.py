@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from gputrees.estimators.base_forest import BaseForestClassifier, BaseForestRegressor
+from gputrees.estimators.base_forest import BaseForestClassifier
 from gputrees.estimators.public import public
+from gputrees.estimators.quantile_forest import QuantileForest
 
 
 @public("forest", "classifier")
@@ -43,7 +44,7 @@ class RandomForestClassifier(BaseForestClassifier):
 
 
 @public("forest", "regressor")
-class RandomForestRegressor(BaseForestRegressor):
+class RandomForestRegressor(QuantileForest):
     """Regression trees on bootstrap samples."""
 
     splitter = "best"
@@ -64,6 +65,7 @@ class RandomForestRegressor(BaseForestRegressor):
         bootstrap: bool = True,
         max_samples: float | None = None,
         oob_score: Any = False,
+        keep_targets: bool = False,
         warm_start: bool = False,
         max_bins: int | None = 255,
         categorical_features: Any = None,
@@ -113,7 +115,7 @@ class ExtraTreesClassifier(BaseForestClassifier):
 
 
 @public("forest", "regressor")
-class ExtraTreesRegressor(BaseForestRegressor):
+class ExtraTreesRegressor(QuantileForest):
     """Regression trees with thresholds drawn at random."""
 
     splitter = "random"
@@ -134,6 +136,7 @@ class ExtraTreesRegressor(BaseForestRegressor):
         bootstrap: bool = False,
         max_samples: float | None = None,
         oob_score: Any = False,
+        keep_targets: bool = False,
         warm_start: bool = False,
         max_bins: int | None = 255,
         categorical_features: Any = None,

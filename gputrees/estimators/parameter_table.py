@@ -273,6 +273,12 @@ PARAMETERS = [
         "replaces that metric. Needs `bootstrap`.",
     ),
     Parameter(
+        "keep_targets",
+        [BOOL],
+        "Keep the training targets for `predict_quantiles`. That adds 4 bytes for each row and "
+        "tree to the model.",
+    ),
+    Parameter(
         "voting",
         texts("soft", "hard"),
         '"soft" averages the leaves\' class shares. "hard" gives each tree one vote, and '
@@ -413,5 +419,6 @@ ARGUMENTS = [
         "and can end, only the search for the number of rounds.",
     ),
     Argument("n_rounds", "int", "The rounds to keep, from 0 to `n_estimators_`."),
+    Argument("quantiles", "array-like of shape (n_quantiles,)", "From 0 to 1, in any order."),
     Argument("path", "str or path-like", "The file to write."),
 ]

@@ -1,4 +1,4 @@
-"""A progress bar for fits that take a while."""
+"""A progress bar for work that takes a while."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -18,12 +18,14 @@ def _in_notebook() -> bool:
 
 
 @contextmanager
-def progress(verbose: int | None, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+def progress(
+    verbose: int | None, total: int, unit: str, title: str = "Fitting"
+) -> Iterator[Callable[[int], None]]:
     """Yields a function that hears of finished units. With `verbose` None, only people see it."""
     is_watched = _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
     if not (is_watched if verbose is None else verbose):
         yield lambda _: None
         return
     delay = 0.0 if verbose else _QUIET_SECONDS
-    with _Bar(total=total, unit=unit, desc="Fitting", delay=delay, miniters=0) as bar:
+    with _Bar(total=total, unit=unit, desc=title, delay=delay, miniters=0) as bar:
         yield bar.update

@@ -4,8 +4,8 @@ import inspect
 import textwrap
 from collections.abc import Callable, Iterable
 from functools import update_wrapper
-from types import FunctionType
-from typing import Any, TypeVar
+from types import FunctionType, UnionType
+from typing import Any, TypeVar, get_args
 
 from gputrees.estimators.parameter_table import (
     ARGUMENTS,
@@ -33,7 +33,9 @@ def public(family: str, task: str) -> Callable[[Kind], Kind]:
             if isinstance(member, FunctionType) and member.__module__.startswith(__package__):
                 setattr(kind, name, _own_method(kind, member))
             elif isinstance(member, property):
-                holds = inspect.signature(member.fget).return_annotation.__name__  # type: ignore[arg-type]
+                holds = inspect.signature(member.fget).return_annotation  # type: ignore[arg-type]
+                kinds = get_args(holds) if isinstance(holds, UnionType) else [holds]
+                holds = " or ".join(each.__name__ for each in kinds)
                 attributes.append((f"{name} : {holds}", member.__doc__ or ""))
         if kind.__doc__:  # `python -OO` drops docstrings.
             kind.__doc__ = (

@@ -1,18 +1,21 @@
-"""Export to the dictionary of trees that shap reads."""
+"""An explainer for shap, and the dictionary of trees that shap's own methods read."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gputrees.core.extras import require
 from gputrees.estimators.base import GputreesEstimator
-from gputrees.export.ensemble import Ensemble
+from gputrees.export.ensemble import Ensemble, fit_of
 from gputrees.export.inputs import Coding
 from gputrees.export.level_sets import as_thresholds
 from gputrees.model.fitted import LeafKind
 from gputrees.training.links import Link
 
 _MAX_BACKGROUND_NODES = 2**15 - 1  # shap's interventional method numbers nodes with int16
+_LEAST_WEIGHT = 2.0**-1000
+_PLAIN_OPTIONS = ("raw", "auto", "tree_path_dependent")  # which ask for what we compute ourselves
 
 
 def _trees(ensemble: Ensemble, coding: Coding) -> list[dict[str, np.ndarray]]:
@@ -29,7 +32,8 @@ def _trees(ensemble: Ensemble, coding: Coding) -> list[dict[str, np.ndarray]]:
                 "features": view.feature,
                 "thresholds": thresholds[nodes],
                 "values": ensemble.outputs(nodes) / ensemble.fit.n_averaged,
-                "node_sample_weight": view.weighted_n_node_samples,
+                # A round that drew no rows has no weight, and shap would divide by it.
+                "node_sample_weight": np.maximum(view.weighted_n_node_samples, _LEAST_WEIGHT),
             }
         )
     return trees
@@ -46,11 +50,31 @@ def _meaning(ensemble: Ensemble) -> dict[str, str]:
     return {"tree_output": "log_odds", "objective": "binary_crossentropy"} if is_binary else {}
 
 
-def shap_explainer(model: GputreesEstimator, data: Any = None, **options: Any) -> Any:
-    """An explainer of SHAP values that takes the same tables as `model`.
+def for_shap(model: GputreesEstimator, is_interventional: bool) -> tuple[dict[str, Any], Coding]:
+    """The model as shap holds one, and how tables become its input."""
+    ensemble = Ensemble(model)
+    largest = np.diff(ensemble.trees.tree_starts).max()
+    if is_interventional and largest > _MAX_BACKGROUND_NODES:
+        raise ValueError(
+            f"With background data, shap takes trees of up to {_MAX_BACKGROUND_NODES:,} nodes, and "
+            f"this model has one of {largest:,}. Leave out data, or limit max_depth."
+        )
+    coding = Coding.of(ensemble.fit, ranks=True)  # shap may round thresholds to float32.
+    try:
+        trees = _trees(ensemble, coding)
+    except ValueError as error:
+        error.add_note("shap_explainer(model), with no data and no options, takes every model.")
+        raise
+    return {"trees": trees, "base_offset": ensemble.fit.baseline.copy()} | _meaning(
+        ensemble
+    ), coding
 
-    Its values add up to `predict`, to a forest's `predict_proba`, to a boosted classifier's
-    `decision_function`, or for the Poisson loss to the logarithm of `predict`.
+
+def shap_explainer(model: GputreesEstimator, data: Any = None, **options: Any) -> Any:
+    """`model.shap_values` as an explainer, whose Explanations shap's plots draw.
+
+    It takes the same tables as `model`. Background data, interactions and approximations are left
+    to shap's own trees, which hold few category splits.
 
     Parameters
     ----------
@@ -59,24 +83,22 @@ def shap_explainer(model: GputreesEstimator, data: Any = None, **options: Any) -
     data : table or None, default=None
         Background rows, in any table that `model` takes.
     **options : dict
-        Passed on to `shap.TreeExplainer`.
+        As for `shap.TreeExplainer`.
 
     Returns
     -------
     shap.TreeExplainer
     """
     require("shap", "shap")
-    from gputrees.export.shap_tables import TableExplainer
+    from gputrees.export.shap_tables import ExportedExplainer, OwnExplainer
 
-    ensemble = Ensemble(model)
-    largest = np.diff(ensemble.trees.tree_starts).max()
-    is_interventional = options.get("feature_perturbation") != "tree_path_dependent"
-    if data is not None and is_interventional and largest > _MAX_BACKGROUND_NODES:
-        raise ValueError(
-            f"With background data, shap takes trees of up to {_MAX_BACKGROUND_NODES:,} nodes, and "
-            f"this model has one of {largest:,}. Leave out data, or limit max_depth."
-        )
-    # With background data, shap rounds the thresholds to float32.
-    coding = Coding.of(ensemble.fit, ranks=data is not None)
-    trees = {"trees": _trees(ensemble, coding), "base_offset": ensemble.fit.baseline.copy()}
-    return TableExplainer(trees | _meaning(ensemble), coding, data, **options)
+    schema = fit_of(model).schema
+    if schema.names is not None:
+        options.setdefault("feature_names", list(schema.names))
+    is_path_dependent = options.get("feature_perturbation") == "tree_path_dependent"
+    if data is None and all(
+        name == "feature_names" or value in _PLAIN_OPTIONS for name, value in options.items()
+    ):
+        return OwnExplainer(model, partial(for_shap, is_interventional=False), **options)
+    trees, coding = for_shap(model, data is not None and not is_path_dependent)
+    return ExportedExplainer(trees, coding, data, **options)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gputrees.model.kept_targets import KeptTargets
 from gputrees.model.label_columns import LabelColumns
 from gputrees.model.prediction import Model
 from gputrees.tables import Schema
@@ -35,6 +36,7 @@ class Bagged(NamedTuple):
     sampling: Sampling
     out_of_bag: np.ndarray | None = None  # (n_rows, n_outputs)
     out_of_bag_score: float | None = None
+    kept: KeptTargets | None = None
 
 
 class Boosted(NamedTuple):

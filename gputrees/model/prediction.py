@@ -61,7 +61,7 @@ class Model:
                 yield trees.between(run.start, run.stop).moved(engine.asarray)
 
 
-def _by_blocks(
+def by_blocks(
     engine: Engine,
     table: Table,
     n_outputs: int,
@@ -108,7 +108,7 @@ def add_up(
                 engine.add_leaves(trees, cells, totals, mode)
         return totals
 
-    return _by_blocks(engine, table, n_outputs, on_device, compute)
+    return by_blocks(engine, table, n_outputs, on_device, compute)
 
 
 def find_leaves(engine: Engine, model: Model, table: Table, on_device: bool = False) -> Array:
@@ -121,7 +121,7 @@ def find_leaves(engine: Engine, model: Model, table: Table, on_device: bool = Fa
         found = [engine.find_leaves(trees, cells) for trees in model.parts(engine)]
         return xp.astype(xp.concat(found, axis=1), xp.int64)
 
-    return _by_blocks(engine, table, 2 * model.n_trees, on_device, compute)
+    return by_blocks(engine, table, 2 * model.n_trees, on_device, compute)
 
 
 def cells_of(engine: Engine, table: Table, rows: np.ndarray) -> Array:
@@ -172,4 +172,4 @@ def out_of_bag(
             first_tree += trees.n_trees
         return totals / xp.where(n_votes > 0, xp.astype(n_votes, xp.float64), xp.nan)[:, None]
 
-    return _by_blocks(engine, table, n_outputs + 4, False, compute)
+    return by_blocks(engine, table, n_outputs + 4, False, compute)

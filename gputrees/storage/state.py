@@ -12,6 +12,7 @@ from gputrees.model.label_columns import LabelColumns
 from gputrees.model.prediction import Model
 from gputrees.storage.checks import Record, check_within, require
 from gputrees.storage.feature_arrays import pack_features
+from gputrees.storage.kept_arrays import pack_kept, unpack_kept
 from gputrees.storage.tree_arrays import LARGEST, check_label_weights, pack_trees, unpack_trees
 from gputrees.tables import Schema
 from gputrees.training.losses import CLASS_FUNCTION, make_loss
@@ -36,13 +37,13 @@ def pack(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     arrays: dict[str, Any] = pack_trees(fit.model.on_host())
     arrays |= pack_features(fit.features, fit.schema)
     if fit.bagged:
-        sampling, out_of_bag, score = fit.bagged
+        sampling, out_of_bag, score, kept = fit.bagged
         fields["sampling"] = {
             "seed": int(sampling.seed),
             "n_rows": int(sampling.n_rows),
             "n_draws": None if sampling.n_draws is None else int(sampling.n_draws),
         }
-        arrays |= {"kept_rows": sampling.kept_rows, "out_of_bag": out_of_bag}
+        arrays |= {"kept_rows": sampling.kept_rows, "out_of_bag": out_of_bag} | pack_kept(kept)
         if score is not None:
             arrays["out_of_bag_score"] = np.array([score], float)  # JSON has no NaN.
     if fit.boosted:
@@ -76,6 +77,7 @@ def unpack(stored_fields: Any, stored_arrays: Any) -> Fit:
     require(is_boosted or trees.n_trees > 0, "A forest needs at least one tree.")
     if label_columns:
         check_label_weights(trees, label_columns.sizes)
+    kept = unpack_kept(arrays, trees, n_outputs) if kind is LeafKind.MEANS else None
     fit = Fit(
         Model(trees),
         schema,
@@ -87,7 +89,7 @@ def unpack(stored_fields: Any, stored_arrays: Any) -> Fit:
         n_rows,
         fields.number("seed", 0, _LARGEST_SEED),
         fields.take("device", str),
-        None if is_boosted else _take_bagged(fields, arrays, n_rows, n_outputs),
+        None if is_boosted else _take_bagged(fields, arrays, n_rows, n_outputs)._replace(kept=kept),
         _take_boosted(fields, arrays, trees.n_trees, n_outputs) if is_boosted else None,
         label_columns=label_columns,
     )

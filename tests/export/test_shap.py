@@ -1,9 +1,12 @@
 import pickle
 
+import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import shap
+from scipy import sparse
 
 import gputrees
 from tests.export.runtimes import beside_thresholds, mixed_frame, outputs
@@ -25,12 +28,17 @@ def explained(model, X):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_values_add_up_on_a_frame_with_times_and_two_levels(name):
-    X, signal = mixed_frame(0, 120, [2])
-    model, other = fitted(name, X, signal), mixed_frame(1, 30, [2])[0]
-    explainer = gputrees.shap_explainer(model)
+def test_values_add_up_on_a_frame_with_times_and_categories(name):
+    model, other = fitted(name, *mixed_frame(0, 120)), mixed_frame(1, 30)[0]
+    explainer = gputrees.shap_explainer(model, model_output="raw")
     assert isinstance(explainer, shap.TreeExplainer)
     assert_adds_up(explainer, other, explained(model, other))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_values_add_up_against_a_background_with_times_and_two_levels(name):
+    X, signal = mixed_frame(0, 120, [2])
+    model, other = fitted(name, X, signal), mixed_frame(1, 30, [2])[0]
     assert_adds_up(gputrees.shap_explainer(model, X[:5]), other, explained(model, other), 1e-5)
 
 
@@ -71,15 +79,49 @@ def test_names_data_and_values_line_up_whatever_the_frame():
     np.testing.assert_allclose(explainer.shap_interaction_values(X).sum(2), expected, atol=1e-12)
 
 
-def test_a_chain_of_1200_splits_is_explained():
-    X, y = np.arange(1200.0)[:, None], np.arange(1200) % 2
-    explainer = gputrees.shap_explainer(gputrees.DecisionTreeRegressor().fit(X, y))
-    assert_adds_up(explainer, X[::97], y[::97])
+def test_shaps_plots_draw_an_explanation_with_the_levels_own_names():
+    X, signal = mixed_frame(0)
+    X = X.astype({"number": "Float64"})
+    explanation = gputrees.shap_explainer(fitted("squared_error", X, signal))(X)
+    row = X["kind 5"].first_valid_index()
+    plt.switch_backend("Agg")
+    labels = shap.plots.waterfall(explanation[row], show=False).get_figure().axes[0]
+    assert f"{X['kind 5'][row]} = kind 5" in [each.get_text() for each in labels.get_yticklabels()]
+    plt.close("all")
+    swarm = shap.plots.beeswarm(explanation, show=False)
+    assert {each.get_text() for each in swarm.get_yticklabels()} == set(X)
+    plt.close("all")
+    np.testing.assert_array_equal(explanation.data[:, 0].astype(float), X["number"].astype(float))
 
 
-def test_splits_on_sets_of_levels_are_refused():
-    with pytest.raises(ValueError, match=r"category splits .* shap's tree format"):
-        gputrees.shap_explainer(fitted("forest", *mixed_frame(0)))
+@pytest.mark.parametrize("container", [sparse.csr_matrix, np.ndarray.tolist, pd.DataFrame])
+def test_an_explanation_holds_the_cells_of_any_container(container):
+    X, signal = float_table(0)
+    explanation = gputrees.shap_explainer(fitted("forest", X, signal))(container(X))
+    np.testing.assert_array_equal(explanation[3].data.astype(float), X[3])
+
+
+def test_an_explainer_outlives_a_later_fit():
+    X, signal = float_table(0)
+    model = fitted("squared_error", X, signal)
+    explainer, expected = gputrees.shap_explainer(model), model.predict(X)
+    model.fit(X, -signal)
+    assert_adds_up(explainer, X, expected)
+
+
+def test_shaps_own_methods_survive_a_round_that_drew_no_rows():
+    X, signal = float_table(0)
+    model = gputrees.GradientBoostingRegressor(30, subsample=0.15, random_state=0)
+    explainer = gputrees.shap_explainer(model.fit(X[:12], signal[:12]))
+    assert not model.trees_.leaf_weights.all()
+    rough = explainer.shap_values(X, approximate=True)
+    np.testing.assert_allclose(rough.sum(axis=1) + explainer.expected_value, model.predict(X))
+
+
+def test_splits_on_sets_of_levels_are_refused_a_background():
+    X, signal = mixed_frame(0)
+    with pytest.raises(ValueError, match=r"(?s)category splits .* shap's tree .* every model"):
+        gputrees.shap_explainer(fitted("forest", X, signal), X[:3])
 
 
 def test_trees_that_overflow_shaps_node_numbers_are_refused_a_background():

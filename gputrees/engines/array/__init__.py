@@ -28,7 +28,7 @@ from gputrees.core.arrays import (
 from gputrees.core.host_memory import free_host_bytes
 from gputrees.core.keys import MISSING_CODE
 from gputrees.core.trees import Trees
-from gputrees.engines.array import traversal
+from gputrees.engines.array import permutation, shap, traversal
 from gputrees.engines.array.growth import ArrayGrowth
 from gputrees.engines.array.rows import Amounts, Reader, Rows, histogram
 from gputrees.engines.contract import (
@@ -41,9 +41,11 @@ from gputrees.engines.contract import (
     Derivatives,
     EncodedTable,
     Engine,
+    Game,
     Growth,
     Rule,
     Targets,
+    Trial,
 )
 
 
@@ -153,3 +155,9 @@ class ArrayEngine:
         self, trees: Trees, cells: Array, totals: Array, mode: int, skip: Array | None = None
     ) -> None:
         traversal.add_leaves(trees, cells, totals, mode, skip, self.chunk_size)
+
+    def shap_sums(self, game: Game, pairs: Array, cells: Array) -> Array:
+        return shap.shap_sums(game, pairs, cells, self.chunk_size)
+
+    def error_rises(self, trial: Trial, rows: Array, shift: int) -> Array:
+        return permutation.error_rises(trial, rows, shift, self.chunk_size)

@@ -17,7 +17,7 @@ from gputrees.core.trees import MISSING_PLACE, Nodes, Trees
 from gputrees.engines.contract import SHARES, VALUES
 
 
-def _placed(trees: Trees, tree: Array, features: Array, keys: Array) -> Array:
+def _placed(trees: Trees, tree: Array | int, features: Array, keys: Array) -> Array:
     """`keys`, with the levels of categories turned into their places."""
     xp = namespace(keys)
     starts = lookup(trees.level_starts, features)
@@ -26,6 +26,14 @@ def _placed(trees: Trees, tree: Array, features: Array, keys: Array) -> Array:
     at = tree * trees.places.shape[1] + xp.maximum(starts, 0) + levels
     places = xp.astype(lookup(flat(trees.places), at), xp.int64)
     return xp.where(is_level, xp.where(places == MISSING_PLACE, MISSING_KEY, places), keys)
+
+
+def goes_left(trees: Trees, tree: Array | int, splits: Nodes, keys: Array) -> Array:
+    """For splits of these trees, each with a key of its feature."""
+    if trees.places.shape[1]:
+        keys = _placed(trees, tree, splits.features, keys)
+    is_missing = keys == MISSING_KEY
+    return namespace(keys).where(is_missing, splits.missing_go_left, keys <= splits.thresholds)
 
 
 def walk(trees: Trees, keys: Array, start: int, stop: int) -> Array:
@@ -41,12 +49,9 @@ def walk(trees: Trees, keys: Array, start: int, stop: int) -> Array:
         moving = where_true(nodes.is_split)
         walks, at = lookup(walks, moving), lookup(at, moving)
         nodes = Nodes(lookup(nodes.words, moving))
-        features = nodes.features
-        found = lookup(flat(keys), walks % n_rows * n_features + features)
-        if trees.places.shape[1]:
-            found = _placed(trees, start + walks // n_rows, features, found)
-        goes_left = xp.where(found == MISSING_KEY, nodes.missing_go_left, found <= nodes.thresholds)
-        at = at + nodes.jumps + xp.astype(~goes_left, xp.int64)
+        found = lookup(flat(keys), walks % n_rows * n_features + nodes.features)
+        is_left = goes_left(trees, start + walks // n_rows, nodes, found)
+        at = at + nodes.jumps + xp.astype(~is_left, xp.int64)
     return xp.reshape(ends, (stop - start, n_rows))
 
 

@@ -16,11 +16,13 @@ from gputrees.engines.contract import (
     Derivatives,
     EncodedTable,
     Engine,
+    Game,
     Growth,
     Rule,
     Targets,
+    Trial,
 )
-from gputrees.engines.cpu import counting, gradients, traversal
+from gputrees.engines.cpu import counting, gradients, permutation, shap, traversal
 from gputrees.engines.cpu.buckets import STRIDE
 from gputrees.engines.cpu.growth import NodeGrowth
 from gputrees.engines.cpu.rounds import RoundGrowth, RoundSpace, space_bytes
@@ -117,3 +119,9 @@ class CpuEngine:
         self, trees: Trees, cells: Array, totals: Array, mode: int, skip: Array | None = None
     ) -> None:
         traversal.add_leaves(self.team, trees, cells, totals, mode, skip)
+
+    def shap_sums(self, game: Game, pairs: Array, cells: Array) -> Array:
+        return shap.shap_sums(self.team, game, pairs, cells)
+
+    def error_rises(self, trial: Trial, rows: Array, shift: int) -> Array:
+        return permutation.error_rises(trial, rows, shift)

@@ -231,7 +231,7 @@ def _traverse(
     return task
 
 
-def _read_only(array: np.ndarray) -> np.ndarray:
+def read_only(array: np.ndarray) -> np.ndarray:
     """One compiled kernel then serves writable and memory-mapped arrays alike."""
     view = array.view()
     view.flags.writeable = False
@@ -247,7 +247,7 @@ def _run(team: Team, trees: Trees, cells: np.ndarray, results: tuple[Any, ...], 
     step = min(wanted, max(_BLOCK_BYTES // (8 * n_features), 8), -(-n_rows // team.size))
     is_plain = mode != _NODES and results[2] is _NO_SKIP and not trees.places.shape[1]
     group = 8 if is_plain and tree_size < _SHALLOW else 1
-    arguments = _read_only(cells), step, group, tuple(map(_read_only, trees[:7])), results, mode
+    arguments = read_only(cells), step, group, tuple(map(read_only, trees[:7])), results, mode
     work_size = 5 * _LANES + (step + 7) * (2 * n_features + 1)
     team.run(
         lambda board, _: _traverse(board, np.empty(work_size, np.int64), *arguments),

@@ -22,11 +22,13 @@ from gputrees.engines.contract import (
     Derivatives,
     EncodedTable,
     Engine,
+    Game,
     Growth,
     Rule,
     Targets,
+    Trial,
 )
-from gputrees.engines.cuda import layout, programs, traversal
+from gputrees.engines.cuda import explaining, layout, programs, traversal
 from gputrees.engines.cuda.exact import chunk_size_for, sorting_bytes
 from gputrees.engines.cuda.growth import CudaGrowth
 from gputrees.engines.cuda.launcher import Launcher, blocks_for
@@ -220,3 +222,9 @@ class CudaEngine:
         self, trees: Trees, cells: Array, totals: Array, mode: int, skip: Array | None = None
     ) -> None:
         traversal.add_leaves(self.launcher, self.options, trees, cells, totals, mode, skip)
+
+    def shap_sums(self, game: Game, pairs: Array, cells: Array) -> Array:
+        return explaining.shap_sums(self.launcher, self.options, game, pairs, cells)
+
+    def error_rises(self, trial: Trial, rows: Array, shift: int) -> Array:
+        return explaining.error_rises(self.launcher, self.options, trial, rows, shift)

@@ -7,6 +7,7 @@ from gputrees.engines.contract import RANDOM, SQUARES, Rule, Targets
 from gputrees.engines.cuda.sources import Program
 
 BOOSTING = Program("boosting.cu")
+EXPLAINING = Program("explaining.cu")
 GROWTH = Program("growth.cu")
 PARTITION = Program("partition.cu")
 PREPARATION = Program("preparation.cu")

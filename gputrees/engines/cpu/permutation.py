@@ -1,0 +1,162 @@
+"""The rises of `array.permutation`, from only those walks that a donor's value changes.
+
+A row and its donor's values go down the row's own path. At the first split on each player at which
+they part, a *detour* starts. Walks advance in turns, so that many nodes are on their way at once.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gputrees.core.trees import FEATURE_SHIFT, LOW_WORD
+from gputrees.engines.contract import Trial
+from gputrees.engines.cpu.branches import placed, side_of
+from gputrees.engines.cpu.native import (
+    Pointer,
+    ahead,
+    compile_apart,
+    inline,
+    keep_loops_plain,
+    kernel,
+    pointer,
+    prefetch,
+    routine,
+    select,
+)
+from gputrees.engines.cpu.traversal import read_only
+
+_LANE_BITS = 6
+_LANES = 2**_LANE_BITS  # rows at a time
+
+
+class Walks(NamedTuple):
+    """A walk is two words: its node, and `player << _LANE_BITS | lane`."""
+
+    nodes: Any
+    players: Any
+    level_starts: Any
+    places: Any
+    has_levels: bool
+    keys: Any
+    starts: Any  # (_LANES, 2): where in `keys` each lane's row starts, and its donor
+
+
+@inline
+def _side(walks: Walks, node: Pointer, lane: int, is_donated: bool) -> int:
+    feature = node[1] >> FEATURE_SHIFT
+    key = walks.keys[walks.starts[2 * lane + is_donated] + feature]
+    if walks.has_levels:
+        key = placed(key, walks.level_starts[feature], walks.places)
+    return side_of(key, node[0], node[1])
+
+
+@routine
+def _walk_own_paths(
+    walks: Walks, n_lanes: int, lanes: Pointer, ends: Pointer, has_parted: Pointer, detours: Pointer
+) -> int:
+    """Leaves each row's leaf in `ends`, and returns the number of detours."""
+    compile_apart()
+    keep_loops_plain()
+    n_moving, n_detours = n_lanes, 0
+    for lane in range(n_lanes):
+        lanes[lane], ends[lane] = lane, 0
+    while n_moving:
+        n_before, n_moving = n_moving, 0
+        for at in range(n_before):
+            lane = lanes[at]
+            node = ahead(walks.nodes, 2 * ends[lane])
+            left, side = ends[lane] + (node[1] & LOW_WORD), _side(walks, node, lane, False)
+            name = walks.players[node[1] >> FEATURE_SHIFT] << _LANE_BITS | lane
+            parts = (side ^ _side(walks, node, lane, True)) & ~np.int64(has_parted[name])
+            has_parted[name] |= parts
+            detours[2 * n_detours], detours[2 * n_detours + 1] = left + 1 - side, name
+            n_detours += parts
+            lanes[n_moving], ends[lane] = lane, left + side
+            n_moving += walks.nodes[2 * (left + side) + 1] >= 0
+    return n_detours
+
+
+@routine
+def _walk_detours(walks: Walks, moving: Pointer, n_moving: int, ended: Pointer) -> None:
+    compile_apart()
+    keep_loops_plain()
+    n_ended = 0
+    while n_moving:
+        n_before, n_moving = n_moving, 0
+        for at in range(n_before):
+            number, name = moving[2 * at], moving[2 * at + 1]
+            is_split = walks.nodes[2 * number + 1] >= 0
+            ended[2 * n_ended], ended[2 * n_ended + 1] = number, name
+            # One that has ended takes the root's step, and is then overwritten.
+            node = ahead(walks.nodes, select(is_split, 2 * number, 0))
+            is_donated = walks.players[node[1] >> FEATURE_SHIFT] == name >> _LANE_BITS
+            number += (node[1] & LOW_WORD) + _side(walks, node, name & (_LANES - 1), is_donated)
+            prefetch(ahead(walks.nodes, 2 * number))
+            moving[2 * n_moving], moving[2 * n_moving + 1] = number, name
+            n_moving += is_split
+            n_ended += not is_split
+
+
+@inline
+def _error(word: int, answers: np.ndarray, truth: np.ndarray, row: int) -> float:
+    error, n_targets = 0.0, truth.shape[1]
+    for target in range(n_targets):
+        gap = (
+            pointer(answers)[(word & LOW_WORD) + target] - pointer(truth)[row * n_targets + target]
+        )
+        error += select(gap * gap < 1.0, gap * gap, 1.0)
+    return error
+
+
+@kernel
+def _add_rises(
+    arrays: tuple[np.ndarray, ...],
+    rounders: tuple[float, float],
+    shift: int,
+    space: np.ndarray,
+    has_parted: np.ndarray,
+    before: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    keep_loops_plain()
+    nodes, answers, level_starts, places, players, keys, truth, weights, rows = arrays
+    starts, lanes = pointer(space), ahead(pointer(space), 2 * _LANES)
+    ends, moving = ahead(lanes, _LANES), ahead(lanes, 2 * _LANES)
+    ended, (coarse, fine) = ahead(moving, 2 * len(has_parted) + 2), rounders
+    tree = pointer(nodes), pointer(players), pointer(level_starts), pointer(places)
+    walks = Walks(*tree, places.size > 0, pointer(keys), starts)
+    for first in range(0, len(rows), _LANES):
+        n_lanes, own = min(len(rows) - first, _LANES), ahead(pointer(rows), first)
+        for lane in range(n_lanes):
+            donor = first + lane + shift
+            starts[2 * lane] = own[lane] * keys.shape[1]
+            starts[2 * lane + 1] = rows[donor - len(rows) * (donor >= len(rows))] * keys.shape[1]
+        n_detours = _walk_own_paths(walks, n_lanes, lanes, ends, pointer(has_parted), moving)
+        _walk_detours(walks, moving, n_detours, ended)
+        for lane in range(n_lanes):
+            before[lane] = _error(walks.nodes[2 * ends[lane]], answers, truth, own[lane])
+        for at in range(n_detours):
+            word, name = walks.nodes[2 * ended[2 * at]], ended[2 * at + 1]
+            lane, total = name & (_LANES - 1), ahead(pointer(sums), 2 * (name >> _LANE_BITS))
+            after = _error(word, answers, truth, own[lane])
+            term = (after - pointer(before)[lane]) * pointer(weights)[own[lane]]
+            rough = (term + coarse) - coarse
+            total[0] += rough
+            total[1] += ((term - rough) + fine) - fine
+            pointer(has_parted)[name] = 0
+
+
+def error_rises(trial: Trial, rows: np.ndarray, shift: int) -> np.ndarray:
+    tree, n_names = trial.tree, trial.n_players * _LANES
+    arrays = tree.nodes, tree.entry_values, tree.level_starts, tree.places, trial.players
+    sums = np.zeros((trial.n_players, 2))
+    _add_rises(
+        tuple(map(read_only, (*arrays, trial.keys, trial.truth, trial.weights, rows))),
+        tuple(trial.rounders),
+        shift,
+        np.empty(4 * (_LANES + n_names + 1), np.int64),
+        np.zeros(n_names, np.uint8),
+        np.empty(_LANES),
+        sums,
+    )
+    return sums.T

@@ -1,0 +1,119 @@
+"""Permutation importances on a forest's own out-of-bag rows."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import Bunch
+
+from gputrees.core.arrays import to_host
+from gputrees.core.table import Table
+from gputrees.display.wording import column_names
+from gputrees.engines.contract import Engine
+from gputrees.estimators import parameters
+from gputrees.estimators.base_forest import BaseForest
+from gputrees.estimators.progress import progress
+from gputrees.explain.permutation import Permutations, Training, check, other_table
+from gputrees.model.fitted import Fit
+from gputrees.tables import InputTable, read_weights
+from gputrees.training.feature_choice import FeatureChoice
+from gputrees.training.level_statistics import LevelStatistics
+
+
+def _are_same(one: np.ndarray | None, other: np.ndarray | None) -> bool:
+    return np.array_equal(np.asarray(one), np.asarray(other))
+
+
+def _as_in_training(fit: Fit, table: InputTable, choice: FeatureChoice) -> Table:
+    """A model keeps statistics of all the rows, in which each row's own target has a part."""
+    if not fit.features.statistics:
+        return fit.features.table(table)
+    features = choice.features(table)
+    if features.identities() != fit.features.identities():
+        raise other_table("X, y or sample_weight")
+    return features.table(table, choice.folds(features, table.n_rows))
+
+
+def _training(forest: BaseForest, X: Any, y: Any, sample_weight: Any) -> Training:
+    fit, sampling, table = forest._fitted, forest._bagged.sampling, forest._read(X, is_warm=True)
+    if table.n_rows != fit.n_rows:
+        raise other_table(f"X has {table.n_rows:,} rows, not {fit.n_rows:,}, and so")
+    classes, _, y, weights = forest._read_outputs(y, sample_weight, fit.n_rows)
+    n_outputs = y.shape[1] if classes is None else len(classes)
+    if n_outputs != fit.n_outputs or not _are_same(classes, fit.classes):
+        raise other_table("y")
+    kept = slice(None) if sampling.kept_rows is None else sampling.kept_rows
+    if sample_weight is not None and not _are_same(
+        parameters.rows_with_weight(weights), sampling.kept_rows
+    ):
+        raise other_table("sample_weight")
+    statistics = LevelStatistics(y[kept], None if weights is None else weights[kept], fit.seed)
+    choice = FeatureChoice(statistics, sampling.kept_rows, table.n_columns)
+    own_weights = read_weights(sample_weight, fit.n_rows)  # without the classes' weights
+    return Training(
+        fit,
+        sampling,
+        _as_in_training(fit, table, choice),
+        y[kept].reshape(sampling.n_rows, -1),
+        np.ones(sampling.n_rows) if own_weights is None else own_weights[kept],
+    )
+
+
+def oob_permutation_importance(
+    forest: Any, X: Any, y: Any, sample_weight: Any = None, *, random_state: Any = None
+) -> Bunch:
+    """Breiman's importances: how much each tree's out-of-bag error rises if a column is shuffled.
+
+    The error is the share of wrong classes, or the mean squared error. The result's `importances`
+    have a row for each column and a column for each tree that left two or more rows out.
+    `importances_mean` and `importances_std` are taken over those trees. `feature_names` and
+    `measure` are for `plot_importances`. Data that cannot be those of the fit are a ValueError.
+
+    Parameters
+    ----------
+    forest : estimator
+        A gputrees forest that was fitted with `bootstrap=True`.
+    X : table of shape (n_rows, n_features)
+        The training table, with its rows in the same order.
+    y : array-like
+        The training targets.
+    sample_weight : array-like of shape (n_rows,) or None, default=None
+        The training weights. They also weigh the errors.
+    random_state : int, RandomState or None, default=None
+        The seed of the shuffles. None takes the forest's.
+
+    Returns
+    -------
+    sklearn.utils.Bunch
+    """
+    if not isinstance(forest, BaseForest):
+        raise TypeError(
+            f"oob_permutation_importance takes a gputrees forest, not {type(forest).__name__}. "
+            "For any other model use sklearn.inspection.permutation_importance on held-out rows."
+        )
+    fit, n_trees = forest._fitted, forest._fitted.model.n_trees
+    if forest._bagged.sampling.n_draws is None:
+        raise ValueError("No row is out of any tree's bag. Fit the forest with bootstrap=True.")
+    training = _training(forest, X, y, sample_weight)
+    seed = fit.seed if random_state is None else parameters.seed_of(random_state)
+    permutations = Permutations(training, seed)
+
+    def work(engine: Engine) -> np.ndarray:
+        check(engine, training, getattr(forest, "monotonic_cst", None) is None)
+        n_passes = n_trees * permutations.n_blocks
+        with progress(forest.verbose, n_passes, "tree", "Permuting") as report:
+            return permutations.rises(engine, report)
+
+    rises = to_host(forest._hardware().predict(training.table, n_trees, work))
+    if not rises.shape[1]:
+        raise ValueError(
+            "No tree left two rows out of its bag. Use more rows or fewer max_samples."
+        )
+    # Squares of errors can overflow where the errors do not.
+    unit = np.ldexp(1.0, np.frexp(np.abs(rises).max())[1] - 1)
+    return Bunch(
+        importances_mean=rises.mean(axis=1),
+        importances_std=(rises / unit).std(axis=1) * unit,
+        importances=rises,
+        feature_names=column_names(fit.schema, 2**16),
+        measure="mean squared error" if fit.classes is None else "error rate",
+    )

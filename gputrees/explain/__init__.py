@@ -1,0 +1,1 @@
+"""Explaining a fitted model: SHAP values, quantiles and permutation importances."""

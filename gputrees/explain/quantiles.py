@@ -1,0 +1,168 @@
+"""Meinshausen's quantile regression forest.
+
+Each tree spreads the same mass over the training rows that share a row's leaf, by their weights.
+A quantile is the least target up to which that share of all the mass lies. Masses are whole
+numbers, so no order of adding them can show.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.core.arrays import (
+    Array,
+    arange,
+    beside,
+    flat,
+    full,
+    lookup,
+    namespace,
+    put,
+    runs,
+    spread,
+    starts_of,
+    to_host,
+    where_true,
+)
+from gputrees.core.table import Table
+from gputrees.core.threads import run_in_order
+from gputrees.core.trees import LOW_WORD, Trees
+from gputrees.engines.contract import Engine
+from gputrees.model.kept_targets import KeptTargets
+from gputrees.model.prediction import Model, by_blocks
+
+_MASS_BITS = 44  # of a row's total, so that those of 2**18 rows add up in int64
+_CPU_CHUNK, _GPU_CHUNK, _LEAST_ROW_COST = 2**16, 2**24, 2**6
+_CHUNK_BYTES = 128  # for each member in a chunk
+_LARGE_LEAF = 48  # members for each quantile, beyond which bisection is quicker than sorting
+
+
+class Members(NamedTuple):
+    """For one target: the training rows of each leaf, in ascending order of that target."""
+
+    targets: Array  # ascending
+    ranks: Array  # int32: leaf after leaf, each member's index in `targets`
+    starts: Array  # (n_nodes + 1,) int64: where each node's members start
+    running: Array  # int64: whole weights summed before each member; empty if all are equal
+
+    @staticmethod
+    def of(kept: KeptTargets, trees: Trees, output: int, n_threads: int) -> "Members":
+        order, spans = np.argsort(kept.targets[:, output], kind="stable"), kept.starts
+        rank_of_row, weights = np.empty_like(order), kept.weights[order]
+        rank_of_row[order] = np.arange(len(order))
+        ranks, starts = np.empty(spans[-1], np.int32), np.zeros(len(trees.nodes) + 1, np.int64)
+        running = np.zeros((len(ranks) + 1) * (weights.min() < weights.max()), np.int64)
+        weight_bits = min(62 - len(ranks).bit_length(), 40)
+
+        def fill(tree: int) -> None:
+            own, (first, end) = slice(*spans[tree : tree + 2]), trees.tree_starts[tree : tree + 2]
+            leaves = kept.leaves[own].astype(np.int64)
+            ranks[own] = np.sort(leaves << 32 | rank_of_row[slice(*kept.spans[tree])]) & LOW_WORD
+            starts[first + 1 : end + 1] = sizes = np.bincount(leaves, minlength=end - first)
+            if len(running):  # Each leaf has a fixed point of its own.
+                sizes, found = sizes[sizes > 0], weights[ranks[own]]
+                exponents = np.frexp(np.maximum.reduceat(found, starts_of(sizes)[:-1]))[1]
+                running[1:][own] = np.rint(np.ldexp(found, (weight_bits - exponents).repeat(sizes)))
+
+        run_in_order(fill, range(trees.n_trees), lambda _: None, n_threads)
+        targets = kept.targets[order, output]
+        return Members(targets, ranks, starts.cumsum(out=starts), running.cumsum(out=running))
+
+    def shares(self, firsts: Array, ends: Array, at: Array) -> Array:
+        """Of the weight of the members from `firsts` to `ends`, the share before `at`."""
+        xp = namespace(at)
+        if self.running.shape[0]:
+            firsts, ends, at = (lookup(self.running, each) for each in (firsts, ends, at))
+        return xp.astype(at - firsts, xp.float64) / xp.astype(ends - firsts, xp.float64)
+
+
+class _Search(NamedTuple):
+    """Finds ranks for rows whose leaves' members run from `firsts` to `ends`: (n_rows, n_trees)."""
+
+    members: Members
+    tree_mass: int
+    goals: Array  # the mass that each quantile needs
+
+    def _masses(self, firsts: Array, ends: Array, at: Array) -> Array:
+        xp = namespace(at)
+        return xp.astype(self.members.shares(firsts, ends, at) * float(self.tree_mass), xp.int64)
+
+    def by_sorting(self, firsts: Array, ends: Array) -> Array:
+        xp, (n_rows, n_trees) = namespace(firsts), firsts.shape
+        leaves, at = spread(flat(firsts), flat(ends - firsts))
+        firsts, ends = lookup(flat(firsts), leaves), lookup(flat(ends), leaves)
+        masses = self._masses(firsts, ends, at + 1) - self._masses(firsts, ends, at)
+        keys = (leaves // n_trees << 32) + xp.astype(lookup(self.members.ranks, at), xp.int64)
+        order = xp.argsort(keys, stable=False)
+        goals = (arange(at, n_rows) * (n_trees * self.tree_mass))[:, None] + self.goals
+        found = xp.searchsorted(xp.cumulative_sum(lookup(masses, order)), flat(goals))
+        return xp.reshape(lookup(keys, lookup(order, found)) & LOW_WORD, goals.shape)
+
+    def by_bisection(self, firsts: Array, ends: Array) -> Array:
+        """Bit by bit, the highest rank below which too little of the mass lies."""
+        xp, ranks = namespace(firsts), self.members.ranks
+        size_bits = int(xp.max(ends - firsts)).bit_length()
+        found = full(firsts, (firsts.shape[0], self.goals.shape[0]), 0, xp.int64)
+        firsts, ends = firsts[:, None, :], ends[:, None, :]
+        for bit in reversed(range(self.members.targets.shape[0].bit_length())):
+            tried, at = found + 2**bit, firsts
+            for inner_bit in reversed(range(size_bits)):
+                further = xp.minimum(at + 2**inner_bit, ends)
+                at = xp.where(lookup(ranks, further - 1) < tried[:, :, None], further, at)
+            is_short = xp.sum(self._masses(firsts, ends, at), axis=2) < self.goals
+            found = xp.where(is_short, tried, found)
+        return found
+
+
+def _quantiles(engine: Engine, members: Members, nodes: Array, quantiles: np.ndarray) -> Array:
+    """(n_rows, n_quantiles), for rows that end at these (n_rows, n_trees) nodes."""
+    xp, (n_rows, n_trees) = namespace(nodes), nodes.shape
+    tree_mass = 2 ** (_MASS_BITS - n_trees.bit_length())
+    # Each tree's mass is rounded down, and a share that is met exactly must not fail by that.
+    goals = np.maximum(np.ceil(quantiles * (n_trees * tree_mass)).astype(np.int64) - n_trees - 1, 1)
+    search = _Search(members, tree_mass, beside(nodes, goals))
+    firsts, ends = lookup(members.starts, nodes), lookup(members.starts, nodes + 1)
+    sizes, n_searches = xp.sum(ends - firsts, axis=1), n_trees * len(goals)
+    is_large = sizes > _LARGE_LEAF * n_searches
+    costs = xp.maximum(xp.where(is_large, n_searches, sizes), _LEAST_ROW_COST)
+    chunk = _CPU_CHUNK if xp is np else min(_GPU_CHUNK, engine.free_bytes() // _CHUNK_BYTES + 1)
+    found = full(nodes, (n_rows, len(goals)), 0.0, xp.float64)
+    for method, is_own in ((search.by_sorting, ~is_large), (search.by_bisection, is_large)):
+        if (rows := where_true(is_own)).shape[0]:
+            run_in_order(
+                partial(_apply, method, firsts, ends),
+                (rows[run] for run in runs(lookup(costs, rows), chunk)),
+                lambda done: put(found, done[0], lookup(members.targets, done[1])),
+                engine.n_threads if int(xp.sum(costs)) > chunk else 1,
+            )
+    return found
+
+
+def _apply(method: Callable[..., Array], firsts: Array, ends: Array, rows: Array) -> Array:
+    return rows, method(lookup(firsts, rows), lookup(ends, rows))
+
+
+def predict(
+    engine: Engine,
+    model: Model,
+    members: list[Members],
+    table: Table,
+    quantiles: np.ndarray,
+    on_device: bool,
+) -> Array:
+    """(n_rows, n_outputs × n_quantiles). Members too large for a GPU are searched on the host."""
+    n_bytes = sum(array.nbytes for each in members for array in each)
+    has_room = engine.name == "cpu" or n_bytes <= engine.free_bytes() // 4
+    move = engine.asarray if has_room else to_host
+    members, roots = [Members(*map(move, each)) for each in members], model.on_host().tree_starts
+
+    def compute(cells: Array, _: int) -> Array:
+        leaves = [engine.find_leaves(trees, cells) for trees in model.parts(engine)]
+        nodes = move(engine.xp.concat(leaves, axis=1)) + move(roots[:-1])
+        found = [_quantiles(engine, each, nodes, quantiles) for each in members]
+        return engine.asarray(namespace(nodes).concat(found, axis=1))
+
+    width = 5 * model.n_trees + 3 * len(members) * len(quantiles)
+    return by_blocks(engine, table, width, on_device, compute)

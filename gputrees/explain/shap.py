@@ -1,0 +1,156 @@
+"""SHAP values of a fitted model. `engines.array.shap` has the method.
+
+The players are the user's columns, so the features of one column are known or unknown together.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.core.arithmetic import exponent_above, power_of_two
+from gputrees.core.arrays import Array, full, namespace, put, runs, starts_of
+from gputrees.core.split_sums import Rounders
+from gputrees.core.table import Table
+from gputrees.core.trees import Nodes, Trees
+from gputrees.engines.contract import OUTPUT_BITS, VALUES, Engine, Game
+from gputrees.explain import quadrature
+from gputrees.model.fitted import Fit, LeafKind
+from gputrees.model.leaf_outputs import leaf_outputs
+from gputrees.model.prediction import by_blocks
+from gputrees.model.summaries import Summary
+
+_PART_NODES = 2**21
+# Nodes × points × rows in one call of an engine. Between calls, the bar moves and Ctrl-C is heard.
+_THREAD_WORK, _GPU_WORK = 2**29, 2**33
+_LEAST_THREAD_ROWS, _LEAST_GPU_ROWS = 64, 2048
+_COPIES = 8  # of a row's values, while its two sums are made, added and laid out
+
+
+class _Part(NamedTuple):
+    """Some consecutive trees. See `Game`."""
+
+    trees: Trees
+    shares: np.ndarray
+    outputs: np.ndarray
+    pairs: np.ndarray
+    depth: int
+    expected: np.ndarray  # (2, n_outputs) split sums
+
+
+class ShapPlan:
+    """All that SHAP values need besides the rows. It takes 12 to 16 bytes a node, on the host."""
+
+    def __init__(self, fit: Fit, mode: int) -> None:
+        trees, self._n_columns = fit.model.on_host(), fit.schema.n_columns
+        self.n_outputs, self._n_averaged = fit.n_outputs, fit.n_averaged
+        # Two classes' shares add up to 1, so what one gains the other loses.
+        self._is_mirrored = fit.leaf_kind is LeafKind.CLASS_WEIGHTS and fit.n_outputs == 2
+        self._is_mirrored &= not fit.label_columns
+        tree_runs = runs(np.diff(trees.tree_starts), _PART_NODES) if trees.n_trees else []
+        some_trees = [trees.between(run.start, run.stop) for run in tree_runs]
+        largest, is_used = np.zeros(fit.n_outputs), np.zeros(len(fit.features) + 1, bool)
+        for some in some_trees:
+            values = np.abs(some.entry_values) if mode == VALUES else 1.0
+            np.maximum.at(largest, some.entry_columns, values)
+            is_used[Nodes(some.nodes).features] = True
+        self._scales = power_of_two(np.minimum(exponent_above(largest), 1023))
+        self._columns = np.unique(fit.features.columns[is_used[:-1]])
+        self._players = self._columns.searchsorted(fit.features.columns)
+
+        rounders = Rounders.of(2.0 * trees.n_trees, len(trees.entry_values))
+        self._parts = [self._part(fit, some, mode, rounders) for some in some_trees]
+        coarse, fine = sum((part.expected for part in self._parts), np.zeros((2, fit.n_outputs)))
+        self.expected = fit.baseline + (coarse + fine) / fit.n_averaged * self._scales
+        self._depth = max((part.depth for part in self._parts), default=0)
+        # A path of k players gives a polynomial of degree k - 1.
+        self._points = quadrature.points(max(min(self._depth, len(self._columns)) + 1, 2) // 2)
+        # The splits at one depth of a tree add at most the gap between two leaves to a player.
+        self._rounders = Rounders.of(4.0 * trees.n_trees * self._depth, len(trees.nodes))
+
+    def _part(self, fit: Fit, trees: Trees, mode: int, rounders: Rounders) -> _Part:
+        summary = Summary(fit, trees._replace(weight_units=np.ones(trees.n_trees)))
+        leaves = np.flatnonzero(summary.left < 0)
+        sizes, columns = Nodes(trees.nodes[leaves]).n_entries, trees.entry_columns
+        values = leaf_outputs(fit, trees, mode) / self._scales[columns]
+        outputs = np.zeros(len(trees.nodes), np.uint32)
+        bits = (values != 0).astype(np.uint32) << (columns % OUTPUT_BITS)
+        outputs[leaves] = np.bitwise_or.reduceat(bits, starts_of(sizes)[:-1])
+        for splits in reversed(summary.splits_by_depth):
+            outputs[splits] = outputs[summary.left[splits]] | outputs[summary.left[splits] + 1]
+        shares, reach, weights = np.ones(len(outputs)), np.ones(len(outputs)), summary.weights
+        for splits in summary.splits_by_depth:
+            children, total = summary.left[splits] + [[0], [1]], weights[splits]
+            halves = np.full(children.shape, 0.5)  # for a node that has no weight to go by
+            shares[children] = np.divide(weights[children], total, out=halves, where=total > 0)
+            reach[children] = reach[splits] * shares[children]
+        expected = rounders.sum_by(columns, reach[leaves].repeat(sizes) * values, self.n_outputs)
+
+        owners = np.repeat(np.arange(trees.n_trees), np.diff(trees.entry_starts))
+        is_needed = (values != 0) & (np.diff(trees.tree_starts) > 1)[owners]
+        is_needed &= columns >= self._is_mirrored
+        pairs = np.divmod(np.unique((owners * self.n_outputs + columns)[is_needed]), self.n_outputs)
+        unread = {name: np.empty(0) for name in ("leaf_rows", "leaf_weights", "leaf_impurities")}
+        trees, depth = trees._replace(entry_values=values, **unread), len(summary.splits_by_depth)
+        return _Part(trees, shares, outputs, np.stack(pairs, axis=1), depth, expected)
+
+    def _game(self, engine: Engine, part: _Part) -> Game:
+        return Game(
+            part.trees.moved(engine.asarray),
+            engine.asarray(part.shares),
+            engine.asarray(part.outputs),
+            engine.asarray(self._players),
+            engine.asarray(self._points),
+            len(self._columns),
+            self.n_outputs,
+            part.depth,
+            self._rounders,
+        )
+
+    def _costs(self, part: _Part) -> np.ndarray:
+        """Of each pair, for one row."""
+        return np.diff(part.trees.tree_starts)[part.pairs[:, 0]] * self._points.shape[1]
+
+    def _calls(self, engine: Engine, n_rows: int) -> Iterator[tuple[Game, Array, slice, int]]:
+        """A game, some of its pairs, some rows, and what those cost."""
+        work, least_rows = _THREAD_WORK * engine.n_threads, _LEAST_THREAD_ROWS * engine.n_threads
+        if engine.name != "cpu":
+            work, least_rows = _GPU_WORK, _LEAST_GPU_ROWS
+        for part in self._parts:
+            if len(costs := self._costs(part)):
+                game, pairs = self._game(engine, part), engine.asarray(part.pairs)
+                step = max(work // int(costs.sum()), least_rows)
+                for start in range(0, n_rows, step):
+                    size = min(step, n_rows - start)
+                    for run in runs(costs, max(work // size, 1)):
+                        cost = size * int(costs[run].sum())
+                        yield game, pairs[run, :], slice(start, start + size), cost
+
+    def values(
+        self, engine: Engine, table: Table, on_device: bool, report: Callable[[int], None]
+    ) -> Array:
+        """(n_rows, n_columns, n_outputs). `report` hears of each row's worth of work done."""
+        xp, n_outputs, n_players = engine.xp, self.n_outputs, len(self._columns)
+        row_cost, n_reported = sum(int(self._costs(part).sum()) for part in self._parts), 0
+
+        def compute(cells: Array, first_row: int) -> Array:
+            nonlocal n_reported
+            n_rows, spent = cells.shape[0], 0
+            sums = full(cells, (2, n_outputs, n_players, n_rows), 0.0, xp.float64)
+            for game, pairs, rows, cost in self._calls(engine, n_rows):
+                sums[..., rows] += engine.shap_sums(game, pairs, cells[rows, :])
+                spent += cost
+                report(n_new := max(first_row + spent // row_cost - n_reported, 0))
+                n_reported += n_new
+            found = (sums[0, ...] + sums[1, ...]) / self._n_averaged
+            found = xp.permute_dims(found, (1, 2, 0)) * engine.asarray(self._scales)
+            if self._is_mirrored:
+                found[..., 0] -= found[..., 1]
+            values = full(cells, (self._n_columns, n_rows, n_outputs), 0.0, xp.float64)
+            put(values, engine.asarray(self._columns), found)
+            return xp.reshape(xp.permute_dims(values, (1, 0, 2)), (n_rows, -1))
+
+        width = n_outputs * (_COPIES * n_players + 2 * self._n_columns)
+        values = by_blocks(engine, table, width, on_device, compute)
+        report(table.n_rows - n_reported)
+        return namespace(values).reshape(values, (table.n_rows, self._n_columns, n_outputs))

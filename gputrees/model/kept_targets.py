@@ -1,0 +1,55 @@
+"""A forest's training targets, with the leaf that each row reaches in each tree."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gputrees.core.arrays import Array, starts_of
+from gputrees.core.table import Table
+from gputrees.core.trees import Trees
+from gputrees.engines.contract import Engine
+from gputrees.model.prediction import Model, by_blocks
+
+
+class KeptTargets(NamedTuple):
+    """Each tree has all the rows of its own fit, drawn or not. A warm start may bring others."""
+
+    targets: np.ndarray  # (n_rows, n_outputs) float64
+    weights: np.ndarray  # (n_rows,) float64, positive
+    spans: np.ndarray  # (n_trees, 2) int64: each tree's first row, and the end of its rows
+    leaves: np.ndarray  # int32: tree after tree, each row's node, counted from the root
+
+    @staticmethod
+    def of(targets: np.ndarray, weights: np.ndarray | None, leaves: np.ndarray) -> "KeptTargets":
+        """From (n_rows, n_trees) leaves."""
+        return KeptTargets(
+            np.array(targets, np.float64, order="C"),
+            np.ones(len(targets)) if weights is None else np.array(weights, np.float64),
+            np.tile(np.array([0, len(targets)], np.int64), (leaves.shape[1], 1)),
+            leaves.T.ravel(),
+        )
+
+    @property
+    def starts(self) -> np.ndarray:
+        """Where each tree's `leaves` start, and last their end."""
+        return starts_of(self.spans[:, 1] - self.spans[:, 0])
+
+    def extended(self, later: "KeptTargets") -> "KeptTargets":
+        """With those of later trees. If these have the last tree's rows, they are held once."""
+        first, targets, weights = self.spans[-1, 0], self.targets, self.weights
+        if not all(np.array_equal(self[at][first:], later[at]) for at in (0, 1)):
+            first = len(targets)
+            targets, weights = (np.concatenate([self[at], later[at]]) for at in (0, 1))
+        spans = np.concatenate([self.spans, later.spans + first])
+        return KeptTargets(targets, weights, spans, np.concatenate([self.leaves, later.leaves]))
+
+
+def leaves_of(engine: Engine, trees: Trees, table: Table) -> np.ndarray:
+    """(n_rows, n_trees) int32, on the host."""
+    model = Model(trees)
+
+    def compute(cells: Array, _: int) -> Array:
+        found = [engine.find_leaves(some, cells) for some in model.parts(engine)]
+        return engine.xp.concat(found, axis=1)
+
+    return by_blocks(engine, table, model.n_trees, False, compute)
