@@ -48,7 +48,7 @@ def _bags(model: Model, sampling: Sampling) -> Iterator[np.ndarray]:
                 "bootstrap, max_samples or random_state. oob_score and estimators_samples_ need "
                 "them: keep those four as they were, or fit with warm_start=False."
             )
-        yield rows
+        yield rows.astype(np.int32)
 
 
 class BaseForest(BaseTreeOrForest):

@@ -122,14 +122,16 @@ class BaseTreeOrForest(GputreesEstimator):
             float(self.ccp_alpha),
         )
         n_trees = self._count_trees()
-        foundation = self._foundation(n_trees, n_outputs, self.criterion, schema, features)
+        # Friedman's improvement is the fall in squared error.
+        criterion = "squared_error" if self.criterion == "friedman_mse" else self.criterion
+        foundation = self._foundation(n_trees, n_outputs, criterion, schema, features)
         start = Fit(
             foundation.model,
             schema,
             foundation.features.for_prediction(),
             classes,
             n_outputs,
-            self.criterion,
+            criterion,
             parameters.count_features(self.max_features, schema.n_columns),
             n_rows,
             seed,

@@ -12,10 +12,12 @@ from gputrees.core.table import Table
 from gputrees.engines.contract import VALUES, Engine
 from gputrees.estimators.base import GputreesEstimator
 from gputrees.estimators.devices import deliver
+from gputrees.estimators.trees import DecisionTreeRegressor
 from gputrees.model import prediction
-from gputrees.model.fitted import Boosted
+from gputrees.model.fitted import Bagged, Boosted, Fit
 from gputrees.model.prediction import Model
 from gputrees.tables import read_offsets
+from gputrees.training.sampling import Sampling
 
 
 class FittedBooster(GputreesEstimator):
@@ -42,6 +44,37 @@ class FittedBooster(GputreesEstimator):
     def n_trees_per_iteration_(self) -> int:
         """The trees in a round."""
         return self._fitted.n_outputs
+
+    @property
+    def estimators_(self) -> np.ndarray:
+        """(n_rounds, n_trees_in_a_round) objects: each tree as a `DecisionTreeRegressor`.
+
+        It predicts its step over `learning_rate_`. Its weights are hessians, and its leaves record
+        no impurity.
+        """
+        return self._derived("estimators", self._single_trees)
+
+    def _single_trees(self, fit: Fit) -> np.ndarray:
+        names, trees = DecisionTreeRegressor().get_params(), fit.model.on_host()
+        settings = {
+            name: value
+            for name, value in vars(self).items()
+            if name in names and not (isinstance(value, str) and value == "auto")
+        }
+        trees = trees._replace(
+            entry_columns=np.zeros_like(trees.entry_columns),
+            entry_values=trees.entry_values / self.learning_rate_,
+            leaf_impurities=np.zeros_like(trees.leaf_weights),
+        )
+        bagged = Bagged(Sampling(fit.seed, fit.n_rows, None, None))
+        plain = replace(
+            fit, classes=None, n_outputs=1, criterion="squared_error", bagged=bagged, boosted=None
+        )
+        estimators = np.empty(trees.n_trees, object)
+        for index in range(trees.n_trees):
+            estimators[index] = DecisionTreeRegressor(**settings)
+            estimators[index]._fit = replace(plain, model=Model(trees.between(index, index + 1)))
+        return estimators.reshape(-1, fit.n_outputs)
 
     @property
     def learning_rate_(self) -> float:

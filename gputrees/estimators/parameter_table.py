@@ -190,7 +190,10 @@ PARAMETERS = [
         of="classifier",
     ),
     Parameter(
-        "criterion", texts("squared_error"), "The impurity that splits reduce.", of="regressor"
+        "criterion",
+        texts("squared_error", "friedman_mse"),
+        'The impurity that splits reduce. "friedman_mse" is an alias of "squared_error".',
+        of="regressor",
     ),
     Parameter(
         "min_samples_split",

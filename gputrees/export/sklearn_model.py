@@ -93,7 +93,7 @@ def _counterpart(model: GputreesEstimator) -> Any:
         "warm_start",
         "categorical_features",
     }
-    if ours["criterion"] == "classification_error":
+    if ours["criterion"] in ("classification_error", "friedman_mse"):
         shared.remove("criterion")
     if not isinstance(ours["random_state"], int | np.integer):
         shared.remove("random_state")

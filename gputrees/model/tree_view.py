@@ -4,11 +4,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_matrix
 
 from gputrees.core.keys import HIGHEST_KEY, MISSING_KEY, floats_of, keys_of
 from gputrees.core.trees import MISSING_PLACE, Nodes
 from gputrees.engines import choice
 from gputrees.model.fitted import Fit, LeafKind
+from gputrees.model.paths import paths_to
 from gputrees.model.prediction import Model, find_leaves
 from gputrees.model.summaries import NO_CHILD, Summary
 from gputrees.model.thresholds import Thresholds
@@ -168,6 +170,51 @@ class TreeView:
         engine = choice.make_engine("fused", None, 1)
         with engine.scope():
             return find_leaves(engine, Model(self._tree), table)[:, 0]
+
+    def decision_path(self, X: Any) -> csr_matrix:
+        """1 for each node that a row passes.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+            Any that the estimator takes.
+
+        Returns
+        -------
+        sparse matrix of shape (n_rows, n_nodes)
+        """
+        return paths_to(self._tree, self.apply(X)[:, None])
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The `value` of each row's leaf, without the axis of outputs if there is only one.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+            Any that the estimator takes.
+
+        Returns
+        -------
+        ndarray
+        """
+        values = self.value[self.apply(X)]
+        return values[:, 0] if self.n_outputs == 1 else values
+
+    def compute_feature_importances(self, normalize: bool = True) -> np.ndarray:
+        """For each column, the `impurity_decrease` of its splits.
+
+        Parameters
+        ----------
+        normalize : bool, default=True
+            Give them as shares of their sum.
+
+        Returns
+        -------
+        ndarray of shape (n_features,)
+        """
+        is_split, found = self.feature >= 0, np.zeros(self.n_features)
+        np.add.at(found, self.feature[is_split], self.impurity_decrease[is_split])
+        return found / (found.sum() or 1.0) if normalize else found
 
     @property
     def n_node_samples(self) -> np.ndarray:

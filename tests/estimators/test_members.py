@@ -1,8 +1,11 @@
 """A forest is a sequence of trees, and both tell the nodes that a row passes."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
@@ -55,3 +58,29 @@ def test_a_forests_paths_are_those_of_its_scikit_learn_copy():
     expected, expected_starts = copy.decision_path(ranks)
     assert np.array_equal(paths.toarray(), expected.toarray()) and paths.dtype == expected.dtype
     assert np.array_equal(starts, expected_starts)
+
+
+def test_a_trees_arrays_predict_and_rank_columns_as_the_tree_does():
+    tree = gt.DecisionTreeClassifier(max_depth=4).fit(TABLE, classes_of(SIGNAL, 3))
+    view = tree.tree_
+    np.testing.assert_allclose(view.predict(TABLE), tree.predict_proba(TABLE))
+    assert (view.decision_path(TABLE) != tree.decision_path(TABLE)).nnz == 0
+    np.testing.assert_allclose(view.compute_feature_importances(), tree.feature_importances_)
+    np.testing.assert_allclose(view.compute_feature_importances(False), tree.impurity_decrease_)
+
+
+def test_a_boosters_trees_add_up_to_its_raw_predictions():
+    booster = gt.GradientBoostingClassifier(4, max_depth=2).fit(TABLE, classes_of(SIGNAL, 3))
+    assert booster.estimators_.shape == (4, 3) and booster.estimators_[0, 0].max_depth == 2
+    steps = np.array([[tree.predict(TABLE) for tree in trees] for trees in booster.estimators_])
+    start = booster.truncated(0).decision_function(TABLE)
+    expected = start + booster.learning_rate_ * steps.sum(axis=0).T
+    np.testing.assert_allclose(booster.decision_function(TABLE), expected, atol=1e-12)
+    assert booster.truncated(0).estimators_.shape == (0, 3)
+    assert gt.same_model(pickle.loads(pickle.dumps(last := booster.estimators_[-1, -1])), last)
+
+
+def test_friedmans_criterion_is_squared_error():
+    tree = gt.DecisionTreeRegressor(random_state=0).fit(TABLE, SIGNAL)
+    alias = clone(tree).set_params(criterion="friedman_mse").fit(TABLE, SIGNAL)
+    assert gt.same_model(pickle.loads(pickle.dumps(alias)), tree)
