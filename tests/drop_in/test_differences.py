@@ -1,0 +1,11 @@
+from tests.drop_in.differences import KINDS, difference_behind, listed_kinds
+
+
+def test_the_migration_page_lists_every_kind_of_difference():
+    assert listed_kinds() == list(KINDS)
+
+
+def test_a_known_test_that_fails_in_a_new_way_is_not_excused():
+    assert difference_behind("test_big_input[0]", "Failed: DID NOT RAISE ValueError")
+    assert not difference_behind("test_big_input[0]", "IndexError: 3")
+    assert not difference_behind("test_iris", "Failed: DID NOT RAISE ValueError")
