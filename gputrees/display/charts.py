@@ -75,6 +75,10 @@ def plot_loss(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     matplotlib Axes
     """
     fit = fit_of(model)
+    if fit.boosted and not fit.loss.has_values:
+        raise ValueError(
+            "A loss function gives no loss to draw. Fit with scoring, and plot validation_score_."
+        )
     ax = ax or new_chart(6.4, 3.4)
     if fit.boosted is None:
         losses, n_trees = impurity_by_depth(fit)

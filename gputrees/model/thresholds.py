@@ -37,5 +37,8 @@ class Thresholds(np.ndarray):
             found.list_levels = lambda: left_levels(int(index))
         return found
 
+    def __iter__(self) -> Any:
+        return iter(np.asarray(self))
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else np.asarray(array)

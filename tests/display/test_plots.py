@@ -102,3 +102,15 @@ def test_without_matplotlib_the_error_names_the_extra(plot, chain, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match=r"pip install.*\[plot\]"):
         plot(chain)
+
+
+def test_a_loss_function_has_no_loss_to_draw():
+    model = GradientBoostingRegressor(2, loss=lambda y, raw: (raw - y, raw * 0 + 1))
+    with pytest.raises(ValueError, match="no loss to draw"):
+        plot_loss(model.fit([[0], [1]], [0, 1]))
+
+
+def test_a_picture_takes_names_for_columns_and_for_each_label_column():
+    forest = RandomForestClassifier(1, bootstrap=False).fit([[0], [1]], [[0, 5], [1, 6]])
+    ax = plot_tree(forest, feature_names=["age"], class_names=[["a", "b"], ["c", "d"]])
+    assert ax.texts[-1].get_text() == "age > 0.5\n[100% b], [100% d]\n1 row"

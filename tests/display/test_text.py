@@ -85,6 +85,7 @@ def test_graphviz_shows_a_category_split_as_its_levels():
     dot = export_graphviz(tree, feature_names=X.columns)
     assert "city <= {Oslo, R&quot;o&lt;me&#92;}" in dot and "fare <= 1.75" in dot
     thresholds = tree.tree_.threshold
+    assert np.isnan([round(each, 2) for each in thresholds]).tolist().count(True) == 1
     assert np.isnan(thresholds[0]) and type(thresholds + 1) is type(thresholds[:]) is np.ndarray
 
 
