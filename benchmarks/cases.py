@@ -23,7 +23,8 @@ class Case(NamedTuple):
     threads: int = 1
     workers: int = 1
     repeats: int = 3
-    variant: str = ""  # of the quality suite: "codes" for a frame turned into ordinal codes
+    # Of the quality suite: "codes" for a frame turned into ordinal codes; "auto" as n_estimators.
+    variant: str = ""
 
     @property
     def label(self) -> str:

@@ -35,7 +35,10 @@ def loss(case: Case, data: Dataset) -> Result:
     y = np.concatenate([data.y_test, data.y_train])
     folds, errors, times = np.arange(len(y)) * N_FOLDS // len(y), [], []
     if case.library == "gputrees":
-        with_defaults(case, data.is_classification).fit(X[:500], y[:500])  # loads the kernels
+        warm_up = with_defaults(case, data.is_classification)
+        if case.variant == "auto":
+            warm_up.set_params(n_iter_no_change=1)
+        warm_up.fit(X[:500], y[:500])  # loads the kernels
     for fold in range(min(-(-ENOUGH_ROWS * N_FOLDS // len(y)), N_FOLDS, case.repeats)):
         model, held = with_defaults(case, data.is_classification), folds == fold
         times.append(seconds(lambda m=model, h=held: m.fit(X[~h], y[~h], **keywords)))

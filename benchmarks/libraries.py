@@ -86,6 +86,8 @@ def with_defaults(case: Case, is_classification: bool) -> Estimator:
         ("catboost", "boosting"): ("catboost", "CatBoost", quiet | {"thread_count": case.threads}),
     }
     module, stem, parameters = recipes[case.library, case.model]
+    if case.variant == "auto":
+        parameters = parameters | {"n_estimators": "auto"}
     task = "Classifier" if is_classification else "Regressor"
     return getattr(import_module(module), stem + task)(random_state=0, **parameters)
 

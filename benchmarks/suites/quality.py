@@ -1,11 +1,11 @@
 """Default settings on raw tables, beside each peer's defaults."""
 
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from benchmarks.cases import Result
 from benchmarks.datasets import QUALITY
 from benchmarks.markdown import paragraph, table, targets
-from benchmarks.ratios import NOT_MEASURED, pairs
+from benchmarks.ratios import NOT_MEASURED, pairs, speed_summary
 from benchmarks.runner import Runner
 
 
@@ -16,7 +16,8 @@ def excess(results: list[Result], peer: str, ours: str = "gputrees") -> str:
     if not ratios:
         return NOT_MEASURED
     worst = max(ratios, key=ratios.__getitem__)
-    return f"{geometric_mean(ratios.values()) - 1:+.1%}; worst {ratios[worst] - 1:+.1%} on {worst}"
+    mean, middle = (average(ratios.values()) - 1 for average in (geometric_mean, median))
+    return f"{mean:+.1%}; median {middle:+.1%}; worst {ratios[worst] - 1:+.1%} on {worst}"
 
 
 def quality(runner: Runner) -> None:
@@ -24,6 +25,7 @@ def quality(runner: Runner) -> None:
         "Fifths of the shuffled rows are held out in turn, up to `--repeats` or 10,000 rows."
         " The loss is RMSE, or for classes boosting's log loss and a forest's root Brier score."
         ' "codes" are ordinal codes. LightGBM and CatBoost are told which columns are categories.'
+        ' "auto" is `n_estimators="auto"`.'
     )
 
     def compare(model: str, *entrants: str) -> list[Result]:
@@ -36,12 +38,16 @@ def quality(runner: Runner) -> None:
             ["model", "dataset", "rows", "label", "fit_seconds", "loss"], map(runner.run, cases)
         )
 
-    boosted = compare("boosting", "gputrees", "gputrees codes", "lightgbm", "catboost")
+    auto = "gputrees auto"
+    boosted = compare("boosting", "gputrees", "gputrees codes", auto, "lightgbm", "catboost")
+    auto_speed = speed_summary(boosted, "fit_seconds", ["catboost"], auto)
     bagged = compare("forest", "gputrees", "gputrees codes", "scikit-learn codes")
     targets(
         ("boosting against LightGBM", excess(boosted, "lightgbm"), "−3%; worst +4%"),
         ("boosting against itself on codes", excess(boosted, "gputrees codes"), "0; worst +4%"),
         ("boosting against CatBoost", excess(boosted, "catboost"), ""),
+        ('"auto" against CatBoost', excess(boosted, "catboost", auto), "under 0; worst +6%"),
+        ('the fit of "auto" against CatBoost', auto_speed, "5×"),
         ("forests against themselves on codes", excess(bagged, "gputrees codes"), "0; worst +4%"),
         ("forests against scikit-learn", excess(bagged, "scikit-learn codes"), "0"),
     )

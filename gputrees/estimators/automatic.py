@@ -23,6 +23,9 @@ _ACCURATE = {
     "validation_fraction": 0.2,
 }
 PATIENCE, MOST_ROUNDS = 60, 5000
+# In all the validation rows together. Where they are few and all classed rightly, their log loss
+# falls for ever, and only makes the model too sure.
+LEAST_LOG_LOSS_FALL = 0.1
 ROUNDS_UNMEASURED = 100  # where no row can be set aside
 _MORE_ROUNDS = 0.75  # times the share of rows that was set aside: 15% for a fifth
 _LEAST_LEAVES = 15  # for which a small table is left room

@@ -194,13 +194,16 @@ class BaseBooster(FittedBooster):
     def _boost_automatically(self, engine: Engine, problem: Problem, run: Run) -> Fit:
         first = self.n_estimators_ if self._warm_fit() else 0
         settled, patience = self._settled(problem), self.n_iter_no_change or automatic.PATIENCE
-        most = first + automatic.MOST_ROUNDS
-        if problem.held is not None:
-            return run(settled._job(engine, problem, most, patience))
-        trial = problem.setting_aside(engine, float(settled.validation_fraction))
+        trial = problem
+        if problem.held is None:
+            trial = problem.setting_aside(engine, float(settled.validation_fraction))
         if trial.held is None:
             return run(settled._job(engine, problem, first + automatic.ROUNDS_UNMEASURED, None))
-        found = run(settled._job(engine, trial, most, patience))
+        if problem.classes is not None and self.scoring is None:
+            settled.tol = self.tol or automatic.LEAST_LOG_LOSS_FALL / len(trial.held.y)
+        found = run(settled._job(engine, trial, first + automatic.MOST_ROUNDS, patience))
+        if problem.held is not None:
+            return found
         n_best = found.model.n_trees // found.n_outputs - first
         n_new = automatic.rounds_for_all(n_best, len(trial.training.y), len(problem.training.y))
         return run(settled._job(engine, problem._replace(callbacks=()), first + n_new, None))

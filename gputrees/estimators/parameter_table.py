@@ -371,7 +371,8 @@ PARAMETERS = [
     Parameter(
         "tol",
         [numbers("[0, inf)")],
-        "A fall in validation loss, or a rise in score, must exceed this to count as improvement.",
+        "A fall in validation loss, or a rise in score, must exceed this to count as improvement. "
+        'For log loss under `n_estimators="auto"`, 0 is 0.1 over the number of validation rows.',
     ),
     Parameter(
         "warm_start",

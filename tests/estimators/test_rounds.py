@@ -1,15 +1,16 @@
 """How many rounds a booster keeps: by a scorer, a callback, `truncated` or "auto"."""
 
+import math
 from unittest import mock
 
 import numpy as np
 import pytest
-from sklearn import metrics
+from sklearn import datasets, metrics
 from sklearn.base import clone
 
 import gputrees as gt
 from gputrees.engines.array import ArrayEngine
-from tests.engines.choice import assert_same_trees, using
+from tests.engines.choice import assert_same_trees, fit_on, using
 from tests.problems import classes_of, numbers
 
 X, Y = numbers(400)
@@ -116,3 +117,81 @@ def test_a_truncated_model_is_the_shorter_fit(n_rounds, tmp_path):
 def test_only_rounds_that_exist_can_be_kept(n_rounds):
     with pytest.raises(ValueError, match="from 0 to the model's 2"):
         regressor(2).fit(X, Y).truncated(n_rounds)
+
+
+ACCURATE = {
+    "learning_rate": 0.04,
+    "subsample": 0.8,
+    "max_features": 0.35,
+    "min_samples_leaf": 10,
+    "l2_regularization": 3,
+}
+QUICK = {"learning_rate": 0.3, "n_iter_no_change": 5}
+
+
+def test_auto_finds_its_rounds_on_a_fifth_and_then_fits_on_all_the_rows():
+    noisy, heard = Y + Y_NEW, []
+    model = regressor("auto").fit(X, noisy, callbacks=[heard.append])
+    search = regressor(5000, n_iter_no_change=60, validation_fraction=0.2, **ACCURATE).fit(X, noisy)
+    assert len(heard) == search.n_estimators_ + 60 > 60
+    assert_same_trees(
+        model, regressor(math.ceil(search.n_estimators_ * 1.15), **ACCURATE).fit(X, noisy)
+    )
+    assert model.get_params() == regressor("auto").get_params()
+    assert not hasattr(model, "validation_history_")
+
+
+def test_auto_keeps_what_the_user_gave_even_if_it_is_the_plain_default():
+    given = {"learning_rate": 0.1, "max_features": None, "subsample": 1.0}
+    model = regressor("auto", n_iter_no_change=2, **given).fit(X, Y)
+    assert_same_trees(model, regressor(model.n_estimators_, **ACCURATE | given).fit(X, Y))
+
+
+def test_auto_stops_by_validation_rows_and_never_trains_on_them():
+    model = regressor("auto", **QUICK).fit(X, Y, **HELD)
+    assert_same_trees(model, regressor(999, **ACCURATE | QUICK).fit(X, Y, **HELD))
+    assert model.validation_history_.argmin() == model.n_estimators_
+
+
+def test_a_warm_start_from_a_file_goes_on_with_the_settings_of_auto(tmp_path):
+    regressor("auto").fit(X, Y, callbacks=[lambda report: report.n_rounds == 4]).save(
+        tmp_path / "m"
+    )
+    model = gt.load(tmp_path / "m")
+    assert (model.n_estimators, model.n_estimators_, model.learning_rate_) == ("auto", 5, 0.04)
+    model.set_params(n_estimators=9, warm_start=True).fit(X, Y)
+    assert_same_trees(model, regressor(9, **ACCURATE).fit(X, Y))
+    assert clone(model).fit(X, Y).learning_rate_ == 0.1
+
+
+def test_a_warm_start_under_auto_adds_the_rounds_that_new_rows_need():
+    model = regressor("auto", warm_start=True, **QUICK).fit(X, Y)
+    before = model.truncated(model.n_estimators_)
+    shifted = Y_NEW + 3 * (X_NEW[:, 2] > 0)
+    assert model.fit(X_NEW, shifted).score(X_NEW, shifted) > 0.8
+    assert gt.same_model(model.truncated(before.n_estimators_), before)
+
+
+def test_auto_learns_from_a_tiny_table():
+    line = np.arange(20.0)[:, None]
+    assert regressor("auto", **QUICK).fit(line, line[:, 0]).score(line, line[:, 0]) > 0.9
+    assert regressor("auto").fit([[1]], [7]).predict([[0]]) == 7
+    singles = gt.GradientBoostingClassifier("auto", random_state=0).fit(line[:3], list("abc"))
+    assert singles.predict(line[:3]).tolist() == list("abc")
+
+
+def test_auto_keeps_a_class_of_one_row_and_does_not_chase_separable_classes():
+    X, y = datasets.load_iris(return_X_y=True)
+    rows = np.r_[:20, 50:70, 100]
+    model = gt.GradientBoostingClassifier("auto", random_state=0).fit(X[rows], y[rows])
+    assert model.predict_proba(X).shape == (150, 3)
+    assert model.score(X[:100], y[:100]) > 0.95
+    assert model.n_estimators_ < 1000
+
+
+@pytest.mark.parametrize("other", ["cpu", "emulated"])
+def test_every_engine_finds_the_same_rounds_by_a_scorer(other):
+    model = regressor("auto", scoring="r2", max_depth=2, max_features=None, **QUICK)
+    found, expected = (fit_on(engine, model, X[:150], Y[:150]) for engine in (other, "array"))
+    assert gt.same_model(found, expected)
+    assert found.n_estimators_ > 0
