@@ -2,6 +2,7 @@
 
 A row and its donor's values go down the row's own path. At the first split on each player at which
 they part, a *detour* starts. Walks advance in turns, so that many nodes are on their way at once.
+Lists are compacted in loops of their own: a store whose address waits for a step holds up the rest.
 """
 
 from typing import Any, NamedTuple
@@ -27,6 +28,7 @@ from gputrees.engines.cpu.traversal import read_only
 
 _LANE_BITS = 6
 _LANES = 2**_LANE_BITS  # rows at a time
+_STEPS = 3  # that detours take before those at a leaf are set aside
 
 
 class Walks(NamedTuple):
@@ -42,8 +44,7 @@ class Walks(NamedTuple):
 
 
 @inline
-def _side(walks: Walks, node: Pointer, lane: int, is_donated: bool) -> int:
-    feature = node[1] >> FEATURE_SHIFT
+def _side(walks: Walks, node: Pointer, feature: int, lane: int, is_donated: bool) -> int:
     key = walks.keys[walks.starts[2 * lane + is_donated] + feature]
     if walks.has_levels:
         key = placed(key, walks.level_starts[feature], walks.places)
@@ -52,46 +53,58 @@ def _side(walks: Walks, node: Pointer, lane: int, is_donated: bool) -> int:
 
 @routine
 def _walk_own_paths(
-    walks: Walks, n_lanes: int, lanes: Pointer, ends: Pointer, has_parted: Pointer, detours: Pointer
+    walks: Walks,
+    n_lanes: int,
+    moving: Pointer,
+    ends: Pointer,
+    has_parted: Pointer,
+    detours: Pointer,
 ) -> int:
     """Leaves each row's leaf in `ends`, and returns the number of detours."""
     compile_apart()
-    keep_loops_plain()
-    n_moving, n_detours = n_lanes, 0
+    n_moving, n_detours, donated = n_lanes, 0, ahead(moving, 2 * _LANES)
     for lane in range(n_lanes):
-        lanes[lane], ends[lane] = lane, 0
+        moving[2 * lane], moving[2 * lane + 1] = 0, lane
     while n_moving:
+        for at in range(n_moving):
+            node, lane = ahead(walks.nodes, 2 * moving[2 * at]), moving[2 * at + 1] & (_LANES - 1)
+            left, feature = moving[2 * at] + (node[1] & LOW_WORD), node[1] >> FEATURE_SHIFT
+            moving[2 * at] = left + _side(walks, node, feature, lane, False)
+            moving[2 * at + 1] = walks.players[feature] << _LANE_BITS | lane
+            donated[at] = left + _side(walks, node, feature, lane, True)
+            prefetch(ahead(walks.nodes, 2 * left))
         n_before, n_moving = n_moving, 0
         for at in range(n_before):
-            lane = lanes[at]
-            node = ahead(walks.nodes, 2 * ends[lane])
-            left, side = ends[lane] + (node[1] & LOW_WORD), _side(walks, node, lane, False)
-            name = walks.players[node[1] >> FEATURE_SHIFT] << _LANE_BITS | lane
-            parts = (side ^ _side(walks, node, lane, True)) & ~np.int64(has_parted[name])
+            number, name, other = moving[2 * at], moving[2 * at + 1], donated[at]
+            parts = (other != number) & (has_parted[name] == 0)
+            is_split = walks.nodes[2 * number + 1] >= 0
             has_parted[name] |= parts
-            detours[2 * n_detours], detours[2 * n_detours + 1] = left + 1 - side, name
+            detours[2 * n_detours], detours[2 * n_detours + 1] = other, name
+            moving[2 * n_moving], moving[2 * n_moving + 1] = number, name
+            ends[name & (_LANES - 1)] = number
             n_detours += parts
-            lanes[n_moving], ends[lane] = lane, left + side
-            n_moving += walks.nodes[2 * (left + side) + 1] >= 0
+            n_moving += is_split
     return n_detours
 
 
 @routine
 def _walk_detours(walks: Walks, moving: Pointer, n_moving: int, ended: Pointer) -> None:
     compile_apart()
-    keep_loops_plain()
     n_ended = 0
     while n_moving:
+        for _ in range(_STEPS):
+            for at in range(n_moving):
+                node, name = ahead(walks.nodes, 2 * moving[2 * at]), moving[2 * at + 1]
+                feature = max(node[1] >> FEATURE_SHIFT, 0)
+                is_donated = walks.players[feature] == name >> _LANE_BITS
+                side = _side(walks, node, feature, name & (_LANES - 1), is_donated)
+                moving[2 * at] += (node[1] & LOW_WORD) + (side & (node[1] >= 0))
+                prefetch(ahead(walks.nodes, 2 * moving[2 * at]))
         n_before, n_moving = n_moving, 0
         for at in range(n_before):
             number, name = moving[2 * at], moving[2 * at + 1]
             is_split = walks.nodes[2 * number + 1] >= 0
             ended[2 * n_ended], ended[2 * n_ended + 1] = number, name
-            # One that has ended takes the root's step, and is then overwritten.
-            node = ahead(walks.nodes, select(is_split, 2 * number, 0))
-            is_donated = walks.players[node[1] >> FEATURE_SHIFT] == name >> _LANE_BITS
-            number += (node[1] & LOW_WORD) + _side(walks, node, name & (_LANES - 1), is_donated)
-            prefetch(ahead(walks.nodes, 2 * number))
             moving[2 * n_moving], moving[2 * n_moving + 1] = number, name
             n_moving += is_split
             n_ended += not is_split
@@ -121,7 +134,7 @@ def _add_rises(
     keep_loops_plain()
     nodes, answers, level_starts, places, players, keys, truth, weights, rows = arrays
     starts, lanes = pointer(space), ahead(pointer(space), 2 * _LANES)
-    ends, moving = ahead(lanes, _LANES), ahead(lanes, 2 * _LANES)
+    ends, moving = ahead(lanes, 3 * _LANES), ahead(lanes, 4 * _LANES)
     ended, (coarse, fine) = ahead(moving, 2 * len(has_parted) + 2), rounders
     tree = pointer(nodes), pointer(players), pointer(level_starts), pointer(places)
     walks = Walks(*tree, places.size > 0, pointer(keys), starts)
@@ -154,7 +167,7 @@ def error_rises(trial: Trial, rows: np.ndarray, shift: int) -> np.ndarray:
         tuple(map(read_only, (*arrays, trial.keys, trial.truth, trial.weights, rows))),
         tuple(trial.rounders),
         shift,
-        np.empty(4 * (_LANES + n_names + 1), np.int64),
+        np.empty(6 * _LANES + 4 * (n_names + 1), np.int64),
         np.zeros(n_names, np.uint8),
         np.empty(_LANES),
         sums,
