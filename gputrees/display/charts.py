@@ -40,14 +40,16 @@ def plot_importances(
     if is_permuted:
         names, sizes = names_of(model.feature_names, 36), model.importances_mean
         spreads, worded = model.importances_std, partial(number, digits=3)
-        label = f"rise in out-of-bag {model.measure}, ± its deviation among trees"
+        label = f"rise in out-of-bag {model.measure}\n(lines: ± its deviation among trees)"
     else:
         names, sizes = column_names(fit_of(model).schema, 36), model.feature_importances_
         spreads, worded, label = np.zeros(len(sizes)), percent, "share of the impurity removed"
     order = np.argsort(-sizes, kind="stable")
     shown, places = order[:max_features], np.arange(len(order[:max_features]))
     ax = ax or new_chart(6.4, min(1.0 + 0.25 * len(shown), 100))
-    bars = ax.barh(places, sizes[shown], xerr=spreads[shown] if is_permuted else None)
+    bars = ax.barh(
+        places, sizes[shown], xerr=spreads[shown] if is_permuted else None, ecolor="silver"
+    )
     ax.bar_label(bars, [worded(size) for size in sizes[shown]], padding=3, **LITERAL)
     ax.set_yticks(places, [names[column] for column in shown], **LITERAL)
     low, high = (sizes - spreads)[shown].min(initial=0), (sizes + spreads).max(initial=0)

@@ -23,7 +23,8 @@ from gputrees.model.summaries import Summary
 _PART_NODES = 2**21
 # Nodes × points × rows in one call of an engine. Between calls, the bar moves and Ctrl-C is heard.
 _THREAD_WORK, _GPU_WORK = 2**29, 2**33
-_LEAST_THREAD_ROWS, _LEAST_GPU_ROWS = 64, 2048
+_GPU_THREADS = 2**17  # Each takes one row through one tree, and fewer would finish no sooner.
+_LEAST_THREAD_ROWS = 64
 _COPIES = 8  # of a row's values, while its two sums are made, added and laid out
 
 
@@ -113,13 +114,13 @@ class ShapPlan:
 
     def _calls(self, engine: Engine, n_rows: int) -> Iterator[tuple[Game, Array, slice, int]]:
         """A game, some of its pairs, some rows, and what those cost."""
-        work, least_rows = _THREAD_WORK * engine.n_threads, _LEAST_THREAD_ROWS * engine.n_threads
-        if engine.name != "cpu":
-            work, least_rows = _GPU_WORK, _LEAST_GPU_ROWS
         for part in self._parts:
             if len(costs := self._costs(part)):
                 game, pairs = self._game(engine, part), engine.asarray(part.pairs)
-                step = max(work // int(costs.sum()), least_rows)
+                work = _THREAD_WORK * engine.n_threads
+                if engine.name != "cpu":
+                    work = max(_GPU_WORK, _GPU_THREADS * int(costs.max()))
+                step = max(work // int(costs.sum()), _LEAST_THREAD_ROWS * engine.n_threads)
                 for start in range(0, n_rows, step):
                     size = min(step, n_rows - start)
                     for run in runs(costs, max(work // size, 1)):

@@ -1,3 +1,4 @@
+import hashlib
 import math
 import pickle
 
@@ -216,3 +217,29 @@ def test_each_label_column_has_values_for_its_own_classes():
     totals = model.shap_values(X).sum(axis=1) + model.expected_value_
     np.testing.assert_allclose(totals, np.hstack(model.predict_proba(X)), atol=1e-13)
     np.testing.assert_allclose(model.shap_values(X)[:, :, -1], 0, atol=1e-15)
+
+
+def test_a_boosters_values_leave_out_the_offset_and_take_any_loss():
+    X, signal = matrix(0)
+    model = gputrees.GradientBoostingRegressor(3, loss="poisson", engine="array")
+    model.fit(X, np.abs(signal), offset=(offset := np.linspace(-1, 1, len(X))))
+    totals = model.shap_values(X).sum(axis=1) + model.expected_value_
+    np.testing.assert_allclose(np.exp(totals + offset), model.predict(X, offset=offset))
+    model.set_params(loss=lambda y, raw: (raw - y, np.ones_like(y))).fit(X, signal)
+    assert_adds_up(model, X)
+
+
+def test_a_wide_sparse_table_has_values_only_where_trees_split():
+    X = sparse.random(60, 2**16, 0.0001, "csr", random_state=0)
+    model = gputrees.RandomForestRegressor(2, random_state=0).fit(X, np.arange(60))
+    values = model.shap_values(X[:3])
+    assert values.shape == (3, 2**16)
+    np.testing.assert_array_equal(values.any(axis=0), model.feature_importances_ > 0)
+    assert_adds_up(model, X[:3])
+
+
+def test_the_points_have_the_same_bits_on_every_machine():
+    assert (
+        hashlib.sha256(quadrature.points(25).astype("<f8").tobytes()).hexdigest()[:16]
+        == "2fa5120517e2833f"
+    )
