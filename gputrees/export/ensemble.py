@@ -11,10 +11,11 @@ import numpy as np
 from gputrees.core.arrays import spread, starts_of
 from gputrees.core.keys import HIGHEST_KEY, LOWEST_KEY
 from gputrees.core.trees import Nodes, Outline, link_nodes
-from gputrees.engines.contract import SHARES, VALUES
+from gputrees.engines.contract import VALUES, VOTES
 from gputrees.estimators.base import GputreesEstimator
 from gputrees.estimators.base_tree_or_forest import BaseTreeOrForest
 from gputrees.model.fitted import Fit
+from gputrees.model.leaf_outputs import leaf_outputs
 from gputrees.model.prediction import Model
 from gputrees.model.tree_view import TreeView
 
@@ -94,16 +95,13 @@ class Ensemble:
     @cached_property
     def entries(self) -> Entries:
         """Class weights become shares or one vote. A forest's mean is still to be taken."""
-        sizes = np.where(self.is_split, 0, self._nodes.n_entries)
-        nodes, at = spread(self._nodes.first_entries + self.trees.entry_starts[self.owners], sizes)
-        columns, values = self.trees.entry_columns[at].astype(np.int64), self.trees.entry_values[at]
-        if self.mode == VALUES:
-            return Entries(starts_of(sizes), columns, values)
-        if self.mode == SHARES:
-            return Entries(starts_of(sizes), columns, values / np.bincount(nodes, values)[nodes])
-        # The sort is stable, so the first class wins a tie.
-        winners = np.lexsort((-values, nodes))[starts_of(sizes)[:-1][~self.is_split]]
-        return Entries(starts_of(~self.is_split), columns[winners], np.ones(len(winners)))
+        columns = self.trees.entry_columns.astype(np.int64)
+        values = leaf_outputs(self.fit, self.trees, self.mode)
+        if self.mode == VOTES:
+            return Entries(starts_of(~self.is_split), columns[values > 0], values[values > 0])
+        return Entries(
+            starts_of(np.where(self.is_split, 0, self._nodes.n_entries)), columns, values
+        )
 
     def each_tree(self) -> Iterator[tuple[slice, TreeView]]:
         for index, (start, stop) in enumerate(pairwise(self.trees.tree_starts.tolist())):

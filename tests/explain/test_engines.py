@@ -25,7 +25,9 @@ def assert_same_bits(found, expected):
 
 
 @each_engine
-@pytest.mark.parametrize("model", ["regression tree", "forest", "many classes", "softmax"])
+@pytest.mark.parametrize(
+    "model", ["regression tree", "forest", "many classes", "softmax", "no rounds"]
+)
 def test_shap_values_have_the_same_bits(name, model):
     X = matrix(1, 5 if model == "many classes" else 67)[0]
     model = on("array", fitted, model, *matrix(0, 100))
