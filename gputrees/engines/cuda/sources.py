@@ -9,9 +9,9 @@ from gputrees.core import arithmetic, hashing, keys, trees
 from gputrees.engines import contract
 from gputrees.engines.cuda import layout
 
-# Results must round as NumPy's do, one operation at a time. Without the last option, NVRTC takes a
-# generic lambda for host code.
-COMPILER_OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space")
+# Results must round as NumPy's do, one operation at a time. Generic lambdas also need
+# --device-as-default-execution-space, but CuPy adds that, and NVRTC 12.4 refuses a repeated option.
+COMPILER_OPTIONS = ("--std=c++17", "--fmad=false")
 
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.M)
 

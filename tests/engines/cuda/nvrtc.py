@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from gputrees.engines.cuda.sources import COMPILER_OPTIONS, Program
 
+# CuPy adds the last two to every compilation.
+OPTIONS = (*COMPILER_OPTIONS, "-ftz=true", "--device-as-default-execution-space")
 _PARAMETER_ATTRIBUTE = 0x17
 _SIZED_FORMAT = 4
 
@@ -51,8 +53,7 @@ def compile_program(program: Program, architecture: int) -> dict[str, Compiled]:
     """Each kernel of `program` for sm_<architecture>. Raises on a warning too."""
     from cupy_backends.cuda.libs import nvrtc
 
-    # CuPy adds -ftz to every compilation.
-    options = [*COMPILER_OPTIONS, "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v"]
+    options = [*OPTIONS, f"-arch=sm_{architecture}", "--ptxas-options=-v"]
     handle = nvrtc.createProgram(program.source(), program.file, [], [])
     try:
         try:
