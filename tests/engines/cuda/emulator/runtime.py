@@ -30,7 +30,7 @@ def _library(program: Program, edit: Callable[[str], str], preempt: bool) -> cty
 
 
 class EmulatedRuntime:
-    """Runs kernels, and counts what would cost time on a GPU.
+    """Runs kernels, and counts their launches.
 
     `edit` changes the source, to plant a fault. For `preempt`, see `library_of`.
     """
@@ -43,8 +43,6 @@ class EmulatedRuntime:
     def __init__(self, edit=str, preempt=False, shared_bytes=64 * 1024):
         self.limits = Limits(n_processors=2, shared_bytes=shared_bytes)
         self.launches = Counter()
-        self.n_reads = 0
-        self.n_allocations = 0
         self._edit = edit
         self._preempt = preempt
 
@@ -60,14 +58,12 @@ class EmulatedRuntime:
         return array
 
     def zeros(self, shape, dtype):
-        self.n_allocations += 1
         return np.zeros(shape, dtype)
 
     def asarray(self, array):
         return np.asarray(to_host(array), order="C")
 
     def read(self, array):
-        self.n_reads += 1
         return np.array(array)
 
     def run(self, program, kernel, shape, arguments):
