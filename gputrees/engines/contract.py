@@ -248,7 +248,8 @@ class Engine(Protocol):
         """Add to (n_rows, n_outputs) `totals` the leaf of each row, tree after tree.
 
         `skip` is (n_trees, n_rows) bool. Trees may interleave their nodes: an engine relies on
-        `tree_starts` only for the roots and their number.
+        `tree_starts` only for the roots and their number. Trees that do so all have the same
+        `entry_starts`.
         """
 
     def shap_sums(self, game: Game, pairs: Array, cells: Array) -> Array:
