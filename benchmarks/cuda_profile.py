@@ -78,7 +78,9 @@ class Profiler:
             run(program, kernel, *rest)
             marks.append((kernel, start, self.clock.mark()))
 
-        with mock.patch.object(self.runtime, "run", marked_run):
+        # The kernels of a replayed graph could not be marked.
+        unrecorded = mock.patch("gputrees.engines.cuda.replay.record", lambda *_: None)
+        with mock.patch.object(self.runtime, "run", marked_run), unrecorded:
             self.seconds(job)
         times: Counter[str] = Counter()
         for kernel, start, stop in marks:

@@ -2,7 +2,10 @@
 
 import time
 
+import pytest
+
 from benchmarks import cuda_profile
+from gputrees.engines.cuda.runtime import CupyRuntime
 from tests.engines.cuda.emulator import QUICK, EmulatedRuntime
 
 
@@ -14,3 +17,10 @@ def test_the_profiler_times_each_kernel_and_tries_each_option(capsys):
     options = [name for sweep in cuda_profile.SWEEPS.values() for name in sweep]
     for name in ("search_small", "fill_histograms", "add_leaves", *options):
         assert f"| {name} |" in printed
+
+
+@pytest.mark.gpu
+def test_the_profiler_marks_the_kernels_of_every_round_with_events(capsys):
+    profiler = cuda_profile.Profiler(CupyRuntime(0), cuda_profile.event_clock(), QUICK)
+    cuda_profile.report(profiler, n_rows=100, n_trees=4, sweep_seconds=0)
+    assert "| round_derivatives | 5 |" in capsys.readouterr().out

@@ -42,6 +42,7 @@ def _count_visible() -> int:
 
 
 cards = [Card() for _ in range(_count_visible())]
+lock = threading.RLock()
 handles = itertools.count(16)  # for streams, events, graphs, modules and kernels
 
 
@@ -122,8 +123,8 @@ def release(start: int) -> None:
 
 def owner_of(address: int) -> int | str | None:
     """The device that holds this address, HOST if it is pinned, and else None."""
-    if at := bisect.bisect_right(_starts, address):
-        start = _starts[at - 1]
-        if address < start + _allocations[start].n_bytes:
+    with lock:
+        start = _starts[bisect.bisect_right(_starts, address) - 1] if _starts else None
+        if start and start <= address < start + _allocations[start].n_bytes:
             return _allocations[start].owner
     return None

@@ -88,20 +88,20 @@ def memGetInfo():
 
 def malloc(n_bytes):
     streams.refuse_in_strict_capture("Allocating")
-    with streams.lock:
+    with machine.lock:
         return machine.allocate(n_bytes, current.device)
 
 
 def hostAlloc(n_bytes, flags):
     streams.refuse_in_strict_capture("Allocating")
-    with streams.lock:
+    with machine.lock:
         return machine.allocate(n_bytes, HOST)
 
 
 def free(address):
     """As in CUDA, this waits for the device, whose work may still use the memory."""
     streams.refuse_in_strict_capture("Freeing")
-    with streams.lock:
+    with machine.lock:
         owner = machine.owner_of(address)
         for device in range(len(cards)) if owner == HOST else [owner]:
             for stream in streams.on_device(device):

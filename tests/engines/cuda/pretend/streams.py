@@ -3,18 +3,29 @@
 So a missing wait is no rare race here. Whoever reads too early always finds rubbish.
 """
 
+import gc
 import threading
 from collections import deque
 from collections.abc import Callable
 
 from . import machine
-from .machine import error
+from .machine import error, lock
 
 LEGACY, PER_THREAD = 1, 2  # CUDA's own handles. 0 is the legacy stream too.
 _MOST_PENDING = 1024  # CUDA's queue of launches has an end too
 
-lock = threading.RLock()
 _streams: dict[object, "Stream"] = {}
+
+
+def _without_collection(work: Callable[[], object]) -> None:
+    """A finalizer that frees memory would run the stream's later work in the middle of this."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        work()
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Capture:
@@ -65,7 +76,7 @@ class Stream:
         """Catch up with the first `n_works` that were ever queued, or with all."""
         with lock:
             while self.pending and (n_works is None or self.n_done < n_works):
-                self.pending.popleft()()
+                _without_collection(self.pending.popleft())
 
     def wait(self) -> None:
         if self.capture:
