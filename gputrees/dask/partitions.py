@@ -55,12 +55,17 @@ def _join_arrays(parts: list[Any], axis: int) -> Any:
 
 
 def stack(parts: list[Any]) -> Any:
-    """The rows of all the parts. A category column gets the categories of them all."""
+    """The rows of all the parts. A category gets all their levels, and any order they share."""
     if len(parts) == 1:
         return parts[0]
     if not is_frame(parts[0]):
         return _join_arrays(parts, 0)
-    return concat(_with_typed_categories(parts), uniform=True, ignore_order=True)
+    parts = _with_typed_categories(parts)
+    joined = concat(parts, uniform=True, ignore_order=True)
+    for label, dtype in parts[0].dtypes.items():
+        if getattr(dtype, "ordered", False) and all(part[label].dtype == dtype for part in parts):
+            joined[label] = joined[label].astype(dtype)
+    return joined
 
 
 def _with_typed_categories(frames: list[Any]) -> list[Any]:

@@ -22,6 +22,7 @@ from gputrees.tables.doubts import warn
 from gputrees.tables.features import Features
 from gputrees.tables.names import labelled_schema, match_columns
 from gputrees.tables.reading import check_shape
+from gputrees.tables.signs import read_signs
 from gputrees.training.feature_choice import FeatureChoice
 from gputrees.training.level_statistics import LevelStatistics
 
@@ -79,12 +80,14 @@ class SpreadTable(_Partitions):
     def __init__(self, cluster: Cluster, estimator: GputreesEstimator, X: Any) -> None:
         super().__init__(cluster, X)
         n_columns, self._order, declared = self.n_columns, None, None
+        self._signs: np.ndarray | None = None
         if earlier := estimator._warm_fit():
             self.schema, name = earlier.schema, type(estimator).__name__
             self._order = match_columns(n_columns, self.labels, self.schema, name)
         else:
             self.schema = replace(labelled_schema(n_columns, self.labels), with_missing=())
             declared = declared_categories(estimator.categorical_features, self.schema)
+            self._signs = read_signs(estimator.monotonic_cst, self.schema)
         threads = cluster.threads()
         groups = spans(n_columns, self.n_rows, _GROUPS_PER_THREAD * sum(threads.values()))
         turns = [
@@ -120,7 +123,8 @@ class SpreadTable(_Partitions):
         if declared is not None:
             declared = {column - left for column in declared if left <= column < right}
         schema = _some_columns(self.schema, left, right)
-        task = partial(workers.read, schema=schema, declared=declared)
+        signs = None if self._signs is None else self._signs[left:right]
+        task = partial(workers.read, schema=schema, declared=declared, signs=signs)
         return self.cluster.submit(task, self.cut(rows, chosen), near=worker)
 
     def choose(self, choice: FeatureChoice) -> Features:
@@ -240,4 +244,5 @@ def open_table(cluster: Cluster, estimator: GputreesEstimator, X: Any) -> Spread
         return SpreadTable(cluster, estimator, X)
     if estimator._warm_fit():
         return LocalTable(cluster, estimator._read(X, is_warm=True))
-    return LocalTable(cluster, read_training_table(X, estimator.categorical_features))
+    table = read_training_table(X, estimator.categorical_features, estimator.monotonic_cst)
+    return LocalTable(cluster, table)

@@ -50,8 +50,10 @@ def _table_bytes(table: Table) -> int:
     return sizeof(list(vars(table).values()))
 
 
-def read(parts: list[Any], schema: Schema, declared: set[int] | None) -> InputTable:
-    return read_columns(stack(parts), schema, declared)
+def read(
+    parts: list[Any], schema: Schema, declared: set[int] | None, signs: np.ndarray | None
+) -> InputTable:
+    return read_columns(stack(parts), schema, declared, signs)
 
 
 def read_validation(schema: Schema, features: Features, first_row: int, parts: list[Any]) -> Table:

@@ -47,11 +47,12 @@ BINNED = 1  # bins; but EXACT in a small node, and where bins can split on no fe
 BINS_ONLY = 2  # bins alone, with thresholds on their edges; only with `Rule.boosting`
 RANDOM = 3  # one drawn threshold for each feature
 
-# `Rule.criterion`. The last two need `Targets.n_classes`.
-SQUARES, ENTROPY, ERRORS = 0, 1, 2
+# `Rule.criterion`. ENTROPY and ERRORS need `Targets.n_classes`. POISSON needs targets that are not
+# negative, and leaves no side whose total is zero.
+SQUARES, ENTROPY, ERRORS, POISSON = 0, 1, 2, 3
 
-# The fields of `Batch.limits`, in the units of the sums.
-MIN_WEIGHT, MIN_DECREASE, L2 = 0, 1, 2
+# The fields of `Batch.limits`, in the units of the sums. L1 is a whole number up to 2**52.
+MIN_WEIGHT, MIN_DECREASE, L2, L1, N_LIMITS = 0, 1, 2, 3, 4
 
 # How `Engine.add_leaves` reads a leaf's entries: as they are, as shares of their sum, or as one
 # vote for the first of the largest.
@@ -105,6 +106,15 @@ class Rule(NamedTuple):
     min_rows_leaf: int
     boosting: bool  # a split needs a positive gain, and every row is drawn exactly once
     feature_orders: Array  # (n_orders, k) int32 shuffles of the features, or of some of them
+    # (n_features,) int64, for one target or two classes. With 1, a split's right side may not have
+    # the lower value, and with -1 not the higher. The split of present from missing is exempt.
+    signs: Array | None = None
+    has_l1: bool = False  # only with `boosting`; without it, L1 is zero
+
+    def moved(self, move: Callable[[Array], Array]) -> "Rule":
+        """The same rule, with its arrays passed through `move`."""
+        signs = None if self.signs is None else move(self.signs)
+        return self._replace(feature_orders=move(self.feature_orders), signs=signs)
 
 
 class Batch(NamedTuple):
@@ -114,7 +124,7 @@ class Batch(NamedTuple):
     # times. There are fewer than 2**31. An engine may reorder them in place.
     draws: Array
     roots: Array  # the first frontier, unpadded: START, SIZE, TREE, SEED and TEST, and the rest 0
-    limits: Array  # (n_trees, 3) float64
+    limits: Array  # (n_trees, N_LIMITS) float64
     # (n_trees, n_levels) uint16. A category's code becomes places[tree, LEVEL_START + level], and
     # its bin that >> 8. MISSING_PLACE is missing.
     places: Array

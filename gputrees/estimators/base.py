@@ -30,6 +30,7 @@ from gputrees.tables import (
     shape_of,
 )
 from gputrees.tables.features import Features
+from gputrees.tables.signs import check_orders, read_signs
 from gputrees.training.memory import refuse_shape
 
 
@@ -42,6 +43,7 @@ class GputreesEstimator(Savable, Describable, Explainable, BaseEstimator):
     max_features: float | str | None
     max_bins: int | None
     categorical_features: Any
+    monotonic_cst: Any
     random_state: Any
     device: str
     engine: str
@@ -143,7 +145,7 @@ class GputreesEstimator(Savable, Describable, Explainable, BaseEstimator):
         refuse_shape(n_rows, n_stored, lambda: self._hardware().make_engine(None))
         if self._warm_fit():
             return self._read(X, is_warm=True)
-        return read_training_table(X, self.categorical_features)
+        return read_training_table(X, self.categorical_features, self.monotonic_cst)
 
     def _finish_fit(self, table: InputTable, work: Callable[[Engine], Fit]) -> Self:
         self._fit = self._hardware().fit(table, work, vars(self).get("_fit"))
@@ -171,6 +173,26 @@ class GputreesEstimator(Savable, Describable, Explainable, BaseEstimator):
                 f"{earlier.criterion!r}, but has {n_outputs} and {criterion!r}."
             )
         return Foundation(earlier, schema, features)
+
+    def _signs(self, schema: Schema, has_one_output: bool) -> np.ndarray | None:
+        """`monotonic_cst` by column, checked against the targets and any earlier trees."""
+        if self.monotonic_cst is not None and not has_one_output:
+            raise ValueError(
+                "monotonic_cst needs one target or two classes, and y has more. Fit a model for "
+                "each, or leave it out."
+            )
+        signs, earlier = read_signs(self.monotonic_cst, schema), self._warm_fit()
+        if signs is None:
+            return None
+        if earlier:
+            kept = 0 if earlier.signs is None else earlier.signs
+            if len(new := np.flatnonzero((signs != 0) & (signs != kept))):
+                raise ValueError(
+                    f"{schema.title(new[0])} has a monotone constraint that the model's trees so "
+                    "far were not held to. Fit afresh, with warm_start=False."
+                )
+        check_orders(signs, schema)
+        return signs
 
     def _seed(self) -> int:
         earlier = self._warm_fit()

@@ -221,6 +221,7 @@ class BaseBooster(FittedBooster):
         """For settled parameters."""
         source, classes, loss, seed, training, held, callbacks = problem
         schema, criterion = source.schema, self._criterion(classes)
+        signs = self._signs(schema, loss.n_outputs == 1)
         y, weights = loss.absorbing(training.y, training.weights, training.offsets)
         targets = y[:, None] if classes is None else y.astype(np.int64)
         kept = training.rows if len(y) < source.n_rows else None
@@ -243,11 +244,12 @@ class BaseBooster(FittedBooster):
             seed,
             engine.name,
             boosted=boosted,
+            signs=signs,
         )
         score = None
         if held is not None and self.scoring is not None:
             score = score_of_raw_predictions(self.scoring, self, start, held)
-        plan = self._plan(problem, features.n_levels(schema), boosted)
+        plan = self._plan(problem, features.n_levels(schema), features.signs(signs), boosted)
         return BoostingJob(
             plan,
             Binning(int(self.max_bins or MISSING_BIN), plan.rule.search == BINS_ONLY),
@@ -282,7 +284,9 @@ class BaseBooster(FittedBooster):
             is_automatic=boosted.is_automatic or self.n_estimators == "auto",
         )
 
-    def _plan(self, problem: Problem, n_levels: np.ndarray, boosted: Boosted) -> BoostingPlan:
+    def _plan(
+        self, problem: Problem, n_levels: np.ndarray, signs: np.ndarray | None, boosted: Boosted
+    ) -> BoostingPlan:
         loss, seed, training = problem.loss, problem.seed, problem.training
         search, weights = BINS_ONLY if self.max_bins else EXACT, training.weights
         typical = boosted.baseline
@@ -293,7 +297,7 @@ class BaseBooster(FittedBooster):
         subsample = float(self.subsample)
         rule = self._rule(search, len(weights), n_features, seed, self.min_samples_split)
         return BoostingPlan(
-            rule._replace(boosting=True),
+            rule._replace(boosting=True, signs=signs),
             loss,
             seed,
             # The baseline is the best single leaf already.

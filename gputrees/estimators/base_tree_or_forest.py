@@ -101,6 +101,7 @@ class BaseTreeOrForest(GputreesEstimator):
         n_outputs = y.shape[1] if classes is None else len(classes)
         if n_outputs > MAX_CLASSES:
             raise ValueError(f"y has {n_outputs:,} outputs, and the limit is {MAX_CLASSES:,}.")
+        signs = self._signs(schema, n_outputs <= 1 + (classes is not None) and not label_columns)
         if (kept := parameters.rows_with_weight(weights)) is not None and weights is not None:
             y, weights = y[kept], weights[kept]
         seed = self._seed()
@@ -110,7 +111,9 @@ class BaseTreeOrForest(GputreesEstimator):
         search = RANDOM if self.splitter == "random" else BINNED if self.max_bins else EXACT
         rule = self._rule(search, len(y), len(features), seed, self.min_samples_split)
         plan = ForestPlan(
-            rule._replace(criterion=_CRITERIA.get(self.criterion, SQUARES)),
+            rule._replace(
+                criterion=_CRITERIA.get(self.criterion, SQUARES), signs=features.signs(signs)
+            ),
             sampling,
             y,
             weights,
@@ -138,6 +141,7 @@ class BaseTreeOrForest(GputreesEstimator):
             "cpu",
             bagged=Bagged(sampling),
             label_columns=label_columns,
+            signs=signs,
         )
         binning = Binning(int(self.max_bins or MISSING_BIN), False)
         return Job(

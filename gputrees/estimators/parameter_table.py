@@ -136,6 +136,15 @@ PARAMETERS = [
         "Categories and random thresholds ignore it.",
     ),
     Parameter(
+        "monotonic_cst",
+        [ARRAY, instances(dict), NONE],
+        "A sign for each column, or a dict from name to sign. With 1 the prediction never falls as "
+        "that column rises, with -1 it never rises, and 0 leaves it free. It needs one target, or "
+        "two classes, where it is about the second's probability. Missing values stand outside "
+        "the order. A constrained category must be of an ordered type. A warm start may drop "
+        "constraints, but add none.",
+    ),
+    Parameter(
         "categorical_features",
         [ARRAY, NONE],
         "Names, indices or a mask of columns to read as categories, besides those of a text or "

@@ -92,6 +92,7 @@ def _counterpart(model: GputreesEstimator) -> Any:
         "verbose",
         "warm_start",
         "categorical_features",
+        "monotonic_cst",  # With it, older versions refuse to predict for missing values.
     }
     if ours["criterion"] in ("classification_error", "friedman_mse"):
         shared.remove("criterion")

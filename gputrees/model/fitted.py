@@ -68,6 +68,7 @@ class Fit:
     bagged: Bagged | None = None
     boosted: Boosted | None = None
     label_columns: LabelColumns | None = None  # if several: `classes` are theirs, side by side
+    signs: np.ndarray | None = None  # (n_columns,) int8: the monotone constraints that it keeps
     derived: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # a cache
 
     @property

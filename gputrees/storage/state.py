@@ -35,7 +35,7 @@ def pack(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "device": fit.device,
     }
     arrays: dict[str, Any] = pack_trees(fit.model.on_host())
-    arrays |= pack_features(fit.features, fit.schema)
+    arrays |= pack_features(fit.features, fit.schema) | {"signs": fit.signs}
     if fit.bagged:
         sampling, out_of_bag, score, kept = fit.bagged
         fields["sampling"] = {
@@ -92,6 +92,7 @@ def unpack(stored_fields: Any, stored_arrays: Any) -> Fit:
         None if is_boosted else _take_bagged(fields, arrays, n_rows, n_outputs)._replace(kept=kept),
         _take_boosted(fields, arrays, trees.n_trees, n_outputs) if is_boosted else None,
         label_columns=label_columns,
+        signs=_take_signs(arrays, schema),
     )
     fields.finish()
     arrays.finish()
@@ -143,6 +144,14 @@ def _check_criterion(criterion: str, has_classes: bool, n_outputs: int, is_boost
             criterion in ("log_loss", CLASS_FUNCTION)
         )
     require(is_valid, f"The criterion {criterion!r:.40} does not suit this model.")
+
+
+def _take_signs(arrays: Record, schema: Schema) -> np.ndarray | None:
+    if not arrays.has("signs"):
+        return None
+    signs = arrays.array("signs", np.int8, schema.n_columns)
+    check_within(signs, -1, 1, "signs")
+    return signs
 
 
 def _take_bagged(fields: Record, arrays: Record, n_rows: int, n_outputs: int) -> Bagged:

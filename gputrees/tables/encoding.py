@@ -1,7 +1,7 @@
 """How one column's values map to cells, and back to something a reader knows."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
@@ -24,6 +24,7 @@ class Encoding:
 
     Times count nanoseconds, as levels too. Anything else is a float. `has_common_levels` says
     that nearly every training row had a common level, so that many unseen ones deserve a warning.
+    A category under a monotone constraint has `ranks`: each level's, in the order of its type.
     """
 
     kind: Kind = "number"
@@ -31,9 +32,10 @@ class Encoding:
     step: Fraction | None = None
     origin: int = 0
     has_common_levels: bool = field(default=False, compare=False)
+    ranks: tuple[int, ...] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Encoding, (self.kind, self.levels, self.step, self.origin, self.has_common_levels)
+        return Encoding, tuple(getattr(self, part.name) for part in fields(self))
 
     @cached_property
     def level_codes(self) -> dict[Level, int]:
@@ -65,7 +67,8 @@ class Encoding:
     def to_json(self) -> dict[str, Any]:
         if self.levels is not None:
             common = {"common": True} if self.has_common_levels else {}
-            return {"kind": self.kind, "levels": list(self.levels), **common}
+            ranks = {"ranks": list(self.ranks)} if self.ranks else {}
+            return {"kind": self.kind, "levels": list(self.levels), **common, **ranks}
         if self.step is not None:
             step = [self.step.numerator, self.step.denominator]
             return {"kind": self.kind, "step": step, "origin": self.origin}
@@ -76,6 +79,10 @@ class Encoding:
         match data:
             case {"kind": "empty", **rest} if not rest:
                 return EMPTY
+            case {"ranks": list(ranks), **rest} if all(type(rank) is int for rank in ranks):
+                plain = cls.from_json(rest)
+                if plain.levels and sorted(ranks) == list(range(len(plain.levels))):
+                    return replace(plain, ranks=tuple(ranks))
             case {"kind": str(), "levels": list(levels), **rest} if rest in ({}, {"common": True}):
                 if _are_levels(data["kind"], levels):
                     return cls(data["kind"], levels=tuple(levels), has_common_levels=bool(rest))

@@ -74,6 +74,10 @@ class Features:
         at[listed[at] != self.columns] = at[list(self.statistics)] = -1
         return found[at]
 
+    def signs(self, of_columns: np.ndarray | None) -> np.ndarray | None:
+        """Monotone constraints as `Rule.signs`."""
+        return None if of_columns is None else of_columns[self.columns].astype(np.int64)
+
     def for_prediction(self) -> "Features":
         return Features(
             self.columns, {at: each[-1:].copy() for at, each in self.statistics.items()}

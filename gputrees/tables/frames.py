@@ -108,6 +108,26 @@ def series_column(series: Any, title: str) -> Column:
     return _narwhals_column(series, title)
 
 
+def ordered_levels(series: Any, title: str) -> Column | None:
+    """All the levels of an ordered category type, lowest first. None for any other type."""
+    series = on_host(_native(series))
+    if _is_instance(series, "polars", "Series") and _is_instance(series.dtype, "polars", "Enum"):
+        return series_column(series.dtype.categories, title)
+    if _is_pandas(series):
+        if _is_instance(series.dtype, "pandas", "CategoricalDtype") and series.dtype.ordered:
+            return series_column(series.dtype.categories, title)
+        if _is_instance(series.dtype, "pandas", "ArrowDtype"):
+            series = series.array.__arrow_array__()
+    if _is_instance(series, "pyarrow", "Array", "ChunkedArray") and getattr(
+        series.type, "ordered", False
+    ):
+        first, *others = (
+            part.dictionary for part in getattr(series, "chunks", [series]) if len(part)
+        )
+        return series_column(first, title) if all(map(first.equals, others)) else None
+    return None
+
+
 def series_values(series: Any) -> tuple[np.ndarray, np.ndarray | None]:
     """A series as NumPy values of the user's own type, and codes into them if that is quicker.
 

@@ -27,6 +27,7 @@ from gputrees.tables.matrices import learn_matrix, match_matrix, plain_matrix
 from gputrees.tables.names import labelled_schema, match_columns
 from gputrees.tables.objects import array_column
 from gputrees.tables.schema import Schema
+from gputrees.tables.signs import ranked, read_signs
 from gputrees.tables.unseen import prediction_doubt, warm_start_doubt
 
 _FIRST_ROWS = 256
@@ -34,20 +35,26 @@ _BLOCK_CELLS = 2**18
 _ORDINARY_TYPES = "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]
 
 
-def read_training_table(X: Any, categorical_features: Any = None) -> InputTable:
+def read_training_table(
+    X: Any, categorical_features: Any = None, monotonic_cst: Any = None
+) -> InputTable:
     """Check `X`, and learn how to encode each of its columns.
 
     `categorical_features` names further category columns: by name, by index or with a mask.
+    The categories that `monotonic_cst` constrains keep the order of their types.
     """
     n_columns, labels, contents = _open(X)
     schema = labelled_schema(n_columns, labels)
-    table = _learn(contents, schema, declared_categories(categorical_features, schema))
+    declared = declared_categories(categorical_features, schema)
+    table = _learn(contents, schema, declared, read_signs(monotonic_cst, schema))
     warn(table.doubts)
     return table
 
 
-def _learn(contents: Any, schema: Schema, declared: set[int]) -> InputTable:
-    table = _learn_encodings(contents, schema, declared)
+def _learn(
+    contents: Any, schema: Schema, declared: set[int], signs: np.ndarray | None
+) -> InputTable:
+    table = _learn_encodings(contents, schema, declared, signs)
     table.schema = replace(
         table.schema, finer_than_float32=_finer_than_float32(table.head(_FIRST_ROWS))
     )
@@ -75,7 +82,7 @@ def _finer_than_float32(table: InputTable) -> tuple[int, ...]:
 
 
 def _learn_encodings(
-    contents: Any, schema: Schema, declared: set[int]
+    contents: Any, schema: Schema, declared: set[int], signs: np.ndarray | None
 ) -> ColumnTable | MatrixTable:
     if (matrix := plain_matrix(contents)) is not None:
         with on_device(matrix.gpu):
@@ -85,6 +92,8 @@ def _learn_encodings(
         title = schema.title(index)
         column = _read_column(contents, index, title)
         encoding = learn_encoding(column, title, index in declared)
+        if signs is not None and signs[index] and column.is_category:
+            encoding = ranked(encoding, contents[index], title)
         cells.append(to_cells(column, encoding))
         if column.missing.any():
             missing.append(index)
@@ -119,7 +128,9 @@ def read_table(
     return table
 
 
-def read_columns(X: Any, schema: Schema, declared: set[int] | None) -> InputTable:
+def read_columns(
+    X: Any, schema: Schema, declared: set[int] | None, signs: np.ndarray | None = None
+) -> InputTable:
     """Read a part of a larger training table, whose columns are those of `schema`, in order.
 
     With the `declared` category columns it learns the encodings. With None it uses the schema's.
@@ -128,7 +139,7 @@ def read_columns(X: Any, schema: Schema, declared: set[int] | None) -> InputTabl
     contents = _open(X)[2]
     if declared is None:
         return _match(contents, schema, None, is_warm=True)
-    return _learn(contents, schema, declared)
+    return _learn(contents, schema, declared, signs)
 
 
 def _match(contents: Any, schema: Schema, order: list[int] | None, is_warm: bool) -> InputTable:

@@ -17,13 +17,14 @@ from gputrees.engines.contract import (
     MIN_DECREASE,
     MIN_WEIGHT,
     N_BINS,
+    N_LIMITS,
     WEIGHT,
     EncodedTable,
     Engine,
     Rule,
     Targets,
 )
-from gputrees.training import fixed_point, leaves
+from gputrees.training import fixed_point, leaves, monotone
 from gputrees.training.assembly import Frontiers, Skeleton
 from gputrees.training.decreases import impurity_decreases
 from gputrees.training.fixed_point import FixedPointTargets
@@ -36,7 +37,7 @@ from gputrees.training.sampling import Sampling, draws_of
 _MOST_BATCH_COUNTS = 2**31 - 1
 _BYTES_PER_COUNT = 24  # drawing a bag, for each row of the table
 _BYTES_PER_DRAW = 96  # the finished frontiers of an unlimited tree, and their assembly
-_BYTES_PER_PRUNED_DRAW = 192  # those frontiers in full, until they are cut
+_BYTES_PER_REVISED_DRAW = 192  # those frontiers in full, until they are cut; or their bounds
 _BYTES_PER_LEVEL_SUM = 64
 # A limit that is met exactly must not fail by a rounding error.
 _JUST_UNDER = 1 - 2.0**-40
@@ -64,7 +65,7 @@ class ForestPlan(NamedTuple):
 
     def fixed_point_targets(self, weights: Array | None) -> FixedPointTargets:
         if self.y.dtype == namespace(self.y).float64:
-            return fixed_point.regression(self.y, weights, self.sampling.room)
+            return fixed_point.regression(self.y, weights, self.rule.criterion, self.sampling.room)
         convert = fixed_point.classification if self.y.ndim == 1 else fixed_point.label_columns
         return convert(self.y, weights, self.rule.criterion, self.sampling.room)
 
@@ -96,7 +97,7 @@ class ForestGrower:
         self.engine, self.table, self.plan, self.load = engine, table, plan, load
         self.rows = slice(None) if load is None else load
         orders = _without_constants(plan.rule.feature_orders, table.host_columns)
-        self.rule = plan.rule._replace(feature_orders=engine.asarray(orders))
+        self.rule = plan.rule._replace(feature_orders=orders).moved(engine.asarray)
         self.level_order = LevelOrder(engine, plan.n_levels)
         self.level_starts = engine.asarray(table.host_columns[:, LEVEL_START])
         if load is None:  # A load's targets depend on all the rows, which stay on the host.
@@ -128,7 +129,7 @@ class ForestGrower:
 
     def _limits(self, counts: Array, targets: Targets) -> Array:
         xp, plan = self.engine.xp, self.plan
-        limits = full(counts, (counts.shape[0], 3), 0.0, xp.float64)
+        limits = full(counts, (counts.shape[0], N_LIMITS), 0.0, xp.float64)
         if plan.min_leaf_share or plan.min_decrease:
             weights = xp.sum(xp.astype(counts, xp.float64) * targets.sums[:, :, 0], axis=1)
             limits[:, MIN_WEIGHT] = weights * (plan.min_leaf_share * _JUST_UNDER)
@@ -187,18 +188,28 @@ class ForestGrower:
         else:
             contents = leaves.class_weights(rows, targets, self.classes)
         del rows, draws
-        return skeleton.filled(contents, self.level_starts, places, engine.asarray(units))
+        units = engine.asarray(units)
+        # Pruning goes by the leaves as they grew.
+        if (signs := self.rule.signs) is not None and not keep_decreases:
+            if self.classes is None:
+                contents = monotone.clipped_means(skeleton, contents, signs)
+            else:
+                contents, finer = monotone.clipped_classes(skeleton, contents, signs)
+                units = units * finer
+        return skeleton.filled(contents, self.level_starts, places, units)
 
     def batch_bytes(self, n_trees: int) -> int:
         sampling, targets, n_rows = self.plan.sampling, self.targets, self.table.bins.shape[1]
         n_draws = n_trees * sampling.typical_size
         n_nodes = min(n_draws, n_trees << min(self.rule.max_depth, 31))
-        is_pruned = bool(self.plan.max_leaves or self.plan.ccp_alpha)
+        is_revised = bool(
+            self.plan.max_leaves or self.plan.ccp_alpha or self.rule.signs is not None
+        )
         n_level_sums = self.level_order.n_levels * (targets.n_classes + targets.sums.shape[2])
         return (
             self.engine.work_bytes(self.table, targets, self.rule, n_draws)
             + n_trees * (_BYTES_PER_COUNT * n_rows + _BYTES_PER_LEVEL_SUM * n_level_sums)
-            + (_BYTES_PER_DRAW + _BYTES_PER_PRUNED_DRAW * is_pruned) * n_nodes
+            + (_BYTES_PER_DRAW + _BYTES_PER_REVISED_DRAW * is_revised) * n_nodes
         )
 
     def _plan_batches(self, n_trees: int) -> tuple[int, int]:

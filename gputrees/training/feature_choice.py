@@ -10,6 +10,7 @@ from gputrees.core.keys import MISSING_KEY, keys_of
 from gputrees.core.table import MAX_LEVELS
 from gputrees.tables import InputTable, Schema
 from gputrees.tables.containers import device_of
+from gputrees.tables.encoding import Encoding
 from gputrees.tables.features import N_FOLDS, Features
 from gputrees.training.level_statistics import LEAST_ROWS, LevelStatistics, ranks_by_count
 
@@ -75,8 +76,11 @@ class FeatureChoice(NamedTuple):
             is_useful.append(~is_idle)
         return columns[np.concatenate(is_useful)]
 
-    def _of_category(self, cells: np.ndarray, n_levels: int) -> list[np.ndarray | None]:
+    def _of_category(self, cells: np.ndarray, encoding: Encoding) -> list[np.ndarray | None]:
         """The statistics that stand for a column, or one None if it keeps its levels."""
+        if encoding.ranks:
+            return [np.array([encoding.ranks], np.float32)]
+        n_levels = len(encoding.levels or ())
         levels = np.where(np.isnan(cells), n_levels, cells).astype(np.int64)
         counts = np.bincount(levels, minlength=n_levels + 1)[:-1]
         n_present = int(np.count_nonzero(counts))
@@ -101,7 +105,7 @@ class FeatureChoice(NamedTuple):
         found = [
             (column, statistic)
             for column, own in zip(categories, cells, strict=True)
-            for statistic in self._of_category(own, table.n_levels[column])
+            for statistic in self._of_category(own, table.schema.encoding(int(column)))
         ]
         numbers, columns = self._numbers(table), np.array([c for c, _ in found], np.int64)
         features = (np.arange(len(found)) + numbers.searchsorted(columns)).tolist()

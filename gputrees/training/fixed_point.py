@@ -23,7 +23,7 @@ from gputrees.core.arrays import (
     to_host,
 )
 from gputrees.core.keys import keys_of
-from gputrees.engines.contract import SQUARES, Targets
+from gputrees.engines.contract import POISSON, SQUARES, Targets
 
 _LARGEST_COUNT = 2.0**32
 _MULTIPLES = np.arange(1.0, 65.0)
@@ -158,20 +158,25 @@ def label_columns(
     return FixedPointTargets(Targets(sums, labels, 0), unit, decrease_unit, classes)
 
 
-def regression(y: Array, weights: Array | None, room: Room) -> FixedPointTargets:
+def regression(y: Array, weights: Array | None, criterion: int, room: Room) -> FixedPointTargets:
     """For (n_rows, n_outputs) targets."""
     xp, (n_rows, n_outputs) = namespace(y), y.shape
     whole, unit, is_exact = _weights(weights, y, room)
-    # Centred on the median, neither an offset nor one outlier eats the precision of the rest.
-    centred = [y[:, at] - weighted_quantile(y[:, at], whole, 0.5) for at in range(n_outputs)]
-    scale = room.scale(reduce(xp.maximum, map(xp.abs, centred)) * whole)
+    columns, is_poisson = [y[:, at] for at in range(n_outputs)], criterion == POISSON
+    if not is_poisson:
+        # Centred on the median, neither an offset nor one outlier eats the precision of the rest.
+        columns = [column - weighted_quantile(column, whole, 0.5) for column in columns]
+    scale = room.scale(reduce(xp.maximum, map(xp.abs, columns)) * whole)
     sums = xp.empty((1, n_rows, 1 + n_outputs), dtype=xp.float64, device=y.device)
     sums[0, :, 0] = whole
-    for at, column in enumerate(centred, 1):
+    for at, column in enumerate(columns, 1):
         scaled = column * scale
         sums[0, :, at] = xp.round(scaled) * whole if is_exact else xp.round(scaled * whole)
+        if is_poisson:  # No positive target may round to zero, which no side may total.
+            sums[0, :, at] = xp.maximum(sums[0, :, at], xp.sign(column))
     labels = keys_of(xp.reshape(flat(y), y.shape))  # contiguous
-    return FixedPointTargets(Targets(sums, labels, 0), unit, 1 / scale / scale / n_outputs, None)
+    decrease_unit = (1 / scale if is_poisson else 1 / scale / scale) / n_outputs
+    return FixedPointTargets(Targets(sums, labels, 0), unit, decrease_unit, None)
 
 
 def balanced_weights(y: Array, rows: Array | slice, bag: Array) -> Array:

@@ -22,6 +22,7 @@ from gputrees.engines.contract import (
     LEVEL_START,
     MIN_DECREASE,
     MIN_WEIGHT,
+    N_LIMITS,
     SEED,
     TEST,
     THRESHOLD,
@@ -43,6 +44,7 @@ from gputrees.training.leaf_residuals import LeafResiduals
 from gputrees.training.level_order import LevelOrder
 from gputrees.training.losses import Loss
 from gputrees.training.memory import RoundBudget
+from gputrees.training.monotone import clipped_steps
 from gputrees.training.pruning import Pruning
 
 # In rows' worth of hessian: how strongly a rare category level is drawn to the middle of its order.
@@ -131,14 +133,14 @@ class Booster:
         xp, n_rows, n_outputs = engine.xp, table.bins.shape[1], plan.loss.n_outputs
         self.engine, self.table, self.plan, self.rows = engine, table, plan, rows
         self.shuffles = engine.asarray(plan.rule.feature_orders)
-        self.rule = plan.rule._replace(feature_orders=xp.asarray(self.shuffles, copy=True))
+        self.rule = plan.rule.moved(lambda array: xp.asarray(engine.asarray(array), copy=True))
         self.budget = RoundBudget(engine, table, self.rule, n_outputs)
         self.level_order = LevelOrder(engine, plan.n_levels)
         self.level_starts = engine.asarray(table.host_columns[:, LEVEL_START])
         self.roots = engine.asarray(roots_of(np.full(n_outputs, n_rows), np.zeros(n_outputs, int)))
         self.draws = xp.tile(arange(self.roots, n_rows) + 2**32, (n_outputs,))
         self.no_labels = full(self.roots, (n_rows, 0), 0, xp.int64)
-        self.l2_row = engine.asarray(np.tile(np.eye(3)[L2], (n_outputs, 1)))
+        self.l2_row = engine.asarray(np.tile(np.eye(N_LIMITS)[L2], (n_outputs, 1)))
         self._replay = Replay(self.roots, engine.free_bytes)
 
     def grow_round(self, seeds: Array, derivatives: Derivatives) -> Round:
@@ -185,9 +187,10 @@ class Booster:
             leaves = LeafResiduals(nodes, draws, residuals, sums[0, :, 0])
             steps = full(nodes, nodes.shape[0], 0.0, xp.float64)
             put(steps, leaves.nodes, plan.loss.refitted(leaves, scales, l2))
-        steps = steps * plan.learning_rate
+        steps, sizes = steps * plan.learning_rate, [frontier.shape[0] for frontier in frontiers]
+        if self.rule.signs is not None:
+            steps = clipped_steps(nodes, sizes, steps, self.rule.signs, plan.loss.link)
         engine.add_steps(self.rows.raw_predictions, draws, nodes, steps)
-        sizes = [frontier.shape[0] for frontier in frontiers]
         return Round(sizes, nodes, steps, hessian_unit, batch.places)
 
     def _draw_features(self, seeds: Array) -> None:

@@ -1,4 +1,4 @@
-"""Pruned forests and several label columns, on a cluster."""
+"""Pruned forests, monotone constraints and several label columns, on a cluster."""
 
 import dask.array
 import dask.dataframe
@@ -41,3 +41,12 @@ def test_several_label_columns_are_predicted_lazily():
 def test_dask_takes_an_unfitted_forest_as_one_value(client):
     assert client.submit(lambda forest: forest.n_estimators, FOREST).result() == 25
     assert dask.delayed(FOREST).fit(TABLE, LABELS).compute(scheduler="sync").n_outputs_ == 2
+
+
+def test_a_constrained_category_keeps_its_order_across_partitions(client):
+    grades = pd.Categorical.from_codes(classes_of(SIGNAL, 4), list("dbeac"), ordered=True)
+    table, signs = TABLE.assign(grade=grades), {"grade": 1, "few 1": -1}
+    forest = gputrees.RandomForestRegressor(4, monotonic_cst=signs, random_state=0)
+    local = clone(forest).fit(table, SIGNAL)
+    for rows in (dask.dataframe.from_pandas(table, npartitions=3), table):
+        assert gputrees.same_model(gputrees.dask.fit(clone(forest), rows, SIGNAL), local)

@@ -18,9 +18,12 @@ from gputrees.engines.contract import (
     ENTROPY,
     ERRORS,
     EXACT,
+    L1,
     L2,
     MIN_DECREASE,
     MIN_WEIGHT,
+    N_LIMITS,
+    POISSON,
     RANDOM,
     SIZE,
     SQUARES,
@@ -101,6 +104,8 @@ class Problem(NamedTuple):
     min_rows_leaf: int = 1
     min_leaf_share: float = 0.0
     min_decrease: float = 0.0  # for each unit of weight
+    has_signs: bool = False
+    l1: float = 0.0  # in the heaviest rows
     is_weighted: bool = False
     has_own_weights: bool = False  # each tree
     seed: int = 0
@@ -136,7 +141,8 @@ class Problem(NamedTuple):
                 )
             else:
                 y = np.round(np.cos(signal[:, None] * np.arange(1, self.n_outputs + 1)), 1)
-                sets.append(fixed_point.regression(y, weights, sampling.room))
+                y = np.maximum(y, 0.0) if self.criterion == POISSON else y
+                sets.append(fixed_point.regression(y, weights, self.criterion, sampling.room))
         return sets[0].targets._replace(sums=np.concatenate([each.targets.sums for each in sets]))
 
 
@@ -148,6 +154,10 @@ TARGETS = {
     "errors": Problem(n_classes=4, criterion=ERRORS),
     "regression": Problem(n_classes=0, is_weighted=True, has_own_weights=True),
     "three-targets": Problem(n_classes=0, n_outputs=3),
+    "poisson": Problem(n_classes=0, criterion=POISSON, is_weighted=True),
+    "two-poisson-targets": Problem(n_classes=0, n_outputs=2, criterion=POISSON),
+    "signs": Problem(has_signs=True),
+    "entropy-with-signs": Problem(criterion=ENTROPY, has_signs=True),
 }
 BOOSTING = Problem(search=BINS_ONLY, boosting=True, max_features=10, max_depth=4)
 
@@ -183,7 +193,7 @@ class Ready(NamedTuple):
 
         table = EncodedTable(*map(copied, self.table[:-1]), self.table.host_columns)
         targets = Targets(*map(copied, self.targets[:2]), self.targets.n_classes)
-        rule = self.rule._replace(feature_orders=copied(self.rule.feature_orders))
+        rule = self.rule.moved(copied)
         rows = map(copied, (self.draws, self.roots, self.limits))
         batch = LevelOrder(engine, self.columns.n_levels).batch(table, targets, *rows)
         return table, targets, rule, batch
@@ -197,10 +207,11 @@ def prepare(problem):
     targets = problem.targets(rng, columns, sampling)
     draws, sizes = draws_of(host, sampling.counts(host, 0, n_trees))
     weight = targets.sums[0, :, 0].sum()
-    limits = np.zeros((n_trees, 3))
+    limits = np.zeros((n_trees, N_LIMITS))
     limits[:, MIN_WEIGHT] = weight * problem.min_leaf_share
     limits[:, MIN_DECREASE] = weight * problem.min_decrease
     limits[:, L2] = problem.heaviest * problem.boosting
+    limits[:, L1] = min(int(problem.heaviest * problem.l1), 2**SUM_BITS)
     rule = Rule(
         search=problem.search,
         criterion=problem.criterion,
@@ -210,6 +221,8 @@ def prepare(problem):
         min_rows_leaf=problem.min_rows_leaf,
         boosting=problem.boosting,
         feature_orders=hashing.feature_orders(problem.seed, len(columns.n_levels)),
+        signs=rng.integers(-1, 2, len(columns.n_levels)) if problem.has_signs else None,
+        has_l1=problem.l1 > 0,
     )
     table = encode(host, columns, Binning(problem.max_bins, problem.search == BINS_ONLY))
     roots = roots_of(sizes, hashing.root_seeds(problem.seed, 0, n_trees))

@@ -2,7 +2,16 @@
 
 from hypothesis import strategies as st
 
-from gputrees.engines.contract import BINNED, BINS_ONLY, ENTROPY, ERRORS, EXACT, RANDOM, SQUARES
+from gputrees.engines.contract import (
+    BINNED,
+    BINS_ONLY,
+    ENTROPY,
+    ERRORS,
+    EXACT,
+    POISSON,
+    RANDOM,
+    SQUARES,
+)
 from tests.engines.problems import Problem
 
 
@@ -37,6 +46,19 @@ PROBLEMS = st.one_of(
         n_classes=any_of(2, 3, 40),
         min_decrease=any_of(0.0, 0.003),
     ),
-    problems(search=FOREST_SEARCHES, n_classes=st.just(0), n_outputs=any_of(1, 2)),
-    problems(search=any_of(BINS_ONLY, EXACT), boosting=st.just(True)),
+    problems(
+        search=FOREST_SEARCHES,
+        criterion=any_of(SQUARES, POISSON),
+        n_classes=st.just(0),
+        n_outputs=any_of(1, 2),
+    ),
+    problems(
+        search=FOREST_SEARCHES, criterion=any_of(SQUARES, ENTROPY, ERRORS), has_signs=st.just(True)
+    ),
+    problems(
+        search=any_of(BINS_ONLY, EXACT),
+        boosting=st.just(True),
+        has_signs=st.booleans(),
+        l1=any_of(0.0, 0.3, 5.0),
+    ),
 )

@@ -32,7 +32,7 @@ def test_each_search_grows_the_same_trees_for_each_kind_of_target(make_fused, pr
 
 
 @cases("limits", LIMITS)
-@pytest.mark.parametrize("target", ["two-classes", "entropy", "errors"])
+@pytest.mark.parametrize("target", ["two-classes", "entropy", "errors", "poisson"])
 def test_limits_stop_the_same_nodes(make_fused, target, limits):
     assert_same_growth(make_fused(), TARGETS[target]._replace(seed=1, **limits))
 
@@ -42,6 +42,10 @@ def test_limits_stop_the_same_nodes(make_fused, target, limits):
     {
         "plain": BOOSTING,
         "one-tree": BOOSTING._replace(n_trees=1, max_depth=7),
+        "signs": BOOSTING._replace(has_signs=True),
+        "l1": BOOSTING._replace(l1=1.5),
+        "signs-and-l1": BOOSTING._replace(has_signs=True, l1=0.5, max_features=2),
+        "exact-signs-and-l1": BOOSTING._replace(has_signs=True, l1=0.5, search=EXACT, max_depth=7),
         "stump": BOOSTING._replace(max_depth=1),
         "some-features": BOOSTING._replace(max_features=2),
         "rows-in-a-leaf": BOOSTING._replace(min_rows_leaf=30),

@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 from gputrees.core.arithmetic import log
 from gputrees.core.arrays import Array, namespace, sum_in_order
-from gputrees.engines.contract import ENTROPY, ERRORS, GAIN_FLOOR, L2, MIN_DECREASE, Rule
+from gputrees.engines.contract import (
+    ENTROPY,
+    ERRORS,
+    GAIN_FLOOR,
+    L1,
+    L2,
+    MIN_DECREASE,
+    POISSON,
+    Rule,
+)
 
 
 class Side(NamedTuple):
@@ -21,22 +30,49 @@ def _x_log_x(x: Array) -> Array:
     return x * log(x)
 
 
-def squares(left: Side, right: Side, l2: Array | None = None) -> Array:
-    """The children's squared difference of means, times both weights.
+def _poisson(side: Side) -> Array:
+    return side.channels * log(side.channels / side.weight)
 
-    Over the node's weight, this is the fall in squared error or in Gini impurity. With `l2` it
-    ranks splits as the Newton gain does.
-    """
+
+def shrunk(totals: Array, l1: Array | None) -> Array:
+    """Each total moved toward zero by `l1`, but not past it."""
+    if l1 is None:
+        return totals
+    xp = namespace(totals)
+    return totals - xp.minimum(xp.maximum(totals, -l1), l1)
+
+
+def gaps(left: Side, right: Side, l2: Array | None, l1: Array | None = None) -> Array:
+    """For each channel, the left side's value less the right's, times both weights."""
     left_weight, right_weight = left.weight, right.weight
     if l2 is not None:
         left_weight, right_weight = left_weight + l2, right_weight + l2
-    difference = left.channels * right_weight
-    difference -= right.channels * left_weight
+    difference = shrunk(left.channels, l1) * right_weight
+    difference -= shrunk(right.channels, l1) * left_weight
+    return difference
+
+
+def squares(left: Side, right: Side, l2: Array | None = None, l1: Array | None = None) -> Array:
+    """The children's squared difference of means, times both weights.
+
+    Over the node's weight, this is the fall in squared error or in Gini impurity. With `l2` and
+    `l1` it ranks splits as the Newton gain does.
+    """
+    difference = gaps(left, right, l2, l1)
     difference *= difference
-    return sum_in_order(difference) / (left_weight * right_weight)
+    weights = left.weight * right.weight if l2 is None else (left.weight + l2) * (right.weight + l2)
+    found = sum_in_order(difference) / weights
+    if l1 is None:
+        return found
+    # Shrunk, the sides' totals no longer add up to the node's.
+    lefts, rights = left.channels[0, :], right.channels[0, :]
+    apart, together = shrunk(lefts, l1) + shrunk(rights, l1), shrunk(lefts + rights, l1)
+    return namespace(found).maximum(found + (apart - together) * (apart + together), 0.0)
 
 
-def gain(criterion: int, left: Side, right: Side, l2: Array | None) -> Array:
+def gain(
+    criterion: int, left: Side, right: Side, l2: Array | None, l1: Array | None = None
+) -> Array:
     """A number that is highest for the best of a node's splits, and rises with their decrease."""
     xp = namespace(left.weight)
     if criterion == ENTROPY:
@@ -44,7 +80,9 @@ def gain(criterion: int, left: Side, right: Side, l2: Array | None) -> Array:
         return within - (_x_log_x(left.weight) + _x_log_x(right.weight))
     if criterion == ERRORS:
         return xp.max(left.channels, axis=0) + xp.max(right.channels, axis=0)
-    return squares(left, right, l2)
+    if criterion == POISSON:
+        return sum_in_order(_poisson(left) + _poisson(right))
+    return squares(left, right, l2, l1)
 
 
 def decrease(criterion: int, gains: Array, node: Side) -> Array:
@@ -53,13 +91,16 @@ def decrease(criterion: int, gains: Array, node: Side) -> Array:
         return gains + (_x_log_x(node.weight) - sum_in_order(_x_log_x(node.channels)))
     if criterion == ERRORS:
         return gains - namespace(gains).max(node.channels, axis=0)
+    if criterion == POISSON:
+        return gains - sum_in_order(_poisson(node))
     return gains / node.weight
 
 
 def is_worthwhile(rule: Rule, gains: Array, node: Side, limits: Array) -> Array:
-    """Whether each node takes a split of this gain, given its tree's (n, 3) limits."""
+    """Whether each node takes a split of this gain, given its tree's limits."""
     if rule.boosting:
-        total, l2 = node.channels[0, :], limits[:, L2]
+        total = shrunk(node.channels[0, :], limits[:, L1] if rule.has_l1 else None)
+        l2 = limits[:, L2]
         # Newton's gain is the excess over `unsplit`, divided by both sides' weight and L2.
         unsplit = (total * total) * (l2 / (node.weight + l2) + GAIN_FLOOR)
         return gains > unsplit + limits[:, MIN_DECREASE] * (node.weight + 2.0 * l2)

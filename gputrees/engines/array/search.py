@@ -29,15 +29,17 @@ from gputrees.core.keys import MISSING_CODE
 from gputrees.engines.array import gains
 from gputrees.engines.array.buckets import Buckets, by_bin, by_code, by_draw
 from gputrees.engines.array.gains import Side
-from gputrees.engines.array.prefixes import Candidates, candidates, histograms
+from gputrees.engines.array.prefixes import Candidates, Histograms, candidates, histograms
 from gputrees.engines.array.rows import Amounts, Reader, Rows
 from gputrees.engines.contract import (
     BINNED,
     ERRORS,
     EXACT,
+    L1,
     L2,
     MIN_WEIGHT,
     N_BINS,
+    POISSON,
     RANDOM,
     SEED,
     SIZE,
@@ -90,6 +92,12 @@ def _best(owners: Array, n_owners: int, keys: list[Array]) -> Array:
     for key in keys[1:]:
         best = lookup(best, _highest(lookup(owners, best), n_owners, lookup(key, best)))
     return best
+
+
+def _following(found: Candidates, buckets: Histograms) -> tuple[Array, Array]:
+    """The first bucket on the right of each cut, and whether there is one."""
+    following = namespace(found.last).minimum(found.last + 1, buckets.cuts.shape[0] - 1)
+    return following, (following > found.last) & (lookup(buckets.pairs, following) == found.pair)
 
 
 class Search:
@@ -181,6 +189,9 @@ class Search:
     def _allowed(self, found: Candidates, min_weights: Array) -> Candidates:
         """The candidates that leave both sides large enough."""
         xp, least = self.xp, self.rule.min_rows_leaf
+        if self.rule.criterion == POISSON:
+            totals = self._side(xp.minimum(found.left, found.right)).channels
+            found = found.at(where_true(xp.all(totals > 0.0, axis=0)))
         if least == 1 and not xp.any(min_weights > 0.0):
             return found
         lighter = xp.minimum(found.left[0, :], found.right[0, :])
@@ -188,6 +199,23 @@ class Search:
         if least > 1:
             allowed &= xp.minimum(found.left[-1, :], found.right[-1, :]) >= least
         return found.at(where_true(allowed))
+
+    def _penalties(self, found: Candidates, limits: Array) -> tuple[Array | None, Array | None]:
+        """Each candidate's L2 and L1, where they apply."""
+        l2 = lookup(limits[:, L2], found.node) if self.rule.boosting else None
+        return l2, lookup(limits[:, L1], found.node) if self.rule.has_l1 else None
+
+    def _in_order(
+        self, found: Candidates, buckets: Histograms, features: Array, limits: Array
+    ) -> Candidates:
+        """The candidates that their feature's sign allows. The last channel decides."""
+        if self.rule.signs is None:
+            return found
+        sides = self._side(found.left), self._side(found.right)
+        gaps = gains.gaps(*sides, *self._penalties(found, limits))[-1, :]
+        signs = self.xp.astype(lookup(self.rule.signs, flat(features)), self.xp.float64)
+        is_in_order = gaps * lookup(signs, found.pair) <= 0.0
+        return found.at(where_true(is_in_order | ~_following(found, buckets)[1]))
 
     def _side(self, sums: Array) -> Side:
         return Side(sums[0, :], sums[1 : 1 + self.n_channels, :])
@@ -205,14 +233,15 @@ class Search:
             return None
         limits = lookup(self.batch.limits, rows.nodes[:, TREE])
         found = self._allowed(candidates(buckets, self.reader.has_missing), limits[:, MIN_WEIGHT])
+        found = self._in_order(found, buckets, features, limits)
         if not found.node.shape[0]:
             return None
 
         if (stop - 1) // rule.max_features > start // rule.max_features:
             groups = (start + found.pair // n_nodes) // rule.max_features
             found = found.at(_highest(found.node, n_nodes, -groups))
-        l2 = lookup(limits[:, L2], found.node) if rule.boosting else None
-        gain = gains.gain(rule.criterion, side(found.left), side(found.right), l2)
+        penalties = self._penalties(found, limits)
+        gain = gains.gain(rule.criterion, side(found.left), side(found.right), *penalties)
         top = _highest(found.node, n_nodes, gain)
         found, gain = found.at(top), lookup(gain, top)
 
@@ -225,8 +254,7 @@ class Search:
         best = _best(found.node, n_nodes, ties)
         found, gain = found.at(best), lookup(gain, best)
 
-        following = xp.minimum(found.last + 1, buckets.cuts.shape[0] - 1)
-        has_next = (following > found.last) & (lookup(buckets.pairs, following) == found.pair)
+        following, has_next = _following(found, buckets)
         # A node that holds no missing value sends later ones to its heavier side.
         is_heavier = found.left[0, :] > found.right[0, :]
         whole = side(found.left + found.right)

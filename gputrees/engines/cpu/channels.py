@@ -5,8 +5,16 @@ Sums come in rows of `search.width` floats, a multiple of four.
 
 import numpy as np
 
-from gputrees.engines.contract import ENTROPY, ERRORS, SQUARES
-from gputrees.engines.cpu.gains import Prefixes, allowed_prefixes, gain_of, offer, squared_gap
+from gputrees.engines.contract import ENTROPY, ERRORS, POISSON, SQUARES
+from gputrees.engines.cpu.gains import (
+    Prefixes,
+    allowed_prefixes,
+    gain_of,
+    is_in_order,
+    offer,
+    poisson_term,
+    squared_gap,
+)
 from gputrees.engines.cpu.native import (
     Pointer,
     Record,
@@ -47,8 +55,8 @@ def _rough_squares(search: Record, left: Pointer, totals: Pointer, weight: float
 
 
 @routine
-def _class_gain(search: Record, left: Pointer, totals: Pointer, weight: float) -> float:
-    """The gain under ENTROPY or ERRORS."""
+def _other_gain(search: Record, left: Pointer, totals: Pointer, weight: float) -> float:
+    """The gain under any criterion but SQUARES."""
     compile_apart()
     keep_loops_plain()
     if search.criterion == ENTROPY:
@@ -56,12 +64,35 @@ def _class_gain(search: Record, left: Pointer, totals: Pointer, weight: float) -
         for channel in range(search.n_channels):
             within += _x_log_x(left[channel]) + _x_log_x(totals[channel] - left[channel])
         return within - (_x_log_x(weight) + _x_log_x(search.weight - weight))
+    if search.criterion == POISSON:
+        gain = 0.0
+        for channel in range(search.n_channels):
+            right = poisson_term(totals[channel] - left[channel], search.weight - weight)
+            gain += poisson_term(left[channel], weight) + right
+        return gain
     most_left = most_right = 0.0
     for channel in range(search.n_channels):
         right = totals[channel] - left[channel]
         most_left = select(left[channel] > most_left, left[channel], most_left)
         most_right = select(right > most_right, right, most_right)
     return most_left + most_right
+
+
+@routine
+def _refuse_disorder(
+    search: Record, prefixes: Prefixes, start: int, stop: int, more_weight: float, totals: Pointer
+) -> float:
+    """Give -inf to the cuts that the feature's sign forbids. Returns the highest gain."""
+    compile_apart()
+    keep_loops_plain()
+    top, last = -np.inf, search.n_channels - 1
+    for at in range(start, stop):
+        left, weight = prefixes.totals[at * search.width + last], prefixes.weights[at]
+        is_exempt = weight + search.missing_weight == search.weight
+        if not (is_exempt or is_in_order(search, left, totals[last], weight + more_weight)):
+            prefixes.gains[at] = -np.inf
+        top = select(prefixes.gains[at] > top, prefixes.gains[at], top)
+    return top
 
 
 @inline
@@ -82,10 +113,12 @@ def offer_channel_prefixes(
             if search.criterion == SQUARES:
                 gains[at] = _rough_squares(search, left, totals, weight)
             else:
-                gains[at] = _class_gain(search, left, totals, weight)
+                gains[at] = _other_gain(search, left, totals, weight)
             top = select(gains[at] > top, gains[at], top)
+        if search.sign:
+            top = _refuse_disorder(search, prefixes, start, stop, more_weight, totals)
         slack = select(search.criterion == SQUARES, top * _SLACK, 0.0)
-        if top + slack >= search.gain:
+        if top + slack >= search.gain and top > -np.inf:
             for at in range(start, stop):
                 if gains[at] >= top - slack:
                     weight = weights[at] + more_weight
@@ -108,6 +141,11 @@ def decrease_of_best(search: Record, totals: Pointer) -> float:
     if search.criterion == SQUARES:
         return search.gain / search.weight
     within = most = 0.0
+    if search.criterion == POISSON:
+        for channel in range(search.n_channels):
+            total = select(search.n_channels == 1, search.total, totals[channel])
+            within += poisson_term(total, search.weight)
+        return search.gain - within
     for channel in range(search.n_channels):
         within += _x_log_x(totals[channel])
         most = select(totals[channel] > most, totals[channel], most)

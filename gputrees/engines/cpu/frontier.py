@@ -147,7 +147,7 @@ def split_nodes(
     (nodes, splits, step), (table, batch, rule) = frontier, fit
     bins, bins_by_row, codes, columns, values = table
     draws, amounts, limits, places, sums, labels, orders = batch
-    method, max_features, min_rows_split, boosting = rule
+    method, max_features, min_rows_split, boosting, signs = rule
     search, scratch, (n_features, n_rows) = work.search[0], scratch_in(work), bins.shape
     n_ordered = orders.shape[1]
     row_bytes = _CACHE_LINE * (n_features // _CACHE_LINE + 1)
@@ -172,6 +172,7 @@ def split_nodes(
                 pointer(values),
                 ahead(pointer(places), node[TREE] * places.shape[1]),
                 pointer(sums),
+                pointer(signs),
             )
             if is_far and index + 2 < len(nodes):
                 _fetch_ahead(ahead(node, 2 * N_NODE_FIELDS), rows, pointer(draws), bins_by_row)

@@ -7,15 +7,28 @@ import numpy as np
 from gputrees.core.keys import MISSING_CODE
 from gputrees.engines.contract import (
     GAIN_FLOOR,
+    L1,
     L2,
     MIN_DECREASE,
     MIN_WEIGHT,
+    N_LIMITS,
+    POISSON,
     SEED,
     TOTAL,
     TREE,
     WEIGHT,
 )
-from gputrees.engines.cpu.native import Pointer, Record, ahead, inline, pointer, select
+from gputrees.engines.cpu.native import (
+    Pointer,
+    Record,
+    ahead,
+    compile_apart,
+    inline,
+    pointer,
+    routine,
+    select,
+)
+from gputrees.engines.cpu.numbers import log
 from gputrees.engines.cpu.vectors import Quad, lane_max, lane_numbers, load, quad, store, where
 
 # The search of one node: what it holds, the feature in hand, and the best split so far.
@@ -35,6 +48,10 @@ NODE_SEARCH = np.dtype(
         *((name, "f8") for name in ("gain", "tie_gain", "balance", "left_weight", "left_total")),
         *((name, "i8") for name in ("best_rank", "feature", "by_bin", "cut", "next_cut")),
         *((name, "i8") for name in ("missing_left", "threshold")),
+        # Options. They revise the gains in a second pass, which costs nothing where none is on.
+        ("l1", "f8"),
+        ("has_own_gain", "i8"),  # with L1 or POISSON
+        ("sign", "i8"),  # of the feature in hand
     ],
     align=True,
 )
@@ -87,14 +104,71 @@ def pair_gains(search: Record, left: Quad, left_weight: Quad) -> Quad:
 
 
 @inline
+def poisson_term(total: float, weight: float) -> float:
+    """One side's part of a gain under POISSON. It is -inf for a side that is not allowed."""
+    return select(total > 0.0, total * log(total / weight), -np.inf)
+
+
+@inline
+def _shrunk(total: float, l1: float) -> float:
+    return total - select(total < -l1, -l1, select(total > l1, l1, total))
+
+
+@inline
+def _gap(search: Record, left: float, total: float, weight: float) -> float:
+    """`array.gains.gaps`, for a left side of this weight."""
+    l1, l2 = search.l1, search.l2
+    of_left = _shrunk(left, l1) * ((search.weight - weight) + l2)
+    return of_left - _shrunk(total - left, l1) * (weight + l2)
+
+
+@inline
+def is_in_order(search: Record, left: float, total: float, weight: float) -> bool:
+    """Whether the sign of the feature in hand allows a cut."""
+    return _gap(search, left, total, weight) * search.sign <= 0.0
+
+
+@inline
+def gain_with_l1(search: Record, left: float, weight: float) -> float:
+    l1, l2, gap = search.l1, search.l2, _gap(search, left, search.total, weight)
+    gain = gain_of(gap * gap, weight + l2, (search.weight - weight) + l2)
+    apart = _shrunk(left, l1) + _shrunk(search.total - left, l1)
+    together = _shrunk(search.total, l1)
+    gain += (apart - together) * (apart + together)
+    return select(gain > 0.0, gain, 0.0)
+
+
+@routine
+def _revise_gains(
+    search: Record, prefixes: Prefixes, start: int, stop: int, more_weight: float, more_total: float
+) -> float:
+    """Apply the options to the gains of these prefixes. Returns the highest, or -inf."""
+    compile_apart()
+    top = -np.inf
+    for at in range(start, stop):
+        left, weight = prefixes.totals[at] + more_total, prefixes.weights[at] + more_weight
+        gain = prefixes.gains[at]
+        if search.criterion == POISSON:
+            right = poisson_term(search.total - left, search.weight - weight)
+            gain = poisson_term(left, weight) + right
+        elif search.has_own_gain:
+            gain = gain_with_l1(search, left, weight)
+        is_exempt = prefixes.weights[at] + search.missing_weight == search.weight
+        gain = select(is_exempt | is_in_order(search, left, search.total, weight), gain, -np.inf)
+        prefixes.gains[at], top = gain, select(gain > top, gain, top)
+    return top
+
+
+@inline
 def open_node(search: Record, node: Pointer, limits: Pointer, orders: np.ndarray) -> None:
     search.weight, search.total = node[WEIGHT], node[TOTAL]
-    limits = ahead(limits, 3 * node[TREE])
+    limits = ahead(limits, N_LIMITS * node[TREE])
     search.l2, search.min_weight, search.min_decrease = (
         limits[L2],
         limits[MIN_WEIGHT],
         limits[MIN_DECREASE],
     )
+    search.l1, search.has_own_gain = limits[L1], (limits[L1] > 0.0) | (search.criterion == POISSON)
     n_orders, n_features = orders.shape
     search.order_start = np.int64(np.uint32(node[SEED]) % np.uint32(n_orders)) * n_features
     search.order_shift = np.uint32(node[SEED] >> 32) % np.uint32(n_features)
@@ -172,6 +246,9 @@ def offer_prefixes(search: Record, prefixes: Prefixes, n_prefixes: int) -> None:
                 n_left - quad(4.0),
             )
         top = lane_max(tops)
+        if search.has_own_gain | search.sign:
+            top = _revise_gains(search, prefixes, start, stop, more_weight, more_total)
+            stop = select(top > -np.inf, stop, start)
         if top >= search.gain:
             for at in range(start, stop):
                 if gains[at] == top and offer(
@@ -188,4 +265,5 @@ def offer_prefixes(search: Record, prefixes: Prefixes, n_prefixes: int) -> None:
 def has_newton_gain(search: Record) -> bool:
     share = search.l2 / (search.weight + search.l2) + GAIN_FLOOR
     least = search.min_decrease * (search.weight + 2.0 * search.l2)
-    return search.gain > (search.total * search.total) * share + least
+    total = _shrunk(search.total, search.l1)
+    return search.gain > (total * total) * share + least

@@ -18,6 +18,10 @@ def children_of(nodes: np.ndarray, splits: np.ndarray) -> np.ndarray:
     return children[: make_children(nodes, splits, children)]
 
 
+def signs_of(table: EncodedTable, rule: Rule) -> np.ndarray:
+    return np.zeros(len(table.columns), np.int64) if rule.signs is None else rule.signs
+
+
 class NodeGrowth:
     def __init__(
         self, team: Team, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch
@@ -37,7 +41,7 @@ class NodeGrowth:
         self.fit = (
             (table.bins, table.bins_by_row, table.codes, table.columns, table.values),
             (batch.draws, amounts, batch.limits, batch.places, *targets[:2], rule.feature_orders),
-            (rule.search, rule.max_features, least, int(rule.boosting)),
+            (rule.search, rule.max_features, least, int(rule.boosting), signs_of(table, rule)),
         )
         self.cost = 2 * len(batch.draws) * rule.max_features
         self.longest = int(batch.roots[:, SIZE].max())

@@ -10,7 +10,14 @@ import numpy as np
 
 from gputrees.core.keys import MISSING_CODE
 from gputrees.engines.contract import HAS_MISSING, LEVEL_START, MISSING_BIN, N_COLUMN_FIELDS
-from gputrees.engines.cpu.gains import feature_at, offer, pair_gains, rank_of
+from gputrees.engines.cpu.gains import (
+    feature_at,
+    gain_with_l1,
+    is_in_order,
+    offer,
+    pair_gains,
+    rank_of,
+)
 from gputrees.engines.cpu.histograms import Bucket, Sums
 from gputrees.engines.cpu.layout import TOTAL_BUCKET
 from gputrees.engines.cpu.native import (
@@ -167,6 +174,30 @@ def _next_bin(names: Pointer, n_cuts: int, at: int) -> int:
 
 
 @routine
+def _refuse_disorder(search: Record, cuts: CutList, start: int, stop: int, missing: float) -> None:
+    """Take the weight off the cuts that the feature's sign forbids. `missing` is a weight."""
+    compile_apart()
+    names, floats = pointer(cuts.names), pointer(cuts.floats)
+    for at in range(start, stop):
+        weight = floats[_WEIGHT + at]
+        is_exempt = (names[at] >> 8 & 3 == _MISSING_RIGHT) & (weight + missing == search.weight)
+        is_allowed = is_exempt | is_in_order(search, floats[_TOTAL + at], search.total, weight)
+        floats[_WEIGHT + at] = select(is_allowed, weight, 0.0)
+
+
+@routine
+def _apply_l1(search: Record, floats: Pointer, n_cuts: int) -> float:
+    """Revise the gains of the cuts that are allowed. Returns the highest."""
+    compile_apart()
+    top = -np.inf
+    for at in range(n_cuts):
+        gain = gain_with_l1(search, floats[_TOTAL + at], floats[_WEIGHT + at])
+        gain = floats[_GAIN + at] = select(floats[_GAIN + at] > -np.inf, gain, -np.inf)
+        top = select(gain > top, gain, top)
+    return top
+
+
+@routine
 def _offer_cuts(search: Record, cuts: CutList, n_cuts: int, empty: Bucket) -> None:
     compile_apart()
     keep_loops_plain()
@@ -186,7 +217,7 @@ def _offer_cuts(search: Record, cuts: CutList, n_cuts: int, empty: Bucket) -> No
         gains = where(is_allowed, gains, quad(-np.inf))
         store(floats, _GAIN + at, gains)
         tops = where(gains > tops, gains, tops)
-    top, best = lane_max(tops), -1
+    top, best = _apply_l1(search, floats, n_cuts) if search.has_own_gain else lane_max(tops), -1
     if top < search.gain or top == -np.inf:
         return
     for first in range(0, n_cuts, 4):
@@ -208,6 +239,7 @@ def search_histogram(
     starts: Pointer,
     common: Pointer,
     columns: Pointer,
+    signs: Pointer,
     places: Pointer,
     orders: Pointer,
     n_features: int,
@@ -256,6 +288,9 @@ def search_histogram(
                 _list_cut(cuts, n_cuts + at - first, name, _plus(left, missing), empty)
                 names[at] += _MISSING_RIGHT << 8
             n_cuts += n_cuts - first
+        if signs[feature]:
+            search.sign = signs[feature]
+            _refuse_disorder(search, cuts, first, n_cuts, missing[0])
         is_group_done = turn + 1 == group_stop or turn + 1 == n_features
         if n_cuts >= _ENOUGH_CUTS or is_group_done:
             _offer_cuts(search, cuts, n_cuts, empty)

@@ -38,7 +38,7 @@ from gputrees.engines.cpu.gains import (
     has_newton_gain,
     open_node,
 )
-from gputrees.engines.cpu.growth import children_of
+from gputrees.engines.cpu.growth import children_of, signs_of
 from gputrees.engines.cpu.histograms import Bucket, Stage, drain, fill, make_stage, mark
 from gputrees.engines.cpu.layout import TOTAL_BUCKET, lay_out
 from gputrees.engines.cpu.native import (
@@ -101,7 +101,7 @@ def _search_family(
 ) -> None:
     (nodes, splits, plans, fills, _), (table, batch, layout, pool, rule) = frontier, fit
     (_, _, columns, values), (draws, _, sums, limits, places, orders) = table, batch
-    (max_features, least, min_rows), length = rule, pool.shape[1]
+    (max_features, least, min_rows, signs), length = rule, pool.shape[1]
     search, marks = work.search[0], pointer(work.marks)
     search.min_rows = min_rows
     # A child that holds its parent's histogram comes last, when its sibling has been taken out.
@@ -135,6 +135,7 @@ def _search_family(
                 pointer(layout.starts),
                 pointer(layout.common),
                 pointer(columns),
+                pointer(signs),
                 ahead(pointer(places), node[TREE] * places.shape[1]),
                 pointer(orders),
                 orders.shape[1],
@@ -269,7 +270,7 @@ class RoundGrowth:
             ),
             space.layout,
             space.pool,
-            (rule.max_features, least, rule.min_rows_leaf),
+            (rule.max_features, least, rule.min_rows_leaf, signs_of(table, rule)),
         )
         self.above = batch.roots[:0], np.empty((0, N_PLAN_FIELDS), np.int64)
 

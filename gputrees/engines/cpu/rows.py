@@ -32,6 +32,7 @@ class Rows(NamedTuple):
     values: Any
     places: Any  # of the node's tree
     sums: Any  # `Targets.sums`, read only where there are several targets
+    signs: Any  # `Rule.signs`, or zeros
 
 
 @inline

@@ -92,7 +92,7 @@ def _search_bundle(search: Record, rows: Rows, scratch: Scratch, n_features: int
     offsets = ahead(bundle, _OFFSETS)
     _fill_bundle(rows, offsets, n_features, scratch.buckets, scratch.counts, search.width)
     for k in range(n_features):
-        n_bins = column_of(rows, bundle[k])[N_BINS]
+        n_bins, search.sign = column_of(rows, bundle[k])[N_BINS], rows.signs[bundle[k]]
         if scan_slots(search, scratch, k, n_bins, rank_of(bundle[_POSITIONS + k]), 1):
             search.feature, search.by_bin = bundle[k], 1
 
@@ -137,7 +137,7 @@ def _search_codes(
     keep_loops_plain()
     codes, slots, slot_codes, size = scratch.codes, scratch.slots, scratch.slot_codes, rows.size
     column, n_slots, threshold = column_of(rows, feature), size, 0
-    is_by_bin = method == BINNED and column[LEVEL_START] < 0
+    is_by_bin, search.sign = method == BINNED and column[LEVEL_START] < 0, rows.signs[feature]
     if is_by_bin:
         n_slots, bins = column[N_BINS], ahead(rows.bins, feature * rows.feature_step)
         for i in range(size):
@@ -174,7 +174,7 @@ def _search_codes(
 def _suits_lanes(search: Record, rows: Rows, method: int) -> bool:
     has_limits = search.min_rows > 1 or search.min_weight > 0.0 or search.n_rows < rows.size
     is_plain = search.criterion == SQUARES and search.kind != TARGETS and not has_limits
-    return method == EXACT and rows.size <= SMALL_NODE and is_plain
+    return method == EXACT and rows.size <= SMALL_NODE and is_plain and not search.has_own_gain
 
 
 @routine
@@ -208,6 +208,7 @@ def search_node(
             if in_lanes:
                 read_codes(rows, feature, scratch.codes)
                 varies, is_alone = fill_lane(scratch.codes, rows.size, scratch.lanes, n_waiting)
+                is_alone |= rows.signs[feature] != 0
             else:
                 bundle[_OFFSETS + n_waiting] = feature * rows.feature_step
                 is_alone = how != BINNED or column[LEVEL_START] >= 0 or search.kind == TARGETS

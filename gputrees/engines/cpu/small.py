@@ -88,7 +88,7 @@ def search_lanes(
     positions: Pointer,
     n_lanes: int,
 ) -> None:
-    """Offer the best cut in each lane. For SQUARES, with no missing value or limit on a leaf."""
+    """Offer the best cut in each lane. For plain SQUARES: no missing value, sign or leaf limit."""
     compile_apart()
     keep_loops_plain()
     if search.kind != PAIRS:

@@ -53,7 +53,7 @@ class CudaGrowth:
         self.problem, self.batch = problem, batch
         table, targets, self.rule = problem
         self.table = table_struct(launcher, table)
-        self.targets = targets_struct(launcher, targets, options.threads)
+        self.targets = targets_struct(launcher, targets, options.threads, self.rule.signs)
         self.has_labels = targets.labels.shape[1] > 0
         self.n_draws = batch.draws.shape[0]
         self.most_blocks = self.runtime.limits.n_processors * options.blocks_per_processor

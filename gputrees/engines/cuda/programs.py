@@ -24,7 +24,10 @@ class Variant(NamedTuple):
     counts_rows: bool = False  # for `min_rows_leaf`
     is_boosting: bool = False
     is_random: bool = False
+    # The histograms do not depend on these three.
     criterion: int = SQUARES
+    has_signs: bool = False
+    has_l1: bool = False
 
     @classmethod
     def of(cls, targets: Targets, rule: Rule, wide_weights: bool, wide_targets: bool) -> "Variant":
@@ -39,6 +42,8 @@ class Variant(NamedTuple):
             is_boosting=bool(rule.boosting),
             is_random=rule.search == RANDOM,
             criterion=rule.criterion,
+            has_signs=rule.signs is not None,
+            has_l1=rule.has_l1,
         )
 
 
@@ -56,9 +61,8 @@ class Searches(NamedTuple):
 def searches(variant: Variant, fill_pitch: int, spills: bool) -> Searches:
     """For `fill_pitch` see `histograms.cu`, and for `spills` see `search_large.cu`."""
     switches = tuple((name.upper(), int(value)) for name, value in variant._asdict().items())
-    but_criterion = switches[:-1]
     return Searches(
-        Program("histograms.cu", (*but_criterion, ("FILL_PITCH", fill_pitch))),
+        Program("histograms.cu", (*switches[:-3], ("FILL_PITCH", fill_pitch))),
         Program("search_large.cu", (*switches, ("SPILLS", int(spills)))),
         Program("search_small.cu", switches),
         Program("search_sorted.cu", switches),

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gputrees.core.arrays import Array
 from gputrees.engines.contract import EncodedTable, Targets
 from gputrees.engines.cuda import programs
 from gputrees.engines.cuda.launcher import Launcher
@@ -27,7 +28,9 @@ def amount_bytes(targets: Targets) -> int:
     return 8 * targets.sums.size * (2 if targets.n_classes else 1)
 
 
-def targets_struct(launcher: Launcher, targets: Targets, threads: int) -> Struct:
+def targets_struct(
+    launcher: Launcher, targets: Targets, threads: int, signs: Array | None = None
+) -> Struct:
     """Kernels add integers, and find a row's weight and its class or target in one sector."""
     runtime, (n_sets, n_rows, width) = launcher.runtime, targets.sums.shape
     sums, labels = runtime.asarray(targets.sums), runtime.asarray(targets.labels)
@@ -48,4 +51,5 @@ def targets_struct(launcher: Launcher, targets: Targets, threads: int) -> Struct
         width=width,
         n_labels=labels.shape[1],
         n_classes=targets.n_classes,
+        signs=labels if signs is None else runtime.asarray(signs),
     )

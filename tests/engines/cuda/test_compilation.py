@@ -2,7 +2,7 @@
 
 import pytest
 
-from gputrees.engines.contract import ENTROPY, ERRORS
+from gputrees.engines.contract import ENTROPY, ERRORS, POISSON
 from gputrees.engines.cuda import programs
 from gputrees.engines.cuda.launcher import argument_structs
 from gputrees.engines.cuda.layout import STATIC_SHARED_BYTES
@@ -25,6 +25,7 @@ SEARCHES = [
     programs.searches(CLASSES._replace(criterion=ENTROPY, counts_rows=True), 1, True),
     programs.searches(CLASSES._replace(criterion=ERRORS, is_random=True), 8, False),
     programs.searches(Variant(one_channel=False, counts_rows=True), 4, True),
+    programs.searches(Variant(criterion=POISSON, counts_rows=True, has_signs=True), 32, False),
 ]
 ONE_OF_EACH_FILE = [
     *(value for value in vars(programs).values() if isinstance(value, Program)),
@@ -33,6 +34,7 @@ ONE_OF_EACH_FILE = [
 ]
 # Only boosting searches stored histograms where they lie.
 PROGRAMS = ONE_OF_EACH_FILE + [program for others in SEARCHES[1:] for program in others[:-1]]
+PROGRAMS += programs.searches(BOOSTING._replace(has_signs=True, has_l1=True), 32, False)[1:]
 PROGRAMS.append(programs.packed_traversal(False, True))
 
 

@@ -26,6 +26,7 @@ MODELS = {
         min_weight_fraction_leaf=0.1,
         min_impurity_decrease=0.01,
     ),
+    "monotone": GradientBoostingRegressor(loss="poisson", monotonic_cst=[1, -1, 0, 1], max_depth=3),
     "classes-and-categories": GradientBoostingClassifier(categorical_features=[3], max_depth=3),
     "stopping": GradientBoostingClassifier(n_iter_no_change=9, max_depth=2),
     "absolute-error": GradientBoostingRegressor(loss="absolute_error", max_depth=2),

@@ -21,6 +21,9 @@ struct Targets {
   int width;       // of a row of `amounts`
   int n_labels;
   int n_classes;
+  // `Rule.signs`, read only with HAS_SIGNS. In `Growth`, they would take it over 128 bytes, which
+  // compiles to more instructions.
+  const int64* signs;
 };
 
 // The rule and the batch, and how `sizing.py` divided the work.

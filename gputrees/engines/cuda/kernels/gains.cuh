@@ -4,23 +4,46 @@
 
 __device__ __forceinline__ double x_log_x(double x) { return x * portable_log(x); }
 
+__device__ __forceinline__ double poisson_term(double total, double weight) {
+  return total * portable_log(total / weight);
+}
+
+__device__ __forceinline__ Total shrunk(Total total, Total l1) {
+  return HAS_L1 ? total - lesser(greater(total, -l1), l1) : total;
+}
+
+// These criteria have gains of either sign, and a part of the decrease that no split changes.
+constexpr bool HAS_LOGS = CRITERION == ENTROPY || CRITERION == POISSON;
+
 // A split's gain, built up one channel at a time.
 struct Gain {
   bool needs_decrease;
   double left_weight, right_weight;
+  Total l1;
   double sum = -0.0;   // Adding to this zero costs nothing, and changes no gain.
   double of_node = 0;  // the part of the decrease that no split changes
   Total left_most = 0, right_most = 0, node_most = 0;
+  double gap = 0;        // of the last channel
+  double from_l1 = 0;    // Shrunk, the sides' totals no longer add up to the node's.
+  bool is_valid = true;  // POISSON takes no side whose total is zero.
 
   __device__ __forceinline__ void add(Total left_sum, Total all) {
-    const double left = (double)left_sum, right = (double)(all - left_sum);
+    const double left = (double)shrunk(left_sum, l1), right = (double)shrunk(all - left_sum, l1);
+    gap = left * right_weight - right * left_weight;
     if (CRITERION == ENTROPY) {
       sum += x_log_x(left) + x_log_x(right);
       if (needs_decrease) of_node += x_log_x(left + right);
       return;
     }
-    const double difference = left * right_weight - right * left_weight;
-    sum += difference * difference;
+    if (CRITERION == POISSON) {
+      is_valid &= left_sum > 0 && left_sum < all;
+      sum += poisson_term(left, left_weight) + poisson_term(right, right_weight);
+      if (needs_decrease) of_node += poisson_term(left + right, left_weight + right_weight);
+      return;
+    }
+    sum += gap * gap;
+    const double apart = left + right, together = (double)shrunk(all, l1);
+    from_l1 = (apart - together) * (apart + together);
     left_most = greater(left_most, left_sum);
     right_most = greater(right_most, all - left_sum);
     node_most = greater(node_most, all);
@@ -28,7 +51,9 @@ struct Gain {
 
   __device__ __forceinline__ double value() const {
     if (CRITERION == ENTROPY) return sum - (x_log_x(left_weight) + x_log_x(right_weight));
-    return sum / (left_weight * right_weight);
+    if (CRITERION == POISSON) return sum;
+    const double squares = sum / (left_weight * right_weight);
+    return HAS_L1 ? greater(squares + from_l1, 0.0) : squares;
   }
 };
 
@@ -88,19 +113,25 @@ struct Judge {
   Weight least_weight;
   int least_rows;
   Screen screen;
+  const int64* signs;
+  FeatureOrder features;
   Split best;
 
   __device__ __forceinline__ Judge(const Targets& targets, const Growth& growth, const int64* node,
                                    Team team)
       : team(team),
-        limits(growth.limits + node[TREE] * (L2 + 1)),
+        limits(growth.limits + node[TREE] * N_LIMITS),
         all{(Weight)node[WEIGHT], ONE_CHANNEL ? (Total)node[TOTAL] : 0, 0},
         least_weight(1),
         least_rows(growth.min_rows_leaf),
-        screen(all.weight, limits[L2], channels_of(targets)) {
+        screen(all.weight, limits[L2], channels_of(targets)),
+        signs(targets.signs),
+        features(growth, node[SEED]) {
     if (__double_as_longlong(limits[MIN_WEIGHT]) > 0)
       least_weight = (Weight)ceil(lesser(limits[MIN_WEIGHT], (double)all.weight));
   }
+
+  __device__ __forceinline__ Total l1() const { return HAS_L1 ? (Total)limits[L1] : 0; }
 
   __device__ __forceinline__ bool allows(const Sums& left) const {
     const Sums right = all - left;
@@ -126,7 +157,11 @@ struct Judge {
       // A node that holds no missing value sends later ones to its heavier side.
       const bool missing_left =
           with_missing || (!missing.weight && left.weight > all.weight - left.weight);
-      return weigh(is_in, Rank::order_of(position, cut, missing_left), left, each_channel);
+      // The split of present from missing is in no order.
+      const bool has_sign =
+          HAS_SIGNS && left.weight != all.weight - (with_missing ? 0 : missing.weight);
+      const int sign = has_sign ? (int)signs[features.at(position)] : 0;
+      return weigh(is_in, Rank::order_of(position, cut, missing_left), sign, left, each_channel);
     };
     const bool improved = try_side(is_cut, below, false);
     return (any_missing && try_side(is_cut && missing.weight, below + missing, true)) || improved;
@@ -138,17 +173,19 @@ struct Judge {
   }
 
   template <class Channels>
-  __device__ __forceinline__ bool weigh(bool is_in, int64 order, const Sums& left,
+  __device__ __forceinline__ bool weigh(bool is_in, int64 order, int sign, const Sums& left,
                                         Channels channels) {
     const Weight right_weight = all.weight - left.weight;
     const double l2 = IS_BOOSTING ? limits[L2] : -0.0;
-    Gain parts{CRITERION == ENTROPY && limits[MIN_DECREASE] != 0, (double)left.weight + l2,
-               (double)right_weight + l2};
+    Gain parts{HAS_LOGS && limits[MIN_DECREASE] != 0, (double)left.weight + l2,
+               (double)right_weight + l2, l1()};
     channels([&](Total left_sum, Total all_sum) { parts.add(left_sum, all_sum); });
+    if (CRITERION == POISSON) is_in &= parts.is_valid;
+    if (HAS_SIGNS) is_in &= parts.gap * sign <= 0;
     const double gain = is_in ? parts.value() : 0.0;
     if (CRITERION == SQUARES) screen.raise(team, gain);
     const Rank rank{CRITERION == ERRORS ? parts.left_most + parts.right_most : 0,
-                    CRITERION == ENTROPY ? key_of(gain) : __double_as_longlong(gain),
+                    HAS_LOGS ? key_of(gain) : __double_as_longlong(gain),
                     lesser(left.weight, right_weight), order};
     if (!is_in || !rank.beats(best.rank)) return false;
     best = {rank, left.weight, left.total,
@@ -164,15 +201,17 @@ struct Judge {
   __device__ __forceinline__ bool is_worthwhile() const {
     const double gain = float_of(best.rank.gain);
     if (IS_BOOSTING) {
-      const double l2 = limits[L2], total = (double)all.total, weight = (double)all.weight;
+      const double l2 = limits[L2], total = (double)shrunk(all.total, l1()),
+                   weight = (double)all.weight;
       const double unsplit = (total * total) * (l2 / (weight + l2) + GAIN_FLOOR);
       return gain > unsplit + limits[MIN_DECREASE] * (weight + 2.0 * l2);
     }
     if (limits[MIN_DECREASE] == 0) return true;
     const double weight = (double)all.weight;
-    const double decrease = CRITERION == ENTROPY  ? gain + (x_log_x(weight) - best.of_node)
-                            : CRITERION == ERRORS ? (double)best.rank.n_right - best.of_node
-                                                  : gain / weight;
+    const double decrease = CRITERION == ENTROPY   ? gain + (x_log_x(weight) - best.of_node)
+                            : CRITERION == POISSON ? gain - best.of_node
+                            : CRITERION == ERRORS  ? (double)best.rank.n_right - best.of_node
+                                                   : gain / weight;
     return decrease >= limits[MIN_DECREASE];
   }
 

@@ -13,6 +13,9 @@
 // - Sums are at most 2^53, so a term is under 2^110. An overflow of their sum passes the split.
 // - Nothing is subnormal, which -ftz would make zero: p is at least 2^-54, and a term is an exact
 //   zero or at least SLACK^2. A `bar` that is flushed to zero only passes more.
+//
+// L1 never raises a gain, and the terms that it adds cancel by under 2^-49 N^2, which SLACK covers.
+// So the plain sums screen those gains too. A split that is refused must not raise the bar.
 #include "sums.cuh"
 
 // A conversion from 64 bits is as slow as float64. The low part converts exactly, and so does the

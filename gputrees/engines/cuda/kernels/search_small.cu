@@ -213,7 +213,9 @@ __device__ __forceinline__ void split_small_node(const Table& table, const Targe
 }
 
 // One warp owns one node of 17 to 32 rows, or two of 9 to 16, and so on to eight of up to 4.
-extern "C" __global__ void __launch_bounds__(MOST_SMALL_THREADS, ONE_CHANNEL ? 5 : 4)
+extern "C" __global__ void __launch_bounds__(MOST_SMALL_THREADS,
+                                             ONE_CHANNEL && !HAS_LOGS && !HAS_SIGNS && !HAS_L1 ? 5
+                                                                                               : 4)
     search_small(Table table, Targets targets, Growth growth, Frontier frontier) {
   // Lane k counts the turns of the list of the k-th largest nodes.
   const int own_list = MEDIUM_NODES - 1 - lane_number(), own_shift = greater(own_list + 1, 2);
