@@ -183,3 +183,13 @@ def test_only_scikit_learn_takes_the_export(forest):
     for export in (gt.to_onnx, gt.to_treelite):
         with pytest.raises(ValueError, match="3 label columns"):
             export(forest)
+
+
+@pytest.mark.gpu
+def test_a_table_on_a_gpu_gets_its_labels_and_shares_there(cupy):
+    forest = gt.RandomForestClassifier(2, max_depth=2, random_state=0, device="cpu").fit(X, Y)
+    labels, shares, paths = forest.predict(X), forest.predict_proba(X), forest.decision_path(X)[0]
+    forest, on_gpu = forest.set_params(device="cuda"), cupy.asarray(X)
+    assert np.array_equal(forest.predict(on_gpu).get(), labels)
+    np.testing.assert_equal([each.get() for each in forest.predict_proba(on_gpu)], shares)
+    assert (forest.decision_path(on_gpu)[0] != paths).nnz == 0

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn.ensemble
+import sklearn.tree
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.inspection import partial_dependence, permutation_importance
 from sklearn.model_selection import GridSearchCV
@@ -42,6 +44,14 @@ def test_scikit_learns_check_passes(estimator, check):
 
 X, SIGNAL = numbers(300, 4)
 Y = classes_of(SIGNAL, 2)
+
+
+@pytest.mark.parametrize("ours", ESTIMATORS[:6], ids=lambda model: type(model).__name__)
+def test_a_tree_or_forest_takes_all_the_parameters_of_its_namesake(ours):
+    name = type(ours).__name__
+    theirs = getattr(sklearn.tree if "Decision" in name else sklearn.ensemble, name)(max_depth=3)
+    model = type(ours)(**theirs.get_params()).fit(X, Y)
+    assert model.score(X, Y) == pytest.approx(theirs.fit(X, Y).score(X, Y), abs=0.1)
 
 
 def test_a_pipeline_is_tuned_by_a_parallel_grid_search():
