@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import psutil
 
 _PROCESS = Path("/proc/self")
@@ -86,3 +87,13 @@ def free_host_bytes() -> int:
     """The least that the machine, the cgroups, `RLIMIT_AS` and a Dask worker's limit have left."""
     limited = *_left_in_cgroups(), *_left_in_address_space(), *_left_in_dask_worker()
     return max(min((psutil.virtual_memory().available, *limited)), 0)
+
+
+@cache
+def keep_freed_blocks() -> None:
+    """Have glibc keep freed arrays for the next ones, rather than fault their pages in again.
+
+    It does so once it has seen a larger block freed, of up to 32 MiB. This one is never touched.
+    """
+    with suppress(MemoryError):
+        np.empty(2**25 - 2**16, np.uint8)

@@ -25,7 +25,7 @@ from gputrees.core.arrays import (
     to_host,
     where_true,
 )
-from gputrees.core.host_memory import free_host_bytes
+from gputrees.core.host_memory import free_host_bytes, keep_freed_blocks
 from gputrees.core.keys import MISSING_CODE
 from gputrees.core.trees import Trees
 from gputrees.engines.array import permutation, shap, traversal
@@ -64,9 +64,7 @@ class ArrayEngine:
         self.n_threads, self.chunk_size = n_threads, chunk_size
 
     def scope(self) -> AbstractContextManager[Any]:
-        # glibc gives freed memory back, to be faulted in again by the next chunk, unless it has
-        # seen a larger block freed (of up to 32 MiB). This one is never touched, so it is free.
-        np.empty(2**25 - 2**16, np.uint8)
+        keep_freed_blocks()
         return nullcontext()
 
     def asarray(self, array: Array) -> Array:

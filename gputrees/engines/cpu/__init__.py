@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gputrees.core.arrays import Array, Namespace, to_host
-from gputrees.core.host_memory import free_host_bytes
+from gputrees.core.host_memory import free_host_bytes, keep_freed_blocks
 from gputrees.core.trees import Trees
 from gputrees.engines.contract import (
     BINS_ONLY,
@@ -90,6 +90,7 @@ class CpuEngine:
         return sums
 
     def start(self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch) -> Growth:
+        keep_freed_blocks()
         if rule.search != BINS_ONLY:
             return NodeGrowth(self.team, table, targets, rule, batch)
         # The rounds of one fit come with the same rule and table.

@@ -97,7 +97,7 @@ def _scan_pairs(
             prefixes.weights[n_prefixes], prefixes.totals[n_prefixes] = weight, total
             n_prefixes += 1
     search.passed_rows, search.passed_weight, search.passed_total = n_rows, weight, total
-    if n_prefixes and prefixes.rows[0] < search.n_rows:
+    if n_prefixes and prefixes.weights[0] < search.weight:
         offer_prefixes(search, prefixes, n_prefixes)
 
 
@@ -111,6 +111,7 @@ def _scan_channels(
     totals: Pointer,
     passed: Pointer,
 ) -> None:
+    keep_loops_plain()
     n_rows, width, n_prefixes, previous = search.passed_rows, search.width, 0, passed
     for first in range(0, n_bins, 64):
         mask = _counted(counts, first)
@@ -132,7 +133,7 @@ def _scan_channels(
     search.passed_rows = n_rows
     for at in range(0, width, 4):
         store(passed, at, load(previous, at))
-    if n_prefixes and prefixes.rows[0] < search.n_rows:
+    if n_prefixes and prefixes.weights[0] < search.weight:
         missing = ahead(buckets, MISSING_BIN * width)
         offer_channel_prefixes(search, prefixes, n_prefixes, totals, missing)
 

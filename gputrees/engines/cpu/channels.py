@@ -39,6 +39,7 @@ def _x_log_x(x: float) -> float:
 
 @inline
 def _squares(search: Record, left: Pointer, totals: Pointer, weight: float) -> float:
+    keep_loops_plain()
     right_weight, squares = search.weight - weight, 0.0
     for channel in range(search.n_channels):
         squares += squared_gap(left[channel], totals[channel], weight, right_weight)
@@ -47,6 +48,7 @@ def _squares(search: Record, left: Pointer, totals: Pointer, weight: float) -> f
 
 @inline
 def _rough_squares(search: Record, left: Pointer, totals: Pointer, weight: float) -> float:
+    keep_loops_plain()
     right_weight, squares = search.weight - weight, quad(0.0)
     for at in range(0, search.width, 4):
         gaps = squared_gap(load(left, at), load(totals, at), quad(weight), quad(right_weight))
@@ -100,6 +102,7 @@ def offer_channel_prefixes(
     search: Record, prefixes: Prefixes, n_prefixes: int, totals: Pointer, missing: Pointer
 ) -> None:
     """Offer the best cut of a feature. A quick pass finds the few that can be it."""
+    keep_loops_plain()
     bins, _, weights, lefts, gains = prefixes
     more_rows, more_weight, width = 0, 0.0, search.width
     for with_missing in range(1 + (search.missing_rows > 0)):

@@ -29,9 +29,7 @@ from gputrees.engines.cpu.native import (
     Pointer,
     Record,
     ahead,
-    bits_of,
     compile_apart,
-    float64_of,
     inline,
     keep_loops_plain,
     kernel,
@@ -44,7 +42,7 @@ from gputrees.engines.cpu.partition import LEFT_SIZE, N_SPLIT_FIELDS, partition,
 from gputrees.engines.cpu.rows import Rows
 from gputrees.engines.cpu.search import search_node
 from gputrees.engines.cpu.team import claim, claim_next
-from gputrees.engines.cpu.vectors import quad, store
+from gputrees.engines.cpu.vectors import lane_sum, load, quad, store
 from gputrees.engines.cpu.work_space import WorkSpace, scratch_in
 
 _CACHE_LINE = 64
@@ -86,7 +84,7 @@ def _is_pure(rows: Rows, labels: Pointer, width: int) -> bool:
 
 
 @routine
-def _total_classes(rows: Rows, totals: Pointer, numbers: Pointer) -> int:
+def _total_classes(rows: Rows, totals: Pointer, numbers: Pointer, fours: Pointer) -> int:
     """Total a node's classes, and return how many it has.
 
     They are numbered afresh, in order, so that deeper nodes deal with ever fewer.
@@ -94,17 +92,16 @@ def _total_classes(rows: Rows, totals: Pointer, numbers: Pointer) -> int:
     compile_apart()
     keep_loops_plain()
     amounts, last = rows.amounts, 0
+    # Each class has four sums, taken in turn, so that no addition waits on the one before.
     for i in range(rows.size):
-        last = select(bits_of(amounts[2 * i + 1]) > last, bits_of(amounts[2 * i + 1]), last)
-    n_before, n_classes = np.int64(float64_of(last)) + 1, 0
-    for at in range(0, n_before, 4):
-        store(totals, at, quad(0.0))
-    for i in range(rows.size):
-        totals[np.int64(amounts[2 * i + 1])] += amounts[2 * i]
+        label = int(amounts[2 * i + 1])
+        fours[4 * label + (i & 3)] += amounts[2 * i]
+        last = select(label > last, label, last)
+    n_before, n_classes = last + 1, 0
     for label in range(n_before):
-        total = totals[label]
-        numbers[label], totals[n_classes] = n_classes, total
-        n_classes += total > 0.0
+        numbers[label], totals[n_classes] = n_classes, lane_sum(load(fours, 4 * label))
+        n_classes += totals[n_classes] > 0.0
+        store(fours, 4 * label, quad(0.0))
     store(totals, n_classes, quad(0.0))
     if 1 < n_classes < n_before:
         for i in range(rows.size):
@@ -179,7 +176,9 @@ def split_nodes(
             if size < min_rows_split:
                 continue
             if search.kind == CLASSES:
-                search.n_channels = _total_classes(rows, scratch.totals, scratch.passed)
+                search.n_channels = _total_classes(
+                    rows, scratch.totals, scratch.passed, scratch.buckets
+                )
                 search.width, is_pure = (search.n_channels + 3) & ~3, search.n_channels == 1
             else:
                 is_pure = _is_pure(rows, pointer(labels), labels.shape[1])

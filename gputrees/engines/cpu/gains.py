@@ -24,6 +24,7 @@ from gputrees.engines.cpu.native import (
     ahead,
     compile_apart,
     inline,
+    keep_loops_plain,
     pointer,
     routine,
     select,
@@ -214,7 +215,7 @@ def allowed_prefixes(
 ) -> tuple[int, int]:
     """The range of prefixes that, with this much more, leave both sides large enough."""
     rows, weights = prefixes.rows, prefixes.weights
-    start, stop = 0, n_prefixes - (rows[n_prefixes - 1] + more_rows == search.n_rows)
+    start, stop = 0, n_prefixes - (weights[n_prefixes - 1] + more_weight == search.weight)
     if search.min_rows > 1 or search.min_weight > 0.0:
         while start < stop and not is_allowed(
             search, rows[start] + more_rows, weights[start] + more_weight
@@ -232,6 +233,7 @@ def allowed_prefixes(
 @inline
 def offer_prefixes(search: Record, prefixes: Prefixes, n_prefixes: int) -> None:
     """Offer the best cut of a feature, where there is one channel."""
+    keep_loops_plain()
     bins, _, weights, totals, gains = prefixes
     more_rows, more_weight, more_total = 0, 0.0, 0.0
     for with_missing in range(1 + (search.missing_rows > 0)):

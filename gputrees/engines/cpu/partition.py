@@ -75,6 +75,7 @@ def _sides_by_bin(search: Record, rows: Rows, near: Pointer, sides: Pointer) -> 
 
 @inline
 def _sides_by_code(search: Record, rows: Rows, codes: Pointer, sides: Pointer) -> tuple[int, int]:
+    keep_loops_plain()
     read_codes(rows, search.feature, codes)
     low, high, cut, missing_left = -MISSING_CODE, MISSING_CODE, search.cut, search.missing_left != 0
     for i in range(rows.size):
@@ -88,6 +89,7 @@ def _sides_by_code(search: Record, rows: Rows, codes: Pointer, sides: Pointer) -
 @inline
 def _move(rows: Rows, sides: Pointer, spare_draws: Pointer) -> int:
     """Close up the left rows, and put the right ones back after them. Returns how many are left."""
+    keep_loops_plain()
     draws, amounts, spare_amounts = (
         rows.draws,
         rows.amounts,

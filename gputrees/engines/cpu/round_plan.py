@@ -46,7 +46,7 @@ def plan_frontier(
     for index in range(len(nodes)):
         plans[index, SLOT], plans[index, N_FILLS] = -1, 0
         n_rows += nodes[index, SIZE]
-    move_rows = max(n_rows // n_parts + 1, _LEAST_MOVED)
+    move_rows = max(n_rows // (4 * n_parts - 3) + 1, _LEAST_MOVED)  # whole nodes on one thread
     # The larger child takes over its parent's histogram.
     index = 0
     for parent in range(len(parents)):

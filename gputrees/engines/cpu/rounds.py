@@ -277,11 +277,11 @@ class RoundGrowth:
     def best_splits(self, nodes: np.ndarray, depth: int) -> np.ndarray:
         """Also moves the rows of each node that it splits."""
         space, n_nodes, n_draws = self.space, len(nodes), len(self.batch.draws)
-        n_parts = 3 * self.team.size - 2
+        n_parts = 2 * self.team.size - 1
         splits = np.empty((n_nodes, N_SPLIT_FIELDS), np.int64)
         plans = np.empty((n_nodes, N_PLAN_FIELDS), np.int64)
         fills = np.empty((n_nodes + n_parts, N_STRETCH_FIELDS), np.int64)
-        moves = np.empty((n_nodes + n_parts, N_STRETCH_FIELDS), np.int64)
+        moves = np.empty((n_nodes + 4 * n_parts, N_STRETCH_FIELDS), np.int64)
         frontier = nodes, splits, plans, fills, moves
         n_fills, n_moves = plan_frontier(
             self.above, frontier, space.is_free, space.least_kept, n_parts

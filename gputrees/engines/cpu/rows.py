@@ -13,7 +13,7 @@ from gputrees.engines.contract import (
     N_COLUMN_FIELDS,
     VALUE_START,
 )
-from gputrees.engines.cpu.native import Pointer, ahead, float32_of, inline, select
+from gputrees.engines.cpu.native import Pointer, ahead, float32_of, inline, keep_loops_plain, select
 from gputrees.engines.cpu.numbers import key_of
 
 
@@ -43,6 +43,7 @@ def column_of(rows: Rows, feature: int) -> Pointer:
 @inline
 def read_codes(rows: Rows, feature: int, codes: Pointer) -> None:
     """Each row's code, with categories as their places."""
+    keep_loops_plain()
     column, draws = column_of(rows, feature), rows.draws
     if column[CODE_COLUMN] >= 0:
         stored = ahead(rows.codes, column[CODE_COLUMN])

@@ -55,9 +55,18 @@ def _bins_of(rows: Rows, i: int, lowest: int, highest: int) -> Pointer:
 
 @routine
 def _fill_bundle(
-    rows: Rows, offsets: Pointer, n_features: int, buckets: Pointer, counts: Pointer, width: int
+    rows: Rows,
+    offsets: Pointer,
+    n_features: int,
+    buckets: Pointer,
+    counts: Pointer,
+    width: int,
+    is_counted: bool,
 ) -> None:
-    """`add_row` for PAIRS or CLASSES, for several features at once: a forest's hottest loops."""
+    """`add_row` for PAIRS or CLASSES, for several features at once: a forest's hottest loops.
+
+    Unless rows must be counted, a filled bucket counts as one row.
+    """
     compile_apart()
     lowest = highest = offsets[0]
     for k in range(n_features):
@@ -72,7 +81,10 @@ def _fill_bundle(
                 if k == n_features:
                     break
                 bucket = k * STRIDE + bins[offsets[k]]
-                counts[bucket] += added[0] > 0.0
+                if is_counted:
+                    counts[bucket] += added[0] > 0.0
+                else:
+                    counts[bucket] = 1
                 add_to_bucket(ahead(buckets, 2 * bucket), added)
     else:
         for i in range(rows.size):
@@ -82,7 +94,10 @@ def _fill_bundle(
                 if k == n_features:
                     break
                 bucket = k * STRIDE + bins[offsets[k]]
-                counts[bucket] += 1
+                if is_counted:
+                    counts[bucket] += 1
+                else:
+                    counts[bucket] = 1
                 of_class[bucket * width] += weight
 
 
@@ -90,7 +105,10 @@ def _fill_bundle(
 def _search_bundle(search: Record, rows: Rows, scratch: Scratch, n_features: int) -> None:
     bundle = scratch.bundle
     offsets = ahead(bundle, _OFFSETS)
-    _fill_bundle(rows, offsets, n_features, scratch.buckets, scratch.counts, search.width)
+    is_counted = search.min_rows > 1 or search.n_rows < rows.size
+    _fill_bundle(
+        rows, offsets, n_features, scratch.buckets, scratch.counts, search.width, is_counted
+    )
     for k in range(n_features):
         n_bins, search.sign = column_of(rows, bundle[k])[N_BINS], rows.signs[bundle[k]]
         if scan_slots(search, scratch, k, n_bins, rank_of(bundle[_POSITIONS + k]), 1):

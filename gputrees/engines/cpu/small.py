@@ -32,6 +32,7 @@ LANE_FLOATS = _SUMS * (SMALL_NODE + 2)
 @inline
 def fill_lane(codes: Pointer, size: int, lanes: Pointer, lane: int) -> tuple[bool, bool]:
     """Put codes in a lane. Returns whether they differ, and whether any is missing."""
+    keep_loops_plain()
     differences, highest = np.int32(0), codes[0]
     for i in range(size):
         lanes[4 * i + lane] = codes[i]
@@ -42,6 +43,7 @@ def fill_lane(codes: Pointer, size: int, lanes: Pointer, lane: int) -> tuple[boo
 
 @inline
 def _sum_classes(search: Record, rows: Rows, lanes: Pointer) -> None:
+    keep_loops_plain()
     length = 4 * rows.size
     for at in range(0, length * search.n_channels, 4):
         store(lanes, _SUMS + at, quad(0.0))
@@ -57,6 +59,7 @@ def _gain_of_classes(
     search: Record, sums: Pointer, length: int, totals: Pointer
 ) -> tuple[Quad, Quad]:
     """The left weight of a cut, and its gain."""
+    keep_loops_plain()
     left_weight = squares = quad(0.0)
     for channel in range(search.n_channels):
         left_weight = left_weight + load(sums, channel * length)
@@ -69,6 +72,7 @@ def _gain_of_classes(
 
 @inline
 def _gain_of_pairs(search: Record, rows: Rows, lanes: Pointer, cut: Quad) -> tuple[Quad, Quad]:
+    keep_loops_plain()
     right_weight = right = quad(0.0)
     for row in range(rows.size):
         is_right = load(lanes, 4 * row) > cut
