@@ -59,7 +59,8 @@ def shap_values(case: Case, data: Dataset) -> Result:
     elapsed = best_of(
         case.repeats, lambda: seconds(partial(explainer(case, model), X), case.device)
     )
-    return {"seconds": elapsed, "rows": len(X), "note": f"{n_leaves:,} leaves"}
+    note = f"{n_leaves:,} leaves from {len(data.X_train):,} rows"
+    return {"seconds": elapsed, "rows": len(X), "note": note}
 
 
 def quantiles(case: Case, data: Dataset) -> Result:

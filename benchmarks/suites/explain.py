@@ -25,7 +25,7 @@ def compare(runner: Runner, sets: list[str], entrants: list[str], **fields: Any)
 
 
 def explain(runner: Runner) -> None:
-    paragraph(f"SHAP values of unlimited trees on {ROWS:,} rows. shap has only one thread.")
+    paragraph("SHAP values of unlimited trees, for so many held-out rows. shap has one thread.")
     sets, entrants = ["regression", "multiclass"], ["gputrees", "shap"]
     deep = compare(runner, sets, entrants, probe="shap", trees=10, threads=1)
 
@@ -56,7 +56,7 @@ def explain(runner: Runner) -> None:
 
 
 def on_gpu(runner: Runner) -> None:
-    paragraph(f"Models of {GPU_ROWS:,} rows, on the device. For SHAP, `rows` are those explained.")
+    paragraph("With the data on the device. For SHAP values, `rows` are those explained.")
     deadline, results = monotonic() + GPU_SECONDS, []
     for library, probe, model in [
         ("gputrees", "shap", "boosting"),

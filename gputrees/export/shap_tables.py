@@ -88,7 +88,7 @@ class OwnExplainer(_TableExplainer):
     """The model's own SHAP values. It exports the trees only for what those do not cover."""
 
     data = masker = None
-    model_output, feature_perturbation = "raw", "tree_path_dependent"
+    model_output, feature_perturbation, approximate = "raw", "tree_path_dependent", False
 
     def __init__(
         self,
