@@ -3,13 +3,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 
 import gputrees
 from gputrees import oob_permutation_importance
 from gputrees.core import hashing
 from gputrees.explain import permutation
-from tests.explain.frames import MODELS, fitted, matrix, raw_frame, targets
+from tests.explain.frames import MODELS, explained, fitted, matrix, raw_frame, targets
 
 
 def by_predicting(forest, X, y, weights, seed):
@@ -167,3 +167,15 @@ def test_the_plot_shows_the_largest_rises_with_their_names(shop):
     assert [bar.get_width() for bar in ax.patches] == list(found.importances_mean[order])
     assert "mean squared error" in ax.get_xlabel() and "4 columns" in ax.get_xlabel()
     plt.close("all")
+
+
+@pytest.mark.parametrize("name", ["forest", "extra regression"])
+def test_a_monotone_forest_is_explained_by_its_bounded_leaves(name):
+    X, signal = matrix(0)
+    forest = clone(MODELS[name][0]).set_params(monotonic_cst=[1, -1, 0, 0, 0], bootstrap=True)
+    forest.set_params(engine="array").fit(X, y := targets(forest, signal, MODELS[name][1]))
+    expected = by_predicting(forest, X, y, np.ones(len(y)), 0)
+    found = oob_permutation_importance(forest, X, y).importances
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+    totals = forest.shap_values(X).sum(axis=1) + forest.expected_value_
+    np.testing.assert_allclose(totals.reshape(len(X), -1), explained(forest, X), atol=1e-12)
