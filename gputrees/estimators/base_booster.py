@@ -58,6 +58,7 @@ class BaseBooster(FittedBooster):
     n_estimators: int | str
     loss: Any
     learning_rate: float | str
+    l1_regularization: float
     l2_regularization: float | str
     subsample: float | str
     max_leaf_nodes: int | None
@@ -294,10 +295,10 @@ class BaseBooster(FittedBooster):
             typical = loss.baseline(training.y, weights / weights.max())
         one_row = float(loss.row_hessian(typical) * (one_row_weight(weights) / weights.max()))
         n_features = parameters.count_features(self.max_features_per_tree, len(n_levels))
-        subsample = float(self.subsample)
+        subsample, l1 = float(self.subsample), min(float(self.l1_regularization) * one_row, _HUGE)
         rule = self._rule(search, len(weights), n_features, seed, self.min_samples_split)
         return BoostingPlan(
-            rule._replace(boosting=True, signs=signs),
+            rule._replace(boosting=True, signs=signs, has_l1=l1 > 0),
             loss,
             seed,
             # The baseline is the best single leaf already.
@@ -305,6 +306,7 @@ class BaseBooster(FittedBooster):
             l2=float(self.l2_regularization) * one_row * loss.takes_l2,
             subsample=subsample,
             n_levels=n_levels,
+            l1=l1,
             max_leaves=parameters.count_leaves(self.max_leaf_nodes, len(weights)),
             min_hessian=min(float(self.min_child_weight) * one_row, _HUGE),
             min_leaf_share=float(self.min_weight_fraction_leaf),

@@ -347,6 +347,14 @@ PARAMETERS = [
         f"Multiplies every leaf's step. {_auto(0.1, 0.04)}",
     ),
     Parameter(
+        "l1_regularization",
+        [numbers("[0, inf)")],
+        "Taken off the size of a node's summed gradient, down to 0, in its gain and its step. It "
+        "counts in the rows of `l2_regularization`: under squared error, 1 is one ordinary row "
+        "with a residual of 1. A refitted leaf (absolute error, quantile, Huber) shrinks by the "
+        "same share as its gradient.",
+    ),
+    Parameter(
         "l2_regularization",
         [numbers("[0, inf)"), *_AUTO],
         "Added to a node's hessian, in rows of ordinary weight: the least weight if all are "

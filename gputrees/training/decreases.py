@@ -48,13 +48,14 @@ def impurity_decreases(criterion: int, growth: Growth, targets: Targets) -> Meas
     return measure
 
 
-def newton_gains(l2: Array) -> Measure:
-    """The rise in the sum of gradient² / (hessian + l2), from the nodes' records alone."""
+def newton_gains(l2: Array, l1: Array | None) -> Measure:
+    """The rise in the sum of (|gradient| - l1)² / (hessian + l2), from the nodes' records alone."""
 
     def measure(lefts: Array, rights: Array) -> Array:
         left, right = _from_records(lefts), _from_records(rights)
         weight, total = left.weight + right.weight, (left.channels + right.channels)[0, :]
+        total = gains.shrunk(total, l1)
         unsplit = (total * total) * (l2 / (weight + l2))
-        return (gains.squares(left, right, l2) - unsplit) / (weight + 2.0 * l2)
+        return (gains.squares(left, right, l2, l1) - unsplit) / (weight + 2.0 * l2)
 
     return measure

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.core import hashing
-from gputrees.core.arithmetic import exact_sum
+from gputrees.core.arithmetic import SUM_BITS, exact_sum
 from gputrees.core.arrays import (
     Array,
     arange,
@@ -16,8 +16,10 @@ from gputrees.core.arrays import (
     to_host,
 )
 from gputrees.core.trees import Nodes, Trees
+from gputrees.engines.array.gains import shrunk
 from gputrees.engines.contract import (
     CHILD,
+    L1,
     L2,
     LEVEL_START,
     MIN_DECREASE,
@@ -62,6 +64,7 @@ class BoostingPlan(NamedTuple):
     l2: float
     subsample: float
     n_levels: np.ndarray
+    l1: float = 0.0  # with the rows' weights as shares, as in `l2`
     min_hessian: float = 0.0  # of a leaf, with the rows' weights as shares, as in `l2`
     min_leaf_share: float = 0.0  # of its tree's hessian
     min_gain: float = 0.0  # the rise in the sum of gradient² / (hessian + l2) that a split needs
@@ -168,25 +171,29 @@ class Booster:
             prior = xp.sum(sums[:, :, 0], axis=1, keepdims=True) * (_LEVEL_PRIOR / sums.shape[1])
         draws, limits = xp.asarray(self.draws, copy=True), self._limits(sums, scales, l2)
         batch = self.level_order.batch(self.table, targets, draws, roots, limits, prior)
+        l1 = limits[:1, L1] if plan.l1 else None
 
         growth = engine.start(self.table, targets, self.rule, batch)
         if plan.max_leaves:
-            growth = Pruning(growth, newton_gains(l2), roots.shape[0], plan.max_leaves)
+            growth = Pruning(growth, newton_gains(l2, l1), roots.shape[0], plan.max_leaves)
         frontiers = self.budget.watch(grow(growth, roots, self.rule.max_depth))
         if isinstance(growth, Pruning):
             frontiers = list(growth.pruned(frontiers))
         # To join over eight arrays, CuPy uploads their addresses, which cannot be replayed.
         nodes, draws = xp.concat([xp.concat(frontiers[:8]), *frontiers[8:]]), growth.draws()
+        totals = xp.astype(nodes[:, TOTAL], xp.float64)
         if not plan.loss.refits_leaves:
             # A whole weight is at least 1, so only empty nodes feel the maximum.
             weights = xp.maximum(xp.astype(nodes[:, WEIGHT], xp.float64) + l2, 1.0)
             ratio = scales[1:2] / hessian_unit
-            steps = plan.loss.steps(xp.astype(nodes[:, TOTAL], xp.float64) / weights * ratio)
+            steps = plan.loss.steps(shrunk(totals, l1) / weights * ratio)
         else:
             residuals = self.rows.y - self.rows.raw_predictions[0, :]
             leaves = LeafResiduals(nodes, draws, residuals, sums[0, :, 0])
             steps = full(nodes, nodes.shape[0], 0.0, xp.float64)
             put(steps, leaves.nodes, plan.loss.refitted(leaves, scales, l2))
+            if l1 is not None:
+                steps = steps * (shrunk(xp.abs(totals), l1) / xp.maximum(xp.abs(totals), 1.0))
         steps, sizes = steps * plan.learning_rate, [frontier.shape[0] for frontier in frontiers]
         if self.rule.signs is not None:
             steps = clipped_steps(nodes, sizes, steps, self.rule.signs, plan.loss.link)
@@ -204,6 +211,8 @@ class Booster:
         """`Batch.limits`: the plan's, in the units of this round's sums."""
         xp, plan, limits = self.engine.xp, self.plan, self.l2_row * l2
         hessian_unit, gradient_unit = scales[:1], scales[1:2]
+        if plan.l1:
+            limits[:, L1] = xp.minimum(xp.ceil(_quotient(plan.l1, gradient_unit)), 2.0**SUM_BITS)
         if plan.min_hessian:
             limits[:, MIN_WEIGHT] = _quotient(plan.min_hessian * _JUST_UNDER, hessian_unit)
         if plan.min_leaf_share:

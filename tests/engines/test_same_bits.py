@@ -76,6 +76,7 @@ def boosters(draw, signal):
         draw,
         n_estimators=[3],
         max_depth=[3, 6, 0, 1, None],
+        l1_regularization=[0.0, 0.0, 0.7],
         l2_regularization=[1.0, 0.0],
         subsample=[1.0, 0.6],
         learning_rate=[0.3, 1.0],

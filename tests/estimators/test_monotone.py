@@ -97,6 +97,7 @@ def any_model(draw):
         "class_weight": [None, "balanced"],
         "subsample": [1.0, 0.5],
         "learning_rate": [0.3, 1.0],
+        "l1_regularization": [0.0, 0.5],
         "criterion": ["squared_error"],
         "loss": ["squared_error", "absolute_error", "quantile", "huber", "poisson", "gamma"],
     }

@@ -48,9 +48,9 @@ def test_a_boosting_frontier_takes_six_launches_and_no_read(n_trees):
         GradientBoostingRegressor(loss="poisson", max_depth=2),
         GradientBoostingRegressor(subsample=0.5, max_features=2, max_depth=2),
         GradientBoostingClassifier(categorical_features=[3], max_depth=2),
-        GradientBoostingRegressor(monotonic_cst=[1, -1, 0, 0], max_depth=3),
+        GradientBoostingRegressor(monotonic_cst=[1, -1, 0, 0], l1_regularization=0.5, max_depth=3),
     ],
-    ids=["squared-error", "poisson", "sampled", "classes-and-categories", "monotone"],
+    ids=["squared-error", "poisson", "sampled", "classes-and-categories", "signs-and-l1"],
 )
 def test_a_later_round_takes_two_graphs_few_calls_and_no_allocation_or_read(model):
     counts = round_requests(model, n_classes=3)

@@ -22,6 +22,7 @@ MODELS = {
         loss="tweedie",
         max_depth=2,
         max_features_per_tree=2,
+        l1_regularization=2,
         min_child_weight=30,
         min_weight_fraction_leaf=0.1,
         min_impurity_decrease=0.01,

@@ -43,7 +43,8 @@ def hard_splits(variant, n_channels):
     lefts = np.rint(alls * ((left + l2) / (left + right + 2 * l2)))
     lefts += (whole(rng, bits, shape) - 1) * rng.choice([-1, 1], shape) // whole(rng, bits)
     sides = gains.Side(left, lefts), gains.Side(right, alls - lefts)
-    return np.vstack([left, lefts]), np.vstack([left + right, alls]), l2, gains.squares(*sides, l2)
+    exact = gains.squares(*sides, l2, whole(rng, bits) if variant.has_l1 else None)
+    return np.vstack([left, lefts]), np.vstack([left + right, alls]), l2, exact
 
 
 def screened(variant, n_channels, bar_over_gain=1.0, edit=str):
@@ -69,6 +70,10 @@ each_variant = pytest.mark.parametrize(
 @pytest.mark.parametrize("n_channels", [1, 3, 100])
 def test_a_split_that_ties_with_the_best_passes(variant, n_channels):
     assert screened(variant, n_channels).all()
+
+
+def test_a_split_whose_gain_under_l1_ties_with_the_best_passes():
+    assert screened(Variant(is_boosting=True, has_l1=True), 1).all()
 
 
 @each_variant
