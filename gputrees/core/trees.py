@@ -107,7 +107,7 @@ class Trees(NamedTuple):
     places: Array  # (n_trees, n_levels) uint16
     leaf_rows: Array  # (n_leaves,) int32: distinct training rows
     leaf_weights: Array  # (n_leaves,) float64; empty if the entries are class weights
-    leaf_impurities: Array  # (n_leaves,) float64: variance; empty but for regression trees
+    leaf_impurities: Array  # (n_leaves,) float64; empty but for regression trees
     weight_units: Array  # (n_trees,) float64: what a leaf's or class's weight of 1 stands for
 
     @property

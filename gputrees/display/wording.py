@@ -58,4 +58,5 @@ def percent(share: float) -> str:
 def loss_name(fit: Fit) -> str:
     if fit.boosted:
         return fit.loss.title
-    return "Gini impurity" if fit.criterion == "gini" else fit.criterion.replace("_", " ")
+    titles = {"gini": "Gini impurity", "poisson": "half Poisson deviance"}
+    return titles.get(fit.criterion, fit.criterion.replace("_", " "))

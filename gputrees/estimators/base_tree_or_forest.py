@@ -17,6 +17,7 @@ from gputrees.engines.contract import (
     ERRORS,
     EXACT,
     MISSING_BIN,
+    POISSON,
     RANDOM,
     SQUARES,
     VALUES,
@@ -38,7 +39,12 @@ from gputrees.training.level_statistics import LevelStatistics
 from gputrees.training.loads import grow_forest, whole_grower
 from gputrees.training.sampling import Sampling
 
-_CRITERIA = {"entropy": ENTROPY, "log_loss": ENTROPY, "classification_error": ERRORS}
+_CRITERIA = {
+    "entropy": ENTROPY,
+    "log_loss": ENTROPY,
+    "classification_error": ERRORS,
+    "poisson": POISSON,
+}
 
 
 class Outputs(NamedTuple):
@@ -66,6 +72,16 @@ class Job(NamedTuple):
 
     def with_trees(self, trees: Trees | None, device: str) -> Fit:
         return replace(self.start, model=self.foundation.with_trees(trees), device=device)
+
+
+def _check_counts(y: np.ndarray, weights: np.ndarray | None) -> None:
+    if y.min() < 0:
+        raise ValueError(
+            f'y holds {y.min()} in row {y.min(axis=1).argmin()}, but criterion="poisson" takes no '
+            "negative target. Drop it, or use another criterion."
+        )
+    if not (y if weights is None else y[weights > 0]).any():
+        raise ValueError('criterion="poisson" needs a positive target, but y is all zeros.')
 
 
 class BaseTreeOrForest(GputreesEstimator):
@@ -101,6 +117,8 @@ class BaseTreeOrForest(GputreesEstimator):
         n_outputs = y.shape[1] if classes is None else len(classes)
         if n_outputs > MAX_CLASSES:
             raise ValueError(f"y has {n_outputs:,} outputs, and the limit is {MAX_CLASSES:,}.")
+        if self.criterion == "poisson":
+            _check_counts(y, weights)
         signs = self._signs(schema, n_outputs <= 1 + (classes is not None) and not label_columns)
         if (kept := parameters.rows_with_weight(weights)) is not None and weights is not None:
             y, weights = y[kept], weights[kept]

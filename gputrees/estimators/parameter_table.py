@@ -200,8 +200,10 @@ PARAMETERS = [
     ),
     Parameter(
         "criterion",
-        texts("squared_error", "friedman_mse"),
-        'The impurity that splits reduce. "friedman_mse" is an alias of "squared_error".',
+        texts("squared_error", "friedman_mse", "poisson"),
+        'The impurity that splits reduce. "friedman_mse" is an alias of "squared_error". '
+        '"poisson" is half the Poisson deviance, for counts: it takes no negative target, and no '
+        "split leaves a side whose targets are all 0.",
         of="regressor",
     ),
     Parameter(

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.special import entr
+from scipy.special import entr, kl_div
 
 from gputrees.core.arrays import runs, spread
 from gputrees.core.trees import Nodes, Trees
@@ -89,20 +89,24 @@ class Summary:
 
     @cached_property
     def _of_means(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The values, the variances, and the part of its variance that each split explains."""
+        """The values, the impurities, and the part of its impurity that each split explains."""
         fit, weights = self._fit, self._whole_weights
         values, explained = self._at_nodes(self._in_leaves(0, fit.leaf_width)), 0.0 * weights
-        variances = self._at_nodes(np.resize(self._trees.leaf_impurities, len(self._leaves)))
+        impurities = self._at_nodes(np.resize(self._trees.leaf_impurities, len(self._leaves)))
         for nodes in reversed(self.splits_by_depth):
             low, high = self.left[nodes], self.left[nodes] + 1
             share, gaps = weights[high] / weights[nodes], values[high] - values[low]
             values[nodes] = values[low] + gaps * share[:, None]
             if fit.boosted:  # The tree was fitted before its steps were shortened.
                 gaps /= fit.boosted.learning_rate
-            explained[nodes] = share * (1 - share) * (gaps * gaps).mean(axis=1)
-            within = variances[low] * (1 - share) + variances[high] * share
-            variances[nodes] = within + explained[nodes]
-        return values, variances, explained
+            if fit.criterion == "poisson" and not fit.boosted:
+                of_low, of_high = kl_div(values[[low, high]], values[nodes]).mean(axis=2)
+                explained[nodes] = np.maximum(of_low * (1 - share) + of_high * share, 0.0)
+            else:
+                explained[nodes] = share * (1 - share) * (gaps * gaps).mean(axis=1)
+            within = impurities[low] * (1 - share) + impurities[high] * share
+            impurities[nodes] = within + explained[nodes]
+        return values, impurities, explained
 
     @cached_property
     def impurities(self) -> np.ndarray:

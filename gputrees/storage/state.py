@@ -134,7 +134,7 @@ def _checked_label_columns(
 
 def _check_criterion(criterion: str, has_classes: bool, n_outputs: int, is_boosted: bool) -> None:
     if not is_boosted:
-        is_valid = criterion in (CLASS_IMPURITIES if has_classes else ["squared_error"])
+        is_valid = criterion in (CLASS_IMPURITIES if has_classes else ["squared_error", "poisson"])
     else:
         try:
             n_of_loss = make_loss(criterion, n_outputs).n_outputs

@@ -184,7 +184,7 @@ class ForestGrower:
             skeleton.mixed,
         )
         if self.classes is None:
-            contents = leaves.means(rows, targets)
+            contents = leaves.means(rows, targets, self.rule.criterion)
         else:
             contents = leaves.class_weights(rows, targets, self.classes)
         del rows, draws

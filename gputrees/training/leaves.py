@@ -1,8 +1,8 @@
-"""What a forest's leaves hold: class weights, or means and a variance."""
+"""What a forest's leaves hold: class weights, or means and an impurity."""
 
 from typing import NamedTuple
 
-from gputrees.core.arithmetic import exponent_above, power_of_two
+from gputrees.core.arithmetic import exponent_above, log, power_of_two
 from gputrees.core.arrays import (
     Array,
     arange,
@@ -20,7 +20,7 @@ from gputrees.core.arrays import (
 )
 from gputrees.core.keys import floats_of
 from gputrees.core.trees import LOW_WORD
-from gputrees.engines.contract import Targets
+from gputrees.engines.contract import POISSON, Targets
 from gputrees.training.assembly import Leaves
 
 _CHUNK_SIZE = 2**22
@@ -98,12 +98,18 @@ def _sums(owners: Array, terms: Array, n_terms: Array) -> Array:
     return xp.astype(sum_by(owners, whole, n_owners), xp.float64) * units
 
 
-def means(leaves: LeafRows, targets: Targets) -> Leaves:
-    """Each leaf's weighted mean of each target, and their mean variance."""
+def _half_deviances(y: Array, means: Array) -> Array:
+    """Poisson's. The guards are against rounding below zero."""
+    xp = namespace(y)
+    return xp.maximum(y * (log(y) - log(xp.abs(means))) - (y - means), 0.0)
+
+
+def means(leaves: LeafRows, targets: Targets, criterion: int) -> Leaves:
+    """Each leaf's weighted mean of each target, and their mean impurity."""
     xp = namespace(leaves.draws)
     values = floats_of(leaves.first_labels(targets))
     n_leaves, n_outputs = values.shape
-    variances = full(values, n_leaves, 0.0, xp.float64)
+    impurities = full(values, n_leaves, 0.0, xp.float64)
     for run in runs(lookup(leaves.sizes, leaves.mixed) * n_outputs, _CHUNK_SIZE):
         some = leaves.mixed[run]
         owners, labels, weights = leaves.rows(some, targets)
@@ -111,14 +117,19 @@ def means(leaves: LeafRows, targets: Targets) -> Leaves:
         sizes, centres = lookup(leaves.sizes, some), lookup(values, some)
         # Measured from the leaf's first row, so that equal targets give exactly that target.
         offsets = floats_of(labels) - lookup(centres, owners)
-        variance = 0.0
+        impurity = 0.0
         for output in range(n_outputs):
             shift = _sums(owners, shares * offsets[:, output], sizes)
             centres[:, output] += shift
-            errors = offsets[:, output] - lookup(shift, owners)
-            variance = variance + _sums(owners, shares * (errors * errors), sizes) / n_outputs
+            if criterion == POISSON:
+                y = floats_of(labels)[:, output]
+                losses = _half_deviances(y, lookup(centres[:, output], owners))
+            else:
+                errors = offsets[:, output] - lookup(shift, owners)
+                losses = errors * errors
+            impurity = impurity + _sums(owners, shares * losses, sizes) / n_outputs
         put(values, some, centres)
-        put(variances, some, variance)
+        put(impurities, some, impurity)
     columns = xp.tile(xp.astype(arange(values, n_outputs), xp.uint16), (n_leaves,))
     sizes = full(values, n_leaves, n_outputs, xp.uint16)
-    return Leaves(sizes, columns, flat(values), leaves.weights, variances)
+    return Leaves(sizes, columns, flat(values), leaves.weights, impurities)

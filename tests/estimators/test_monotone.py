@@ -98,7 +98,7 @@ def any_model(draw):
         "subsample": [1.0, 0.5],
         "learning_rate": [0.3, 1.0],
         "l1_regularization": [0.0, 0.5],
-        "criterion": ["squared_error"],
+        "criterion": ["squared_error", "poisson"],
         "loss": ["squared_error", "absolute_error", "quantile", "huber", "poisson", "gamma"],
     }
     if is_classifier(model):
