@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from benchmarks import datasets, machine, markdown
 from benchmarks.libraries import MODULES
 from benchmarks.runner import Runner
-from benchmarks.suites import cores, explain, gpu, latency, peers, quality, size
+from benchmarks.suites import cores, explain, gpu, latency, peers, quality, size, spread
 
 DEFAULT_SUITES = {
     "forests": peers.forests,
@@ -23,6 +23,7 @@ DEFAULT_SUITES = {
     "latency": latency.latency,
     "scaling": size.scaling,
     "dask": size.dask,
+    "spread": spread.spread,
 }
 SUITES = DEFAULT_SUITES | {
     "wide": size.wide,

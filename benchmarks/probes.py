@@ -12,6 +12,7 @@ from benchmarks.cases import Case, Result
 from benchmarks.datasets import Dataset, Table
 from benchmarks.libraries import Estimator, build, with_native_categories
 from benchmarks.meters import best_of, pickled_bytes, seconds, watch_memory
+from benchmarks.spread_probes import local_client
 
 WARM_UP_ROWS = 2_000
 BULK_ROWS = 20_000
@@ -125,24 +126,13 @@ def read_frame(case: Case, data: Dataset) -> Result:
 
 def cluster_fit(case: Case, data: Dataset) -> Result:
     """A fit on one-thread Dask workers. With `trees=0`, on as many trees as take a minute."""
-    from distributed import Client, LocalCluster
-
     from gputrees import dask
 
     def fit_seconds(trees: int) -> float:
         forest = build(case._replace(trees=trees), data.is_classification)
         return seconds(lambda: dask.fit(forest, data.X_train, data.y_train, client=client))
 
-    cluster = LocalCluster(
-        n_workers=case.workers,
-        threads_per_worker=1,
-        processes=True,
-        host="127.0.0.1",
-        dashboard_address=None,
-        # Even with no dashboard the scheduler would take port 8787 for its status pages.
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-    )
-    with cluster, Client(cluster) as client:
+    with local_client(case.workers) as client:
         fit_seconds(4 * case.workers)
         trees = case.trees
         if not trees:

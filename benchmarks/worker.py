@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import explaining, held_out, probes
+from benchmarks import explaining, held_out, probes, spread_probes
 from benchmarks.cases import Case, Result
 
 PROBES: dict[str, Callable[..., Result]] = {
@@ -17,6 +17,10 @@ PROBES: dict[str, Callable[..., Result]] = {
     "start-up": probes.start_up,
     "read frame": probes.read_frame,
     "cluster": probes.cluster_fit,
+    "spread time": spread_probes.time,
+    "spread memory": spread_probes.memory,
+    "spread traffic": spread_probes.traffic,
+    "small device": spread_probes.small_device,
     "wide": probes.wide_fit,
     "shap": explaining.shap_values,
     "quantiles": explaining.quantiles,

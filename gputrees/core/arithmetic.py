@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from gputrees.core.arrays import Array, bit_cast, namespace
+from gputrees.core.shard import WHOLE, Shard
 
 # Fixed-point sums stay within 2**52, where float64 and int64 both add without rounding.
 SUM_BITS = 52
@@ -48,11 +49,16 @@ def quantum(largest: Array, n_terms: int) -> Array:
     return power_of_two(exponent_above(largest) + (n_terms.bit_length() - SUM_BITS))
 
 
-def exact_sum(values: Array) -> Array:
+def quantum_of(largest: Array, n_rows: int, shard: Shard) -> Array:
+    """`quantum` for the rows of all the workers, from this one's."""
+    return quantum(shard.max(largest), n_rows + shard.n_others)
+
+
+def exact_sum(values: Array, shard: Shard = WHOLE) -> Array:
     """The sum of float64 `values` as a one-element array, whatever the order of addition."""
     xp = namespace(values)
-    unit = quantum(xp.max(xp.abs(values), keepdims=True), values.shape[0])
-    return xp.sum(xp.round(values / unit), keepdims=True) * unit
+    unit = quantum_of(xp.max(xp.abs(values), keepdims=True), values.shape[0], shard)
+    return shard.sum(xp.sum(xp.round(values / unit), keepdims=True)) * unit
 
 
 def exp(x: Array) -> Array:

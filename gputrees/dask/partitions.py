@@ -6,10 +6,11 @@ import dask
 import dask.array
 import dask.dataframe
 import numpy as np
+import scipy.sparse
 from dask.dataframe.dispatch import concat
 from dask.delayed import Delayed
 
-from gputrees.tables.containers import as_array
+from gputrees.tables.containers import as_array, is_sparse
 from gputrees.tables.frames import is_frame
 
 
@@ -45,10 +46,14 @@ def shape_of(partition: Any) -> tuple[int, int]:
 def cut(partition: Any, rows: slice, columns: slice | np.ndarray) -> Any:
     if is_frame(partition):
         return partition.iloc[rows, columns].reset_index(drop=True)
+    if is_sparse(partition):
+        return partition.tocsr()[rows, columns]
     return as_array(partition[rows, columns], "X")
 
 
 def _join_arrays(parts: list[Any], axis: int) -> Any:
+    if all(map(is_sparse, parts)):
+        return (scipy.sparse.hstack if axis else scipy.sparse.vstack)(parts, format="csr")
     parts = [as_array(part, "X") for part in parts]
     is_masked = any(isinstance(part, np.ma.MaskedArray) for part in parts)
     return (np.ma.concatenate if is_masked else np.concatenate)(parts, axis=axis)

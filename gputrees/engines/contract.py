@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from gputrees.core.arrays import Array, Namespace
+from gputrees.core.shard import WHOLE, Shard
 from gputrees.core.split_sums import Rounders
 from gputrees.core.trees import Trees
 
@@ -128,6 +129,10 @@ class Batch(NamedTuple):
     # (n_trees, n_levels) uint16. A category's code becomes places[tree, LEVEL_START + level], and
     # its bin that >> 8. MISSING_PLACE is missing.
     places: Array
+    # With BINS_ONLY, other workers may hold more rows. Splits, WEIGHT and TOTAL are then those of
+    # all the rows, and frontiers are alike on every worker, but for START and SIZE. So a node may
+    # have no rows here, though a root has some.
+    shard: Shard = WHOLE
 
 
 class Derivatives(NamedTuple):
@@ -243,6 +248,7 @@ class Engine(Protocol):
         y: Array,
         weights: Array,
         define: Callable[[], Derivatives],
+        shard: Shard = WHOLE,
     ) -> Derivatives:
         """What `define()` returns, for (n_outputs, n_rows) raw predictions and float64 rows."""
 

@@ -108,15 +108,14 @@ class BaseBooster(FittedBooster):
         """
         table = held_table = self._start_fit(X)
         problem = self._read_problem(table, y, sample_weight, offset, callbacks)
-        if not (X_val is y_val is sample_weight_val is offset_val is None):
-            if X_val is None or y_val is None:
-                raise ValueError("Validation needs both X_val and y_val.")
-            try:
-                held_table = read_table(X_val, table.schema, estimator_name=type(self).__name__)
-                held = self._read_held(problem, held_table, y_val, sample_weight_val, offset_val)
-            except ValueError as error:
-                raise ValueError(f"In the validation data: {error}") from error
-            problem = problem._replace(held=held)
+
+        def read_held(X_val: Any) -> InputTable:
+            nonlocal held_table
+            held_table = read_table(X_val, table.schema, estimator_name=type(self).__name__)
+            return held_table
+
+        validation = X_val, y_val, sample_weight_val, offset_val
+        problem = self._with_validation(problem, read_held, *validation)
 
         def work(engine: Engine) -> Fit:
             return self._boost(engine, problem, partial(self._run_job, engine, table, held_table))
@@ -166,12 +165,31 @@ class BaseBooster(FittedBooster):
             raise TypeError(f"callbacks must be a list of functions. Got {callbacks!r:.80}.")
         return Problem(source, classes, loss, self._seed(), training, None, tuple(callbacks))
 
+    def _with_validation(
+        self,
+        problem: Problem,
+        read: Callable[[Any], Any],
+        X: Any,
+        y: Any,
+        weights: Any,
+        offset: Any,
+    ) -> Problem:
+        if X is y is weights is offset is None:
+            return problem
+        if X is None or y is None:
+            raise ValueError("Validation needs both X_val and y_val.")
+        try:
+            held = self._read_held(problem, read(X).n_rows, y, weights, offset)
+        except ValueError as error:
+            raise ValueError(f"In the validation data: {error}") from error
+        return problem._replace(held=held)
+
     def _read_held(
-        self, problem: Problem, source: Source, y: Any, sample_weight: Any, offset: Any
+        self, problem: Problem, n_rows: int, y: Any, sample_weight: Any, offset: Any
     ) -> Sample:
         if (offset is None) != (problem.training.offsets is None):
             raise ValueError("Give both offset and offset_val, or neither.")
-        loss, n_rows = problem.loss, source.n_rows
+        loss = problem.loss
         held = Sample.of(
             *self._read_validation(y, sample_weight, n_rows, problem.classes),
             read_offsets(offset, n_rows, loss.n_outputs, loss.link.largest_offset),

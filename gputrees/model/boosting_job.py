@@ -1,8 +1,7 @@
 """A boosting fit as plain data: how it runs on an engine, and how its outcome becomes a `Fit`.
 
 What planning needed from all the targets at once is settled here: the features, the baseline, the
-units of the limits and the scale of the weights. So a job can run on any share of its rows, given
-the sums over rows that `training.rounds`, `training.losses` and the engines take.
+units of the limits and the scale of the weights. So a job can run on a `Shard` of its rows.
 """
 
 from collections.abc import Callable
@@ -12,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.binning.bins import Binning, encode
+from gputrees.core.shard import Carrier
 from gputrees.core.table import Table
-from gputrees.engines.contract import VALUES, Engine
+from gputrees.engines.contract import VALUES, EncodedTable, Engine
 from gputrees.model import prediction
 from gputrees.model.fitted import Boosted, Fit
 from gputrees.model.foundation import Foundation
@@ -25,6 +25,14 @@ from gputrees.training.memory import refusing
 from gputrees.training.rounds import BoostedRows, Booster, BoostingPlan
 from gputrees.training.samples import Sample
 from gputrees.training.stopping import Stopping, Watch
+
+
+class Cells(NamedTuple):
+    """The tables that a job sends down trees, where it does."""
+
+    training_start: Table | None  # as a warm start's trees read the training rows
+    held_start: Table | None  # and the validation rows
+    held: Table | None  # as the new trees read those
 
 
 class BoostingJob(NamedTuple):
@@ -50,6 +58,11 @@ class BoostingJob(NamedTuple):
         assert self.start.boosted is not None
         return self.start.boosted
 
+    def carried_by(self, carrier: Carrier) -> "BoostingJob":
+        """For a job whose samples are shards."""
+        held = self.held and self.held.carried_by(carrier)
+        return self._replace(training=self.training.carried_by(carrier), held=held)
+
     def run(
         self,
         engine: Engine,
@@ -60,26 +73,37 @@ class BoostingJob(NamedTuple):
         """Boost. `held_table` has the rows of `held`, and may be `table` itself."""
         read, training = self.features.table(table, self.folds), self.training
         kept = training.rows if len(training.rows) < table.n_rows else None
+        start, is_warm = self.foundation.features, self.first_round > 0
+        cells = Cells(
+            start.table(table, self.folds) if is_warm else None,
+            start.table(held_table) if self.held and is_warm else None,
+            self.features.table(held_table) if self.held else None,
+        )
         with refusing(engine, read, self.binning, self.start.n_outputs):
-            encoded = encode(engine, read, self.binning, kept)
-            rows = self._rows(engine, training, self.foundation.features.table(table, self.folds))
-            booster = Booster(engine, encoded, self.plan, rows)
-            watch, callbacks = self._watch(engine, held_table), self.stopping.callbacks
-            return boost(booster, self.first_round, self.n_rounds, watch, callbacks, report)
+            return self.run_encoded(engine, encode(engine, read, self.binning, kept), cells, report)
 
-    def _rows(self, engine: Engine, sample: Sample, table: Table) -> BoostedRows:
+    def run_encoded(
+        self, engine: Engine, encoded: EncodedTable, cells: Cells, report: Callable[[int], None]
+    ) -> Outcome:
+        """Boost on a table that holds just the rows of `training`."""
+        rows = self._rows(engine, self.training, cells.training_start)
+        booster = Booster(engine, encoded, self.plan, rows)
+        watch, callbacks = self._watch(engine, cells), self.stopping.callbacks
+        return boost(booster, self.first_round, self.n_rounds, watch, callbacks, report)
+
+    def _rows(self, engine: Engine, sample: Sample, table: Table | None) -> BoostedRows:
         """With the raw predictions that the new rounds start from."""
         raw = (
             self.start.baseline if sample.offsets is None else self.start.baseline + sample.offsets
         )
-        if self.first_round:
+        if table is not None:
             base = np.zeros((table.n_rows, self.start.n_outputs))
             base[sample.rows] = raw
             raw = prediction.add_up(engine, self.start.model, table, base, VALUES)[sample.rows]
-        return BoostedRows(engine, self.plan.loss, sample.y, sample.weights, raw)
+        return BoostedRows(engine, self.plan.loss, sample.y, sample.weights, raw, sample.shard)
 
-    def _watch(self, engine: Engine, table: InputTable) -> Watch | None:
-        if self.held is None:
+    def _watch(self, engine: Engine, cells: Cells) -> Watch | None:
+        if self.held is None or cells.held is None:
             return None
         n_seen = self.first_round + 1
         losses, scores = (  # A warm start may be the first fit to validate.
@@ -87,8 +111,8 @@ class BoostingJob(NamedTuple):
             for history in (self._boosted.validation_history, self._boosted.validation_scores)
         )
         return Watch(
-            prediction.cells_of(engine, self.features.table(table), self.held.rows),
-            self._rows(engine, self.held, self.foundation.features.table(table)),
+            prediction.cells_of(engine, cells.held, self.held.rows),
+            self._rows(engine, self.held, cells.held_start),
             self.stopping,
             list(zip(losses, scores, strict=True)),
         )

@@ -28,6 +28,9 @@ class Model:
         self._copies: dict[str, Trees] = {}
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[type["Model"], tuple[Trees]]:
+        return Model, (self._trees,)
+
     def on_host(self) -> Trees:
         return self._trees
 

@@ -1,16 +1,20 @@
 """The residuals in each leaf of a grown tree, for losses whose leaves take no Newton step."""
 
-from gputrees.core.arrays import Array, lookup, namespace, spread, starts_of, where_true
+from gputrees.core.arrays import Array, flat, lookup, namespace, spread, starts_of, where_true
+from gputrees.core.shard import Shard
 from gputrees.core.trees import LOW_WORD
 from gputrees.engines.contract import SIZE, START, TEST, WEIGHT
+from gputrees.training.spread_ranks import least_reaching
 
 
 class LeafResiduals:
     """Those of each leaf that holds any weight, in ascending order, one leaf after another."""
 
-    def __init__(self, nodes: Array, draws: Array, residuals: Array, weights: Array) -> None:
+    def __init__(
+        self, nodes: Array, draws: Array, residuals: Array, weights: Array, shard: Shard
+    ) -> None:
         """`residuals` and whole `weights` are by row."""
-        xp = namespace(nodes)
+        xp, self._shard = namespace(nodes), shard
         self.nodes = where_true((nodes[:, TEST] < 0) & (nodes[:, WEIGHT] > 0))
         sizes = lookup(nodes[:, SIZE], self.nodes)
         self._owners, positions = spread(lookup(nodes[:, START], self.nodes), sizes)
@@ -24,17 +28,19 @@ class LeafResiduals:
         self._row_weights = lookup(weights, lookup(rows, order))
         self._starts, self._running = starts_of(sizes), starts_of(self._row_weights)
         self._bounds = lookup(self._running, self._starts)
-        self.weights = xp.astype(self._bounds[1:] - self._bounds[:-1], xp.float64)
+        self.weights = xp.astype(shard.sum(self._bounds[1:] - self._bounds[:-1]), xp.float64)
 
     def quantiles(self, share: float) -> Array:
         """`weighted_quantile` for each leaf."""
-        xp, bounds = namespace(self.weights), self._bounds
-        goal, middle = self.weights * share, 0.0
-        for reached in (xp.ceil(goal), xp.floor(goal) + 1.0):
-            reached = xp.minimum(bounds[:-1] + xp.astype(reached, xp.int64), bounds[1:])
-            at = xp.searchsorted(self._running, reached) - 1
-            middle = middle + lookup(self._residuals, at) * 0.5
-        return middle
+        xp, goal = namespace(self.weights), self.weights * share
+        goals = xp.stack([xp.ceil(goal), xp.floor(goal) + 1.0], axis=1)
+        goals = xp.astype(xp.minimum(goals, self.weights[:, None]), xp.int64)
+        if self._shard.is_whole:
+            at = xp.searchsorted(self._running, flat(self._bounds[:-1][:, None] + goals)) - 1
+            ends = xp.reshape(lookup(self._residuals, at), goals.shape)
+        else:
+            ends = least_reaching(self._shard, self._residuals, self._owners, self._running, goals)
+        return 0.0 + ends[:, 0] * 0.5 + ends[:, 1] * 0.5
 
     def clipped_means(self, centres: Array, limit: Array) -> Array:
         """Each leaf's weighted mean of its residuals less its centre, held to ±`limit`."""
@@ -42,4 +48,4 @@ class LeafResiduals:
         gaps = self._residuals - lookup(centres, self._owners)
         shares = xp.minimum(xp.maximum(gaps, -limit), limit) / limit
         sums = lookup(starts_of(xp.round(shares * self._row_weights)), self._starts)
-        return xp.astype(sums[1:] - sums[:-1], xp.float64) / self.weights * limit
+        return xp.astype(self._shard.sum(sums[1:] - sums[:-1]), xp.float64) / self.weights * limit

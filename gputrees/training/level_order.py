@@ -7,6 +7,7 @@ Rows outside a tree's bag play no part, so nothing leaks into the out-of-bag sco
 import numpy as np
 
 from gputrees.core.arrays import Array, arange, flat, full, lookup, pick, put
+from gputrees.core.shard import WHOLE, Shard
 from gputrees.core.table import MAX_LEVELS
 from gputrees.core.trees import MISSING_PLACE
 from gputrees.engines.contract import MISSING_BIN, Batch, EncodedTable, Engine, Targets
@@ -37,14 +38,15 @@ class LevelOrder:
         roots: Array,
         limits: Array,
         prior: Array | float = 0.0,
+        shard: Shard = WHOLE,
     ) -> Batch:
         """The batch with these roots. `prior` is a weight that draws rare levels to the middle."""
         xp = self.engine.xp
         places = full(roots, (roots.shape[0], self.n_levels), 0, xp.uint16)
-        batch = Batch(draws, roots, limits, places)
+        batch = Batch(draws, roots, limits, places, shard)
         if not self.n_levels:
             return batch
-        sums = xp.permute_dims(self.engine.level_sums(table, targets, batch), (2, 0, 1))
+        sums = xp.permute_dims(shard.sum(self.engine.level_sums(table, targets, batch)), (2, 0, 1))
         return batch._replace(places=self._places(sums, prior))
 
     def _places(self, sums: Array, prior: Array | float) -> Array:

@@ -3,10 +3,14 @@
 Raw predictions are (n_outputs, n_rows). `y` is float64, and a classifier's holds class indices.
 """
 
+from copy import copy
+from typing import Self
+
 import numpy as np
 
-from gputrees.core.arithmetic import exact_sum, exp, log, quantum
+from gputrees.core.arithmetic import exact_sum, exp, log, quantum, quantum_of
 from gputrees.core.arrays import Array, arange, lookup, namespace, starts_of
+from gputrees.core.shard import WHOLE, Shard
 from gputrees.engines.contract import (
     BINARY_LOSS,
     POISSON_LOSS,
@@ -17,6 +21,7 @@ from gputrees.engines.contract import (
 from gputrees.training.fixed_point import weighted_quantile
 from gputrees.training.leaf_residuals import LeafResiduals
 from gputrees.training.links import Link, softmax
+from gputrees.training.spread_ranks import least_reaching
 
 # A confidently wrong row has next to no hessian, and its Newton step no bound.
 _LONGEST_LOGIT_STEP = 30.0
@@ -26,31 +31,31 @@ _LEAST_SHARE = 2.0**-52  # of a class that has no weight
 FUNCTION, CLASS_FUNCTION = "function", "class_function"
 
 
-def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return exact_sum(values * weights) / exact_sum(weights)
+def _mean(values: np.ndarray, weights: np.ndarray, shard: Shard = WHOLE) -> np.ndarray:
+    return exact_sum(values * weights, shard) / exact_sum(weights, shard)
 
 
-def _whole(weights: Array) -> Array:
+def _whole(weights: Array, shard: Shard = WHOLE) -> Array:
     xp = namespace(weights)
-    unit = quantum(xp.max(weights, keepdims=True), weights.shape[0])
+    unit = quantum_of(xp.max(weights, keepdims=True), weights.shape[0], shard)
     return xp.maximum(xp.round(weights / unit), 1.0)
 
 
 def in_fixed_point(
-    losses: Array, negative_gradients: Array, hessians: Array, weights: Array
+    losses: Array, negative_gradients: Array, hessians: Array, weights: Array, shard: Shard = WHOLE
 ) -> Derivatives:
     """Weigh each row's loss, negative gradient and hessian, and round them for exact sums."""
     xp, n_rows = namespace(weights), weights.shape[0]
     hessians, negative_gradients = hessians * weights, negative_gradients * weights
     hessian_unit, gradient_unit = (
-        quantum(xp.reshape(xp.max(xp.abs(terms)), (1,)), n_rows)
+        quantum_of(xp.reshape(xp.max(xp.abs(terms)), (1,)), n_rows, shard)
         for terms in (hessians, negative_gradients)
     )
     sums = [
         xp.maximum(xp.round(hessians / hessian_unit), 1.0),
         xp.round(negative_gradients / gradient_unit),
     ]
-    scales = [hessian_unit, gradient_unit, exact_sum(losses * weights)]
+    scales = [hessian_unit, gradient_unit, exact_sum(losses * weights, shard)]
     return Derivatives(xp.stack(sums, axis=2), xp.concat(scales))
 
 
@@ -62,6 +67,12 @@ class Loss:
     refits_leaves = False  # by `refitted`, in place of a Newton step
     takes_l2 = True
     has_values = True  # and not only derivatives
+    shard = WHOLE  # over which `derivatives` and `constant_part` take their sums
+
+    def over(self, shard: Shard) -> Self:
+        loss = copy(self)
+        loss.shard = shard
+        return loss
 
     def absorbing(
         self, y: np.ndarray, weights: np.ndarray, offsets: np.ndarray | None
@@ -78,7 +89,7 @@ class Loss:
         raise NotImplementedError
 
     def derivatives(self, raw_predictions: Array, y: Array, weights: Array) -> Derivatives:
-        return in_fixed_point(*self.pointwise(raw_predictions, y), weights)
+        return in_fixed_point(*self.pointwise(raw_predictions, y), weights, self.shard)
 
     def constant_part(self, y: np.ndarray, weights: np.ndarray) -> float:
         """The part of the mean loss that no prediction changes, which `pointwise` leaves out."""
@@ -138,8 +149,8 @@ class Pinball(_OfResiduals):
         # hide rows that are far off. So slopes fade below a typical residual: the power mean of
         # order 1/8 of those that are not 0, which outliers move little.
         sizes = xp.abs(residuals)
-        typical = exact_sum(xp.sqrt(xp.sqrt(xp.sqrt(sizes[0, :]))))
-        typical /= xp.maximum(xp.sum(xp.sign(sizes)), 1.0)
+        typical = exact_sum(xp.sqrt(xp.sqrt(xp.sqrt(sizes[0, :]))), self.shard)
+        typical /= xp.maximum(self.shard.sum(xp.sum(xp.sign(sizes), axis=1)), 1.0)
         for _ in range(3):
             typical = typical * typical
         near = xp.maximum(typical * _NEAR_SHARE, _TINY)
@@ -167,9 +178,17 @@ class Huber(_OfResiduals):
         """Never 0 while any residual is not, since then no row would have a gradient."""
         xp = namespace(sizes)
         order = xp.argsort(sizes, stable=False)
-        running = xp.astype(starts_of(lookup(_whole(weights), order))[1:], xp.float64)
+        running = starts_of(lookup(_whole(weights, self.shard), order))
+        n_zeros = xp.sum(xp.astype(sizes == 0.0, xp.int64), keepdims=True)
+        if not self.shard.is_whole:
+            total, of_zeros = self.shard.sum(running[-1:]), self.shard.sum(lookup(running, n_zeros))
+            goal = xp.astype(xp.ceil(xp.astype(total, xp.float64) * self.share), xp.int64)
+            goal = xp.minimum(xp.maximum(goal, of_zeros + 1), total)[:, None]
+            found = least_reaching(self.shard, lookup(sizes, order), 0 * order, running, goal)
+            return xp.maximum(found[0, :], _TINY)
+        running = xp.astype(running[1:], xp.float64)
         n_below = xp.searchsorted(running, running[-1:] * self.share)
-        at = xp.maximum(n_below, xp.sum(xp.astype(sizes == 0.0, xp.int64), keepdims=True))
+        at = xp.maximum(n_below, n_zeros)
         return xp.maximum(lookup(sizes, lookup(order, xp.minimum(at, sizes.shape[0] - 1))), _TINY)
 
     def derivatives(self, raw_predictions: Array, y: Array, weights: Array) -> Derivatives:
@@ -177,7 +196,7 @@ class Huber(_OfResiduals):
         bend = self._bend(xp.abs(residuals[0, :]), weights)
         slopes = xp.minimum(xp.maximum(residuals, -bend), bend)
         losses = (slopes * (residuals - 0.5 * slopes))[0, :]
-        sums, scales = in_fixed_point(losses, slopes, xp.ones_like(residuals), weights)
+        sums, scales = in_fixed_point(losses, slopes, xp.ones_like(residuals), weights, self.shard)
         return Derivatives(sums, xp.concat([scales, bend]))
 
     def refitted(self, leaves: LeafResiduals, scales: Array, l2: Array) -> Array:
@@ -217,7 +236,7 @@ class Tweedie(Loss):
 
     def constant_part(self, y: np.ndarray, weights: np.ndarray) -> float:
         powers = np.where(y > 0, exp(self.below_two * log(y)), 0.0)
-        return float(-_mean(powers, weights)[0] / (self.above_one * self.below_two))
+        return float(-_mean(powers, weights, self.shard)[0] / (self.above_one * self.below_two))
 
     def row_hessian(self, baseline: np.ndarray) -> float:
         return float(exp(self.below_two * baseline)[0])
@@ -242,7 +261,7 @@ class Poisson(Tweedie):
         return (means - y * raw_predictions)[0, :], y - means, means
 
     def constant_part(self, y: np.ndarray, weights: np.ndarray) -> float:
-        return float(_mean(y * log(y) - y, weights)[0])
+        return float(_mean(y * log(y) - y, weights, self.shard)[0])
 
     def steps(self, newton_steps: Array) -> Array:
         # The same with one logarithm, as only an upward step can overshoot.
@@ -261,7 +280,7 @@ class Gamma(Tweedie):
         return (ratios + raw_predictions)[0, :], ratios - 1.0, ratios
 
     def constant_part(self, y: np.ndarray, weights: np.ndarray) -> float:
-        return float(-_mean(log(y) + 1.0, weights)[0])
+        return float(-_mean(log(y) + 1.0, weights, self.shard)[0])
 
 
 class _LogLoss(Loss):

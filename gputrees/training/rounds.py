@@ -15,6 +15,7 @@ from gputrees.core.arrays import (
     put,
     to_host,
 )
+from gputrees.core.shard import WHOLE, Shard
 from gputrees.core.trees import Nodes, Trees
 from gputrees.engines.array.gains import shrunk
 from gputrees.engines.contract import (
@@ -26,6 +27,7 @@ from gputrees.engines.contract import (
     MIN_WEIGHT,
     N_LIMITS,
     SEED,
+    SIZE,
     TEST,
     THRESHOLD,
     TOTAL,
@@ -86,16 +88,17 @@ class BoostedRows:
         y: np.ndarray,
         weights: np.ndarray,
         raw_predictions: np.ndarray,
+        shard: Shard = WHOLE,
     ) -> None:
         """`weights` are at most 1, and `raw_predictions` (n_rows, n_outputs) or (n_outputs,)."""
-        self.engine, self.loss = engine, loss
+        self.engine, self.loss, self.shard = engine, loss.over(shard), shard
         self.y, self.weights = engine.asarray(y), engine.asarray(weights)
         raw = engine.asarray(np.reshape(raw_predictions, (-1, loss.n_outputs)))
         self.raw_predictions = full(self.y, (loss.n_outputs, len(y)), 0.0, engine.xp.float64)
         self.raw_predictions[...] = raw.T
-        self.constant_part = loss.constant_part(y, weights)
-        self.total_weight = float(exact_sum(weights)[0])
-        self._replay = Replay(self.y, engine.free_bytes)
+        self.constant_part = self.loss.constant_part(y, weights)
+        self.total_weight = float(exact_sum(weights, shard)[0])
+        self._replay = Replay(self.y if shard.is_whole else None, engine.free_bytes)
 
     def derivatives(self) -> Derivatives:
         """Their `sums` last until the next call."""
@@ -111,7 +114,7 @@ class BoostedRows:
         if self.loss.kernel is None:
             return define()
         return self.engine.derivatives(
-            self.loss.kernel, self.raw_predictions, self.y, self.weights, define
+            self.loss.kernel, self.raw_predictions, self.y, self.weights, define, self.shard
         )
 
     def mean_losses(self, totals: Array) -> np.ndarray:
@@ -144,7 +147,7 @@ class Booster:
         self.draws = xp.tile(arange(self.roots, n_rows) + 2**32, (n_outputs,))
         self.no_labels = full(self.roots, (n_rows, 0), 0, xp.int64)
         self.l2_row = engine.asarray(np.tile(np.eye(N_LIMITS)[L2], (n_outputs, 1)))
-        self._replay = Replay(self.roots, engine.free_bytes)
+        self._replay = Replay(self.roots if rows.shard.is_whole else None, engine.free_bytes)
 
     def grow_round(self, seeds: Array, derivatives: Derivatives) -> Round:
         """Grow the trees with these root seeds, and add them to the raw predictions."""
@@ -154,11 +157,10 @@ class Booster:
     def _grow_round(self, sums: Array, scales: Array, seeds: Array) -> Round:
         """A GPU replays this, so nothing but its arguments may vary from round to round."""
         engine, xp, plan = self.engine, self.engine.xp, self.plan
-        hessian_unit = scales[:1]
+        hessian_unit, shard, n_rows = scales[:1], self.rows.shard, sums.shape[1]
         if plan.subsample < 1:
-            lots = hashing.derive(
-                hashing.derive(seeds[:1], hashing.BAG), arange(seeds, sums.shape[1])
-            )
+            numbers = xp.arange(shard.first_row, shard.first_row + n_rows, device=seeds.device)
+            lots = hashing.derive(hashing.derive(seeds[:1], hashing.BAG), numbers)
             sums = sums * xp.astype(hashing.fraction(lots) < plan.subsample, xp.float64)[:, None]
         targets = Targets(sums, self.no_labels, 0)
         roots = xp.asarray(self.roots, copy=True)
@@ -168,9 +170,10 @@ class Booster:
         l2 = _quotient(plan.l2, hessian_unit)
         prior = 0.0
         if self.level_order.n_levels:
-            prior = xp.sum(sums[:, :, 0], axis=1, keepdims=True) * (_LEVEL_PRIOR / sums.shape[1])
+            hessians = shard.sum(xp.sum(sums[:, :, 0], axis=1, keepdims=True))
+            prior = hessians * (_LEVEL_PRIOR / (n_rows + shard.n_others))
         draws, limits = xp.asarray(self.draws, copy=True), self._limits(sums, scales, l2)
-        batch = self.level_order.batch(self.table, targets, draws, roots, limits, prior)
+        batch = self.level_order.batch(self.table, targets, draws, roots, limits, prior, shard)
         l1 = limits[:1, L1] if plan.l1 else None
 
         growth = engine.start(self.table, targets, self.rule, batch)
@@ -189,7 +192,7 @@ class Booster:
             steps = plan.loss.steps(shrunk(totals, l1) / weights * ratio)
         else:
             residuals = self.rows.y - self.rows.raw_predictions[0, :]
-            leaves = LeafResiduals(nodes, draws, residuals, sums[0, :, 0])
+            leaves = LeafResiduals(nodes, draws, residuals, sums[0, :, 0], shard)
             steps = full(nodes, nodes.shape[0], 0.0, xp.float64)
             put(steps, leaves.nodes, plan.loss.refitted(leaves, scales, l2))
             if l1 is not None:
@@ -198,6 +201,8 @@ class Booster:
         if self.rule.signs is not None:
             steps = clipped_steps(nodes, sizes, steps, self.rule.signs, plan.loss.link)
         engine.add_steps(self.rows.raw_predictions, draws, nodes, steps)
+        if not shard.is_whole:
+            nodes[:, SIZE] = shard.sum(nodes[:, SIZE])
         return Round(sizes, nodes, steps, hessian_unit, batch.places)
 
     def _draw_features(self, seeds: Array) -> None:
@@ -216,7 +221,8 @@ class Booster:
         if plan.min_hessian:
             limits[:, MIN_WEIGHT] = _quotient(plan.min_hessian * _JUST_UNDER, hessian_unit)
         if plan.min_leaf_share:
-            least = xp.sum(sums[:, :, 0], axis=1) * (plan.min_leaf_share * _JUST_UNDER)
+            hessians = self.rows.shard.sum(xp.sum(sums[:, :, 0], axis=1))
+            least = hessians * (plan.min_leaf_share * _JUST_UNDER)
             limits[:, MIN_WEIGHT] = xp.maximum(limits[:, MIN_WEIGHT], least)
         if plan.min_gain:
             unit = gradient_unit * (gradient_unit / hessian_unit)

@@ -1,8 +1,11 @@
 """The rows that boosting trains or validates on, as the host holds them."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+
+from gputrees.core.shard import WHOLE, Carrier, Shard
 
 
 class Sample(NamedTuple):
@@ -12,6 +15,7 @@ class Sample(NamedTuple):
     y: np.ndarray  # float64 targets or class indices
     weights: np.ndarray
     offsets: np.ndarray | None  # (n_rows, n_outputs), added to the raw predictions
+    shard: Shard = WHOLE  # if other workers hold more
 
     @staticmethod
     def of(y: np.ndarray, weights: np.ndarray | None, offsets: np.ndarray | None) -> "Sample":
@@ -20,9 +24,20 @@ class Sample(NamedTuple):
             return Sample(np.arange(len(y)), y.astype(float), np.ones(len(y)), offsets)
         return Sample(np.arange(len(y)), y.astype(float), weights, offsets).where(weights > 0)
 
-    def where(self, chosen: np.ndarray) -> "Sample":
+    def where(self, chosen: np.ndarray | slice) -> "Sample":
         offsets = None if self.offsets is None else self.offsets[chosen]
         return Sample(self.rows[chosen], self.y[chosen], self.weights[chosen], offsets)
+
+    def in_shards(self, n_shards: int) -> list["Sample"]:
+        """Even runs of the rows, which have yet to get their carriers."""
+        n_rows = len(self.y)
+        return [
+            self.where(slice(start, stop))._replace(shard=Shard(None, start, n_rows - stop + start))
+            for start, stop in pairwise(n_rows * at // n_shards for at in range(n_shards + 1))
+        ]
+
+    def carried_by(self, carrier: Carrier) -> "Sample":
+        return self._replace(shard=self.shard._replace(carrier=carrier))
 
     def in_shares(self) -> "Sample":
         """With weights of at most 1, whose products and sums stay in range."""

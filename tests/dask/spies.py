@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import contextmanager
+from itertools import chain
 from pkgutil import resolve_name
 from unittest import mock
 
@@ -97,3 +98,15 @@ def held_keys(client):
         if not keys or time.monotonic() > deadline:
             return keys
         time.sleep(0.02)
+
+
+def running_tasks(client):
+    """The tasks that workers still run, cancelled ones too, once they have had time to end."""
+
+    def own(dask_worker):
+        return list(dask_worker.active_threads.values())
+
+    deadline = time.monotonic() + 30
+    while (keys := list(chain(*client.run(own).values()))) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return keys

@@ -13,7 +13,6 @@ import gputrees
 from gputrees import (
     DecisionTreeRegressor,
     ExtraTreesRegressor,
-    GradientBoostingRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
 )
@@ -130,9 +129,9 @@ def test_a_table_of_the_wrong_shape_is_refused(client, table, targets, message):
         gputrees.dask.fit(RandomForestRegressor(), table, targets)
 
 
-def test_boosting_is_refused():
-    with pytest.raises(TypeError, match="each round needs the one before"):
-        gputrees.dask.fit(GradientBoostingRegressor(), X, y)
+def test_a_forest_refuses_the_arguments_of_boosting():
+    with pytest.raises(TypeError, match="only for boosting"):
+        gputrees.dask.fit(RandomForestRegressor(), X, y, offset=y)
 
 
 def test_a_fit_without_a_cluster_says_how_to_get_one():

@@ -27,6 +27,7 @@ from gputrees.core.arrays import (
 )
 from gputrees.core.host_memory import free_host_bytes, keep_freed_blocks
 from gputrees.core.keys import MISSING_CODE
+from gputrees.core.shard import WHOLE, Shard
 from gputrees.core.trees import Trees
 from gputrees.engines.array import permutation, shap, traversal
 from gputrees.engines.array.growth import ArrayGrowth
@@ -134,6 +135,7 @@ class ArrayEngine:
         y: Array,
         weights: Array,
         define: Callable[[], Derivatives],
+        shard: Shard = WHOLE,
     ) -> Derivatives:
         return define()
 

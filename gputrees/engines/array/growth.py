@@ -22,6 +22,8 @@ class ArrayGrowth:
     def __init__(
         self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch, chunk_size: int
     ) -> None:
+        if not batch.shard.is_whole:  # All the workers must cut the search up alike.
+            chunk_size = batch.shard.least(chunk_size)
         self.search = Search(table, targets, rule, batch, chunk_size)
         self.xp = self.search.xp
         self.targets, self.rule, self.batch, self.chunk_size = targets, rule, batch, chunk_size
@@ -33,6 +35,7 @@ class ArrayGrowth:
             roots[run, WEIGHT] = sum_by(rows.owners, amounts.weights, n_roots)
             if amounts.targets:
                 roots[run, TOTAL] = sum_by(rows.owners, amounts.targets[0], n_roots)
+        roots[:, WEIGHT : TOTAL + 1] = self.batch.shard.sum(roots[:, WEIGHT : TOTAL + 1])
 
     def _are_pure(self, nodes: Array) -> Array:
         xp, labels = self.xp, self.targets.labels
@@ -54,13 +57,14 @@ class ArrayGrowth:
         are_pure = self._are_pure(nodes)
         nodes[:, TEST] = self.xp.where(are_pure, PURE, nodes[:, TEST])
         least = max(self.rule.min_rows_split, 2 * self.rule.min_rows_leaf)
-        return self.search.best_splits(nodes, where_true(~are_pure & (nodes[:, SIZE] >= least)))
+        is_large = self.batch.shard.sum(nodes[:, SIZE]) >= least
+        return self.search.best_splits(nodes, where_true(~are_pure & is_large))
 
     def partition(self, nodes: Array, splits: Splits | None, depth: int) -> Array:
         children = [full(nodes, (0, N_NODE_FIELDS), 0, self.xp.int64)]
         if splits is not None:
             reader, search, draws = self.search.reader, self.rule.search, self.batch.draws
-            for run in runs(lookup(nodes[:, SIZE], splits.node), self.chunk_size):
+            for run in runs(lookup(nodes[:, SIZE], splits.node) + 1, self.chunk_size):
                 some = Splits(*(field[run] for field in splits))
                 children.append(partition(reader, search, draws, nodes, some, 2 * run.start))
         return self.xp.concat(children)

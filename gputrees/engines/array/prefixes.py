@@ -13,6 +13,7 @@ from gputrees.core.arrays import (
     put,
     where_true,
 )
+from gputrees.core.shard import Shard
 from gputrees.engines.array.buckets import MISSING_CUT, Buckets
 from gputrees.engines.array.rows import Amounts, Rows, histogram
 
@@ -56,16 +57,19 @@ def _other_sums(buckets: Array, n_buckets: int, amounts: Amounts, count_rows: bo
     return sums
 
 
-def histograms(rows: Rows, buckets: Buckets, amounts: Amounts, count_rows: bool) -> Histograms:
+def histograms(
+    rows: Rows, buckets: Buckets, amounts: Amounts, count_rows: bool, shard: Shard
+) -> Histograms:
     xp, n_nodes = namespace(rows.draws), rows.nodes.shape[0]
-    node_weights = histogram(rows.owners, amounts.weights, n_nodes)
-    totals = [node_weights[None, :], *_other_sums(rows.owners, n_nodes, amounts, count_rows)]
+    node_weights = histogram(rows.owners, amounts.weights, n_nodes)[None, :]
+    totals = xp.concat([node_weights, *_other_sums(rows.owners, n_nodes, amounts, count_rows)])
+    totals = shard.sum(totals)
 
-    weights = histogram(buckets.of_rows, amounts.weights, buckets.n_buckets)
+    weights = shard.sum(histogram(buckets.of_rows, amounts.weights, buckets.n_buckets))
     kept = where_true(weights > 0)
     pairs, cuts = buckets.describe(kept)
     own_weights = lookup(weights, kept)
-    varying = where_true(own_weights < lookup(node_weights, node_of(pairs, n_nodes)))
+    varying = where_true(own_weights < lookup(totals[0, :], node_of(pairs, n_nodes)))
     if varying.shape[0] < kept.shape[0]:
         kept, pairs, cuts, own_weights = (
             lookup(a, varying) for a in (kept, pairs, cuts, own_weights)
@@ -81,7 +85,7 @@ def histograms(rows: Rows, buckets: Buckets, amounts: Amounts, count_rows: bool)
             pick(s, kept)
             for s in _other_sums(buckets.of_rows, buckets.n_buckets, amounts, count_rows)
         ]
-    return Histograms(pairs, cuts, xp.concat([own_weights[None, :], *sums]), xp.concat(totals))
+    return Histograms(pairs, cuts, xp.concat([own_weights[None, :], *map(shard.sum, sums)]), totals)
 
 
 def candidates(found: Histograms, may_have_missing: bool) -> Candidates:

@@ -160,7 +160,7 @@ class Search:
         start, width = 0, self.rule.max_features
         while waiting.shape[0] and start < (last or self.n_features):
             stop = min(start + width, last or self.n_features)
-            sizes = lookup(nodes[:, SIZE], waiting)
+            sizes = self.batch.shard.sum(lookup(nodes[:, SIZE], waiting))
             costs = sizes * (1 + self.n_channels // 8)
             if make_buckets is by_bin:
                 costs = sizes + self.mean_bins * (1 + self.n_channels // 8)
@@ -226,9 +226,9 @@ class Search:
         """Each node's best split on the features at these positions, if it has one."""
         xp, rule, n_nodes, side = self.xp, self.rule, rows.nodes.shape[0], self._side
         features = self.features(rows.nodes, start, stop)
-        buckets = histograms(
-            rows, make_buckets(self.reader, rows, features), amounts, rule.min_rows_leaf > 1
-        )
+        of_rows, count_rows = make_buckets(self.reader, rows, features), rule.min_rows_leaf > 1
+        buckets = histograms(rows, of_rows, amounts, count_rows, self.batch.shard)
+        del of_rows
         if not buckets.pairs.shape[0]:
             return None
         limits = lookup(self.batch.limits, rows.nodes[:, TREE])

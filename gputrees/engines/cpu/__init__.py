@@ -8,6 +8,7 @@ import numpy as np
 
 from gputrees.core.arrays import Array, Namespace, to_host
 from gputrees.core.host_memory import free_host_bytes, keep_freed_blocks
+from gputrees.core.shard import WHOLE, Shard
 from gputrees.core.trees import Trees
 from gputrees.engines.contract import (
     BINS_ONLY,
@@ -27,6 +28,7 @@ from gputrees.engines.cpu.buckets import STRIDE
 from gputrees.engines.cpu.growth import NodeGrowth
 from gputrees.engines.cpu.rounds import RoundGrowth, RoundSpace, space_bytes
 from gputrees.engines.cpu.search import BUNDLE
+from gputrees.engines.cpu.shard_rounds import ShardGrowth, ShardSpace
 from gputrees.engines.cpu.team import Team
 
 
@@ -95,7 +97,14 @@ class CpuEngine:
             return NodeGrowth(self.team, table, targets, rule, batch)
         # The rounds of one fit come with the same rule and table.
         if not self._space or self._space[0] is not rule or self._space[1].table is not table:
-            self._space = rule, RoundSpace(table, rule, batch, self.free_bytes())
+            problem = table, rule, batch, self.free_bytes()
+            is_whole = batch.shard.is_whole
+            self._space = (
+                rule,
+                RoundSpace(*problem) if is_whole else ShardSpace(*problem, self.n_threads),
+            )
+        if isinstance(self._space[1], ShardSpace):
+            return ShardGrowth(self.team, self._space[1], targets, rule, batch)
         return RoundGrowth(self.team, self._space[1], targets, rule, batch)
 
     def derivatives(
@@ -105,10 +114,11 @@ class CpuEngine:
         y: Array,
         weights: Array,
         define: Callable[[], Derivatives],
+        shard: Shard = WHOLE,
     ) -> Derivatives:
         if loss not in gradients.LOSSES:
             return define()
-        return gradients.derivatives(self.team, loss, raw_predictions, y, weights)
+        return gradients.derivatives(self.team, loss, raw_predictions, y, weights, shard)
 
     def add_steps(self, raw_predictions: Array, draws: Array, nodes: Array, steps: Array) -> None:
         gradients.add_steps(self.team, raw_predictions, draws, nodes, steps)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gputrees.core.arithmetic import SUM_BITS
+from gputrees.core.shard import Shard
 from gputrees.core.trees import LOW_WORD
 from gputrees.engines.contract import (
     BINARY_LOSS,
@@ -140,6 +141,7 @@ def _derive(
     spare: np.ndarray,
     loss: int,
     headroom: int,
+    first_task: int,
     given: tuple[np.ndarray, ...],
     found: tuple[np.ndarray, ...],
 ) -> int:
@@ -148,6 +150,7 @@ def _derive(
     (n_outputs, n_rows), n_tasks, has_scales = raw_predictions.shape, len(largest), False
     task = claim(pointer(board))
     while task >= 0:
+        task += first_task
         first = task % n_tasks * _STEP
         n = min(_STEP, n_rows - first)
         terms, own_losses = ahead(pointer(sums), 2 * first), ahead(pointer(losses), first)
@@ -186,19 +189,36 @@ def _derive(
 
 
 def derivatives(
-    team: Team, loss: int, raw_predictions: np.ndarray, y: np.ndarray, weights: np.ndarray
+    team: Team,
+    loss: int,
+    raw_predictions: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    shard: Shard,
 ) -> Derivatives:
     n_rows, n_tasks = len(y), -(-len(y) // _STEP)
     sums, loss_totals, units = np.empty((*raw_predictions.shape, 2)), np.empty(n_tasks), np.empty(3)
-    found = (sums, np.empty(n_rows), np.zeros((n_tasks, 3), np.int64), loss_totals, units)
-    arguments = loss, n_rows.bit_length() - SUM_BITS, (raw_predictions, y, weights), found
-    team.run(
-        lambda board, _: _derive(board, np.empty(2 * _STEP), *arguments),
-        4 * raw_predictions.size,
-        n_tasks,
-        n_tasks,
+    largest, headroom = (
+        np.zeros((n_tasks, 3), np.int64),
+        (n_rows + shard.n_others).bit_length() - SUM_BITS,
     )
-    return Derivatives(sums, units * (1.0, 1.0, loss_totals.sum()))
+    arrays = (raw_predictions, y, weights), (sums, np.empty(n_rows), largest, loss_totals, units)
+
+    def run(first: int, *phases: int) -> None:
+        team.run(
+            lambda board, _: _derive(board, np.empty(2 * _STEP), loss, headroom, first, *arrays),
+            4 * raw_predictions.size,
+            *phases,
+        )
+
+    if shard.is_whole:
+        run(0, n_tasks, n_tasks)
+    else:
+        run(0, n_tasks)
+        largest[0] = shard.max(largest.max(axis=0))
+        run(n_tasks, n_tasks)
+    units[2:] *= shard.sum(loss_totals.sum(keepdims=True))
+    return Derivatives(sums, units)
 
 
 @inline

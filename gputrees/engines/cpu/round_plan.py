@@ -10,7 +10,7 @@ from gputrees.engines.contract import (
 )
 from gputrees.engines.cpu.native import Pointer, ahead, kernel, pointer, routine
 
-_LEAST_MOVED = 2**13  # rows
+LEAST_MOVED = 2**13  # rows
 
 # What is planned for a node: its histogram in the pool or -1, its stretches, and its cut.
 SLOT, FIRST_FILL, N_FILLS, FIRST_MOVE, N_MOVES, CUT, N_PLAN_FIELDS = range(7)
@@ -46,7 +46,7 @@ def plan_frontier(
     for index in range(len(nodes)):
         plans[index, SLOT], plans[index, N_FILLS] = -1, 0
         n_rows += nodes[index, SIZE]
-    move_rows = max(n_rows // (4 * n_parts - 3) + 1, _LEAST_MOVED)  # whole nodes on one thread
+    move_rows = max(n_rows // (4 * n_parts - 3) + 1, LEAST_MOVED)  # whole nodes on one thread
     # The larger child takes over its parent's histogram.
     index = 0
     for parent in range(len(parents)):

@@ -160,7 +160,7 @@ def _search_family(
 
 
 @kernel
-def _split_frontier(
+def split_frontier(
     board: np.ndarray,
     work: RoundWork,
     phases: tuple[int, ...],
@@ -208,7 +208,7 @@ def _empty_bucket(rule: Rule) -> Bucket:
     return (0.0,) * (2 if rule.min_rows_leaf == 1 else 4)
 
 
-def _pool_bytes(free: int) -> int:
+def pool_bytes(free: int) -> int:
     return min(free // _POOL_SHARE, _MOST_POOL_BYTES)
 
 
@@ -217,9 +217,7 @@ def space_bytes(table: EncodedTable, rule: Rule, n_draws: int, n_threads: int, f
     columns = table.host_columns
     histogram = 8 * len(_empty_bucket(rule)) * int((columns[:, N_BINS] + 1).sum())
     must_copy = columns[:, HAS_MISSING].any() or (columns[:, CODE_COLUMN] >= 0).any()
-    return (
-        8 * n_draws + table.bins.size * int(must_copy) + n_threads * histogram + _pool_bytes(free)
-    )
+    return 8 * n_draws + table.bins.size * int(must_copy) + n_threads * histogram + pool_bytes(free)
 
 
 class RoundSpace:
@@ -234,7 +232,7 @@ class RoundSpace:
         length = layout.n_buckets * len(self.empty)
         # With fewer rows, marking a node's buckets costs less than going through them all.
         self.least_kept = layout.n_buckets // (2 * layout.buckets_per_row) + 1
-        n_slots = min(_pool_bytes(free) // (8 * length), 2 * n_draws // self.least_kept + 2, 4096)
+        n_slots = min(pool_bytes(free) // (8 * length), 2 * n_draws // self.least_kept + 2, 4096)
         self.pool = aligned_zeros(n_slots * length).reshape(n_slots, length)
         self.is_free = np.empty(n_slots, bool)
         self.spare = np.empty(n_draws, np.int64)
@@ -288,7 +286,7 @@ class RoundGrowth:
         )
         phases = n_fills, n_nodes // 2 if depth else n_nodes, n_moves, n_moves
         self.team.run(
-            lambda board, worker: _split_frontier(
+            lambda board, worker: split_frontier(
                 board, space.work(worker), phases, frontier, self.fit, space.empty
             ),
             n_draws * space.layout.buckets_per_row // 2 + n_nodes * space.pool.shape[1],

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gputrees.core.arrays import Array
+from gputrees.core.shard import WHOLE, Shard
 from gputrees.core.trees import Trees
 from gputrees.engines.array import ArrayEngine
 from gputrees.engines.contract import (
@@ -35,6 +36,7 @@ from gputrees.engines.cuda.launcher import Launcher, blocks_for
 from gputrees.engines.cuda.options import Options
 from gputrees.engines.cuda.rows import amount_bytes, table_struct, targets_struct
 from gputrees.engines.cuda.runtime import Runtime
+from gputrees.engines.cuda.shard_growth import ShardGrowth
 from gputrees.engines.cuda.sizing import size_up
 
 _NODE_BYTES = 8 * (N_NODE_FIELDS + layout.NOTE_WORDS) + 4 * layout.N_LISTS
@@ -71,6 +73,7 @@ class CudaEngine:
         self.xp, self.name = runtime.xp, runtime.name
         self.launcher = Launcher(runtime)
         self._last_spare: tuple[object, int] = None, 0
+        self._is_shard_fused = False
 
     def scope(self) -> AbstractContextManager[Any]:
         return self.runtime.scope()
@@ -159,16 +162,37 @@ class CudaEngine:
         )
         return sums
 
-    def _spare_bytes(self, table: EncodedTable, rule: Rule, batch: Batch) -> int:
+    def _agree_to_fuse(
+        self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch
+    ) -> bool:
+        """Whether every worker would store all histograms, in frontiers of the same shapes."""
+        n_trees, n_draws = batch.roots.shape[0], batch.draws.shape[0]
+        variant, problem = programs.Variant.of(targets, rule, True, True), (table, targets, rule)
+        sizing = size_up(
+            self.launcher, self.options, problem, variant, n_trees, n_draws, self._last_spare[1]
+        )
+        can_fuse = sizing.subtracts and sizing.frontier_sizes[-1] == n_trees << rule.max_depth
+        return bool(batch.shard.least(int(can_fuse)))
+
+    def _spare_bytes(self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch) -> int:
         # Asking the driver is slow, so the rounds of one boosting fit share an answer.
         fit = id(table), id(rule), batch.draws.shape
         if not rule.boosting or self._last_spare[0] != fit:
             self._last_spare = fit, self.free_bytes() // _HISTOGRAM_SHARE
+            if not batch.shard.is_whole:
+                self._is_shard_fused = self._agree_to_fuse(table, targets, rule, batch)
         return self._last_spare[1]
 
     def start(self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch) -> Growth:
-        spare_bytes = self._spare_bytes(table, rule, batch)
-        return CudaGrowth(self.launcher, self.options, (table, targets, rule), batch, spare_bytes)
+        problem, spare_bytes = (
+            (table, targets, rule),
+            self._spare_bytes(table, targets, rule, batch),
+        )
+        if batch.shard.is_whole:
+            return CudaGrowth(self.launcher, self.options, problem, batch, spare_bytes)
+        if self._is_shard_fused:
+            return ShardGrowth(self.launcher, self.options, problem, batch, spare_bytes)
+        return DeviceArrayEngine(self.runtime, self.options).start(*problem, batch)
 
     def derivatives(
         self,
@@ -177,6 +201,7 @@ class CudaEngine:
         y: Array,
         weights: Array,
         define: Callable[[], Derivatives],
+        shard: Shard = WHOLE,
     ) -> Derivatives:
         if loss not in _LOSSES:
             return define()
@@ -199,8 +224,11 @@ class CudaEngine:
             "round_derivatives",
             n_blocks,
             threads,
-            *(n_outputs, n_rows, losses, largest, sums, scales),
+            *(n_outputs, n_rows, n_rows + shard.n_others),
+            *(losses, shard.max(largest), sums, scales),
         )
+        if not shard.is_whole:
+            scales[2:] = shard.sum(scales[2:])
         return Derivatives(sums, scales)
 
     def add_steps(self, raw_predictions: Array, draws: Array, nodes: Array, steps: Array) -> None:

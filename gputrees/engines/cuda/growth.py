@@ -99,6 +99,7 @@ class CudaGrowth:
         self.programs = programs.searches(variant, sizing.fill_pitch, sizing.n_spills > 0)
         self.spills = runtime.empty(sizing.n_spills * sizing.spill_words, np.uint32)
         self.offers = runtime.empty((sizing.n_offers, layout.OFFER_WORDS), np.int64)
+        self.histograms = runtime.zeros(sizing.n_slots * sizing.slot_words, np.int64)
         self.growth = self.launcher.struct(
             "Growth",
             feature_orders=runtime.asarray(rule.feature_orders),
@@ -106,7 +107,7 @@ class CudaGrowth:
             places=runtime.asarray(batch.places),
             draws=batch.draws,
             spare_draws=runtime.empty(self.n_draws, np.int64),
-            histograms=runtime.zeros(sizing.n_slots * sizing.slot_words, np.int64),
+            histograms=self.histograms,
             n_levels=batch.places.shape[1],
             n_orders=rule.feature_orders.shape[0],
             order_length=rule.feature_orders.shape[1],
@@ -305,7 +306,10 @@ class CudaGrowth:
         parents, self.frontier = self.frontier, self._frontier_of(children)
         if self.sizing.subtracts:
             self.next_slot += nodes.shape[0]
-        is_last = depth + 1 == self.rule.max_depth
+        self._make_children(parents, is_last=depth + 1 == self.rule.max_depth)
+        return children
+
+    def _make_children(self, parents: Frontier, is_last: bool) -> None:
         self.launcher.launch(
             programs.GROWTH,
             "make_children",
@@ -314,7 +318,6 @@ class CudaGrowth:
             *(self.table, self.targets, self.growth),
             *(parents.struct, self.frontier.struct, is_last),
         )
-        return children
 
     def draws(self) -> Array:
         return self.batch.draws

@@ -11,6 +11,7 @@ EXPLAINING = Program("explaining.cu")
 GROWTH = Program("growth.cu")
 PARTITION = Program("partition.cu")
 PREPARATION = Program("preparation.cu")
+SHARD = Program("shard.cu")
 TRAVERSAL = Program("traversal.cu")
 
 

@@ -77,12 +77,13 @@ __device__ __forceinline__ double inverse_of(double power) {
 }
 
 // One thread owns some rows, and rounds their derivatives to the units that `largest` allows.
-// `scales` starts at zero.
-extern "C" __global__ void round_derivatives(int n_outputs, int64 n_rows, const double* losses,
-                                             const double* largest, double* sums, double* scales) {
-  const double hessian_unit = quantum(largest[0], n_rows),
-               gradient_unit = quantum(largest[1], n_rows);
-  const double loss_unit = quantum(largest[2], n_rows);
+// `scales` starts at zero. `n_all_rows` counts those of other workers too.
+extern "C" __global__ void round_derivatives(int n_outputs, int64 n_rows, int64 n_all_rows,
+                                             const double* losses, const double* largest,
+                                             double* sums, double* scales) {
+  const double hessian_unit = quantum(largest[0], n_all_rows),
+               gradient_unit = quantum(largest[1], n_all_rows);
+  const double loss_unit = quantum(largest[2], n_all_rows);
   for (int64 at = thread_in_grid(); at < n_outputs * n_rows; at += threads_in_grid()) {
     const Pair pair = ((Pair*)sums)[at];
     ((Pair*)sums)[at] = {greater(rint(pair.hessian * inverse_of(hessian_unit)), 1.0),

@@ -1,6 +1,7 @@
 """CUDA's runtime, as CuPy wraps it. Each public function replaces CuPy's of the same name."""
 
 import ctypes
+import os
 import time
 from functools import partial
 
@@ -49,6 +50,7 @@ def getDeviceProperties(device):
     card = cards[device]
     return {
         "name": b"pretend device, run by the CPU",
+        "uuid": os.environ.get("CUDA_VISIBLE_DEVICES", "0,1").split(",")[device].encode() * 16,
         "major": card.capability[0],
         "minor": card.capability[1],
         "multiProcessorCount": card.n_processors,

@@ -12,6 +12,7 @@ from pathlib import Path
 class CupyLoader(SourceFileLoader):
     def exec_module(self, module):
         import_module("pretend_gpu.forwarding").replace_cuda()
+        import_module("pretend_gpu.nccl").provide_nccl()
         super().exec_module(module)
         import_module("pretend_gpu.libraries").replace_libraries()
 

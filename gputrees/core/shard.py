@@ -1,0 +1,54 @@
+"""Sums over workers that each hold some of the rows of one boosting fit.
+
+Every worker runs the same code, and makes the same calls in the same order, with arrays of the same
+shape and type. So no choice that leads to a call may rest on a worker's own rows or memory.
+"""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gputrees.core.arrays import Array, full, namespace
+
+
+class Carrier(Protocol):
+    """What joins one worker to the others."""
+
+    rank: int  # this worker's number
+    n_workers: int
+
+    def sum(self, array: Array) -> Array:
+        """A new array on the same device: the sum of every worker's int64 or float64 `array`.
+
+        The order of addition is unspecified, so only sums that are exact may be asked for.
+        """
+
+
+class Shard(NamedTuple):
+    """One worker's consecutive rows. Without a carrier they are all, and nothing here costs."""
+
+    carrier: Carrier | None = None
+    first_row: int = 0
+    n_others: int = 0  # the rows that other workers hold
+
+    @property
+    def is_whole(self) -> bool:
+        return self.carrier is None
+
+    def sum(self, array: Array) -> Array:
+        return array if self.carrier is None else self.carrier.sum(array)
+
+    def max(self, array: Array) -> Array:
+        if self.carrier is None:
+            return array
+        # Each worker fills a row of its own, so the sum shows them all.
+        each = full(array, (self.carrier.n_workers, *array.shape), 0, array.dtype)
+        each[self.carrier.rank, ...] = array
+        return namespace(array).max(self.carrier.sum(each), axis=0)
+
+    def least(self, number: int) -> int:
+        """The least of the workers' numbers, such as of their free bytes."""
+        return -int(self.max(np.array([-number]))[0])
+
+
+WHOLE = Shard()

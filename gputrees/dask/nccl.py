@@ -1,0 +1,67 @@
+"""Sums over workers that each have a GPU, carried from device to device by NCCL."""
+
+import threading
+from typing import Self
+
+import numpy as np
+from array_api_compat import is_cupy_array
+
+from gputrees.core.arrays import Array
+from gputrees.dask.carrier import DaskCarrier
+
+_WAIT_SECONDS = 0.5  # between looks at whether the fit still goes on
+
+
+def check_nccl() -> None:
+    from cupy.cuda import nccl
+
+    if not nccl.available:
+        raise RuntimeError(
+            "Boosting on several GPUs needs NCCL, which CuPy does not find on a worker. Install it "
+            "on each: pip install nvidia-nccl-cu13, or nvidia-nccl-cu12 for CUDA 12."
+        )
+
+
+class NcclCarrier:
+    """For the current device. A sum is queued on the current stream, like a kernel."""
+
+    def __init__(self, on_host: DaskCarrier) -> None:
+        from cupy.cuda import nccl
+
+        self._on_host, self.rank, self.n_workers = on_host, on_host.rank, on_host.n_workers
+        # The first worker's id reaches the others as a sum. After it, all are known to be here.
+        own = np.frombuffer(nccl.get_unique_id(), np.uint8).astype(np.int64)
+        shared = on_host.sum(own * (self.rank == 0)).astype(np.uint8).tobytes()
+        self._communicator = nccl.NcclCommunicator(self.n_workers, shared, self.rank)
+        self._has_ended, self._has_failed = threading.Event(), True
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+
+    def _watch(self) -> None:
+        """A sum that waits for a lost worker would hold the GPU for ever, unless it is aborted."""
+        while not (self._has_ended.wait(_WAIT_SECONDS) or self._on_host.is_cancelled):
+            pass
+        (self._communicator.abort if self._has_failed else self._communicator.destroy)()
+
+    def __enter__(self) -> Self:
+        self._watcher.start()
+        return self
+
+    def __exit__(self, error_type: type | None, *_: object) -> None:
+        self._has_failed = error_type is not None
+        self._has_ended.set()
+        self._watcher.join()
+
+    def sum(self, array: Array) -> Array:
+        if not is_cupy_array(array):
+            return self._on_host.sum(array)
+        import cupy
+        from cupy.cuda import nccl
+
+        self._on_host.check()
+        own, total = cupy.ascontiguousarray(array), cupy.empty(array.shape, array.dtype)
+        kind = {"int64": nccl.NCCL_INT64, "float64": nccl.NCCL_FLOAT64}[own.dtype.name]
+        stream = cupy.cuda.get_current_stream().ptr
+        self._communicator.allReduce(
+            own.data.ptr, total.data.ptr, own.size, kind, nccl.NCCL_SUM, stream
+        )
+        return total

@@ -1,0 +1,105 @@
+"""What a worker does in a boosting fit: all the rounds, on its own shard of the rows."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import NamedTuple
+
+import numpy as np
+from distributed import get_worker, secede
+
+from gputrees.binning.pieces import Piece, join_pieces
+from gputrees.core.arrays import to_host
+from gputrees.core.shard import Carrier
+from gputrees.core.table import Table
+from gputrees.dask.carrier import DaskCarrier, listen
+from gputrees.dask.nccl import NcclCarrier
+from gputrees.dask.workers import give_back, joining_bytes
+from gputrees.engines.contract import Engine
+from gputrees.estimators.devices import Hardware
+from gputrees.model.boosting_job import BoostingJob, Cells
+from gputrees.training.boosting import Outcome
+from gputrees.training.memory import refusal
+
+TOPIC = "gputrees"  # of the events by which the first worker tells of its rounds
+_REPORT_SECONDS = 0.5
+
+
+class Team(NamedTuple):
+    """The workers of one run of rounds, in the order of their shards."""
+
+    name: str
+    addresses: list[str]
+    hardware: Hardware
+    uses_nccl: bool
+
+
+def get_ready(hardware: Hardware) -> tuple[str, bytes | None]:
+    """Returns the name of this worker's device, and for a GPU what tells it from all others."""
+    listen()
+    device = hardware.make_engine(1).name
+    if device == "cpu":
+        return device, None
+    import cupy
+
+    return device, cupy.cuda.runtime.getDeviceProperties(int(device[5:]))["uuid"][:16]
+
+
+def cut_rows(pieces: list[Piece], start: int, stop: int) -> list[Piece]:
+    rows = np.arange(start, stop)
+    return [piece.of_rows(rows) for piece in pieces]
+
+
+def collect(groups: list[list[Piece]]) -> list[Piece]:
+    return [piece for group in groups for piece in group]
+
+
+def _reporter(team: Team, carrier: DaskCarrier) -> Callable[[int], None]:
+    n_rounds, due, worker = 0, 0.0, get_worker()
+
+    def report(n_more: int) -> None:
+        nonlocal n_rounds, due
+        carrier.check()
+        n_rounds += n_more
+        if carrier.rank == 0 and time.monotonic() > due:
+            worker.log_event(TOPIC, [team.name, n_rounds])
+            due = time.monotonic() + _REPORT_SECONDS
+
+    return report
+
+
+def _boost(
+    engine: Engine, team: Team, job: BoostingJob, pieces: list[Piece], cells: Cells
+) -> Outcome:
+    with ExitStack() as stack:
+        stack.enter_context(engine.scope())
+        if (needed := joining_bytes(pieces)) > (free := engine.free_bytes()):
+            place = f"{engine.name} of {get_worker().address}"
+            raise refusal("A worker's share of the table", needed, free, place, "Use more workers.")
+        # This empties the list, and so frees what Dask holds as an earlier task's result.
+        encoded = join_pieces(engine, pieces, job.plan.n_levels)
+        on_host = stack.enter_context(DaskCarrier(team.name, team.addresses))
+        if on_host.n_workers > 1:
+            carrier: Carrier = on_host
+            if team.uses_nccl:
+                carrier = stack.enter_context(NcclCarrier(on_host))
+            job = job.carried_by(carrier)
+        outcome = job.run_encoded(engine, encoded, cells, _reporter(team, on_host))
+        return outcome._replace(trees=outcome.trees and outcome.trees.moved(to_host))
+
+
+def boost(
+    team: Team, job: BoostingJob, pieces: list[Piece], *cells: Table | None
+) -> Outcome | None:
+    """Every worker grows the same trees, and the first returns them."""
+    worker = get_worker()
+    # Two fits that each held a thread that the other needs would wait for ever.
+    secede()
+    engine = team.hardware.make_engine(worker.state.nthreads)
+    device = engine.name
+    try:
+        outcome = _boost(engine, team, job, pieces, Cells(*cells))
+    finally:
+        del engine
+        give_back(device)
+    return outcome if worker.address == team.addresses[0] else None

@@ -1,0 +1,134 @@
+"""A boosting round on one worker's rows: the phases of `rounds`, with a sum after the first.
+
+A node's own rows decide how it is filled and moved, and those of all the workers whether it is
+searched and which sibling is the smaller. Every node that is searched has a histogram in the pool.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gputrees.core.arrays import spread, starts_of
+from gputrees.engines.contract import SIZE, START, TEST, Batch, EncodedTable, Rule, Targets
+from gputrees.engines.cpu.layout import TOTAL_BUCKET
+from gputrees.engines.cpu.native import aligned_zeros
+from gputrees.engines.cpu.partition import N_SPLIT_FIELDS
+from gputrees.engines.cpu.round_plan import (
+    LEAST_MOVED,
+    N_FILLS,
+    N_PLAN_FIELDS,
+    N_STRETCH_FIELDS,
+    SLOT,
+    plan_frontier,
+)
+from gputrees.engines.cpu.rounds import RoundGrowth, RoundSpace, pool_bytes, split_frontier
+from gputrees.engines.cpu.team import Team
+
+_N_SUMS = 3  # of a bucket; a fourth is padding
+
+
+class ShardSpace(RoundSpace):
+    """With as many histograms as every other worker has, and some more for its threads."""
+
+    def __init__(
+        self, table: EncodedTable, rule: Rule, batch: Batch, free: int, n_threads: int
+    ) -> None:
+        super().__init__(table, rule, batch, free)
+        self.n_parts, length = 3 * n_threads - 2, self.pool.shape[1]
+        self.n_slots = max(batch.shard.least(pool_bytes(free) // (8 * length)), 2)
+        self.pool = aligned_zeros((self.n_slots + self.n_parts) * length).reshape(-1, length)
+
+
+class ShardGrowth(RoundGrowth):
+    space: ShardSpace
+
+    def __init__(
+        self, team: Team, space: ShardSpace, targets: Targets, rule: Rule, batch: Batch
+    ) -> None:
+        super().__init__(team, space, targets, rule, batch)
+        self.least = max(rule.min_rows_split, 2 * rule.min_rows_leaf)
+        # Each worker leaves out buckets of its own choice, and puts them back before the sum.
+        layout = space.layout._replace(common=np.full_like(space.layout.common, -1))
+        self.whole_fit = tuple(layout if each is space.layout else each for each in self.fit)
+        self.n_used = 0  # of the pool's histograms, or more than it has once it has run out
+
+    def _run(self, frontier: tuple[np.ndarray, ...], fit: tuple, *phases: int) -> None:
+        space = self.space
+        self.team.run(
+            lambda board, worker: split_frontier(
+                board, space.work(worker), phases, frontier, fit, space.empty
+            ),
+            len(self.batch.draws) * space.layout.buckets_per_row + phases[1] * space.pool.shape[1],
+            *phases,
+        )
+
+    def _fill(self, frontier: tuple[np.ndarray, ...], chosen: np.ndarray, first: int) -> None:
+        """Give these nodes the histograms from `first` on, with the rows of all the workers."""
+        (nodes, splits, plans, _, moves), space = frontier, self.space
+        slots, sizes = first + np.arange(len(chosen)), nodes[chosen, SIZE]
+        plans[chosen, SLOT], plans[chosen, N_FILLS] = slots, 1
+        n_parts = sizes // max(sizes.sum() // space.n_parts + 1, 8 * space.least_kept) + 1
+        owners, parts = spread(0 * sizes, n_parts)
+        starts, stops = (sizes[owners] * at // n_parts[owners] for at in (parts, parts + 1))
+        results = np.where(parts, space.n_slots + starts_of(parts > 0)[:-1], slots[owners])
+        fills = np.stack(
+            [chosen[owners], nodes[chosen[owners], START] + starts, stops - starts, results], axis=1
+        )
+        self._run((nodes, splits, plans, fills, moves), self.fit, len(fills), 0, 0, 0)
+        for slot, part in zip(slots[owners[parts > 0]], results[parts > 0], strict=True):
+            space.pool[slot] += space.pool[part]
+
+        starts, common = space.layout.starts, space.layout.common
+        buckets = space.pool[first : first + len(chosen)].reshape(len(chosen), -1, len(space.empty))
+        buckets = buckets[:, : starts[-1], :_N_SUMS]
+        if (is_sparse := common >= 0).any():
+            listed = np.add.reduceat(buckets, starts[:-1], axis=1)[:, is_sparse]
+            buckets[:, common[is_sparse]] += buckets[:, TOTAL_BUCKET, None] - listed
+        buckets[...] = self.batch.shard.sum(buckets)
+
+    def _fill_in_turns(
+        self, frontier: tuple[np.ndarray, ...], sizes: np.ndarray, depth: int
+    ) -> Iterator[slice]:
+        """Yields runs of nodes that are ready to be searched: one, while the pool has room."""
+        plans, n_slots, is_open = frontier[2], self.space.n_slots, sizes >= self.least
+        chosen = np.arange(len(sizes))  # Every root needs its totals.
+        if depth:
+            larger = chosen[::2] + (sizes[1::2] > sizes[::2])
+            chosen = (larger ^ 1)[is_open[larger]]
+        first, self.n_used = self.n_used, self.n_used + len(chosen)
+        if self.n_used <= n_slots:
+            if depth:
+                parents, parent_plans = self.above
+                plans[chosen ^ 1, SLOT] = parent_plans[parents[:, TEST] >= 0, SLOT][chosen // 2]
+            if len(chosen):
+                self._fill(frontier, chosen, first)
+                yield slice(None)
+            return
+        for start in range(0, len(sizes), n_slots & ~1):
+            run = slice(start, start + (n_slots & ~1))
+            if len(chosen := start + np.flatnonzero(is_open[run] | (depth == 0))):
+                self._fill(frontier, chosen, 0)
+                yield run
+
+    def best_splits(self, nodes: np.ndarray, depth: int) -> np.ndarray:
+        space, n_nodes = self.space, len(nodes)
+        splits = np.zeros((n_nodes, N_SPLIT_FIELDS), np.int64)
+        plans = np.empty((n_nodes, N_PLAN_FIELDS), np.int64)
+        moves = np.empty(
+            (n_nodes + len(self.batch.draws) // LEAST_MOVED, N_STRETCH_FIELDS), np.int64
+        )
+        frontier = nodes, splits, plans, moves[:0], moves
+        # With no parents and no histograms to hand out, it plans only the moves.
+        _, n_moves = plan_frontier(
+            (nodes[:0], plans[:0]), frontier, space.is_free[:0], space.least_kept, space.n_parts
+        )
+        whole = nodes.copy()
+        whole[:, SIZE] = self.batch.shard.sum(nodes[:, SIZE])
+        for run in self._fill_in_turns(frontier, whole[:, SIZE], depth):
+            searched = whole[run], splits[run], plans[run], *frontier[3:]
+            self._run(searched, self.whole_fit, 0, len(whole[run]) // (2 if depth else 1), 0, 0)
+        whole[:, SIZE] = nodes[:, SIZE]
+        nodes[...] = whole
+        self._run(frontier, self.fit, 0, 0, n_moves, n_moves)
+        self.above = nodes, plans
+        return splits

@@ -1,0 +1,85 @@
+"""A boosting fit that cannot go on ends soon, says why, and leaves nothing on the cluster."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+from distributed import get_worker
+from sklearn.base import clone
+
+import gputrees
+from tests.dask import data
+from tests.dask.spies import die_once, held_keys, running_tasks, spying
+from tests.engines.test_shards import assert_same_booster
+
+X, y = data.numbers()
+ROUND = "gputrees.training.rounds.Booster.grow_round"
+
+
+def in_third_round(act, rank=1):
+    def before(booster, *_):
+        if booster.budget.n_rounds == 2 and booster.rows.shard.carrier.rank == rank:
+            act()
+
+    return before
+
+
+def assert_endless_fit_fails(client, error, match, act, device="cpu", after=lambda: None):
+    model = gputrees.GradientBoostingRegressor(10**6, max_depth=2, device=device)
+    with spying(client, ROUND, in_third_round(act)):
+        try:
+            with pytest.raises(error, match=match):
+                gputrees.dask.fit(model, data.as_array(X), y, client)
+        finally:
+            after()
+    assert not model.__sklearn_is_fitted__()
+    assert not running_tasks(client) and not held_keys(client)
+
+
+def test_a_worker_killed_in_mid_fit_is_named(client, tmp_path):
+    message = r"The worker at tcp://127.0.0.1:\d+ (died|is out of reach)"
+    assert_endless_fit_fails(client, RuntimeError, message, lambda: die_once(tmp_path / "killed"))
+
+
+def test_a_worker_that_falls_silent_is_named(client, tmp_path, monkeypatch):
+    def freeze():
+        (tmp_path / str(os.getpid())).touch()
+        psutil.Process().suspend()
+
+    def thaw():
+        for process in os.listdir(tmp_path):
+            psutil.Process(int(process)).resume()
+
+    look = gputrees.dask.cluster.Cluster._check_workers
+
+    def look_impatiently(*arguments, **keywords):
+        if os.listdir(tmp_path):
+            monkeypatch.setattr("gputrees.dask.cluster._SILENT_SECONDS", 2)
+        look(*arguments, **keywords)
+
+    monkeypatch.setattr("gputrees.dask.cluster.Cluster._check_workers", look_impatiently)
+    assert_endless_fit_fails(client, RuntimeError, "silent for 2 seconds", freeze, after=thaw)
+
+
+def test_an_error_on_one_worker_reaches_the_client_and_stops_the_other(client):
+    def fail():
+        raise MemoryError(f"no room on {get_worker().address}")
+
+    assert_endless_fit_fails(client, MemoryError, "no room on tcp", fail)
+
+
+def test_ctrl_c_stops_every_worker(client):
+    process = os.getpid()
+    assert_endless_fit_fails(
+        client, KeyboardInterrupt, None, lambda: os.kill(process, signal.SIGINT)
+    )
+
+
+def test_two_fits_at_once_share_workers_of_one_thread(client):
+    models = [gputrees.GradientBoostingRegressor(9, random_state=0, max_depth=n) for n in (2, 3)]
+    with ThreadPoolExecutor(2) as pool:
+        fitted = list(pool.map(lambda model: gputrees.dask.fit(model, X, y, client), models))
+    for model in fitted:
+        assert_same_booster(model, clone(model).fit(X, y))
