@@ -32,3 +32,15 @@ def test_a_first_fit_compiles_few_modules_and_none_with_cub(fit, most):
     modules = json.loads(subprocess.check_output([sys.executable, "-c", FIT, *fit.split()]))
     assert 10 < len(modules) <= most
     assert not [module for module in modules if "cub" in module]
+
+
+@pytest.mark.gpu
+def test_each_kind_of_job_that_warms_the_cache_launches_kernels(pretend):
+    from tests.engines.cuda import warm  # It imports CuPy.
+
+    first_of_each_kind = dict(reversed([(job, arguments) for job, *arguments in warm.jobs()]))
+    assert len(first_of_each_kind) == 3
+    for job, arguments in first_of_each_kind.items():
+        with pretend.logging() as log:
+            job(*arguments)
+        assert any(entry.name.startswith("search_") for entry in log)

@@ -11,15 +11,14 @@ import joblib
 import numpy as np
 
 from gputrees.engines.cuda import cuda_engine, cupy_array_engine
-from gputrees.engines.cuda.programs import all_programs
-from gputrees.engines.cuda.sources import COMPILER_OPTIONS
 from tests.engines.cuda import test_devices, test_fits
+from tests.engines.problems import BOOSTING, SEARCHES, TARGETS, grown, prepare
 
 _MOST_PROCESSES = 16  # Each has a context of several hundred megabytes on the card.
 
 
-def compile_program(program):
-    cupy.RawModule(code=program.source(), options=COMPILER_OPTIONS).compile()
+def grow(problem):
+    grown(cuda_engine(0), prepare(problem._replace(max_depth=min(problem.max_depth, 8))))
 
 
 def fit_on_engine(make_engine, model):
@@ -32,9 +31,11 @@ def fit_as_a_user(model, dtype):
 
 
 def jobs():
-    """CuPy's own kernels have no list, so small fits stand for them."""
-    for program in all_programs():
-        yield compile_program, program
+    """No list names CuPy's kernels or the searches' variants, so small fits stand for them."""
+    yield grow, BOOSTING
+    for search in SEARCHES.values():
+        for problem in TARGETS.values():
+            yield grow, problem._replace(search=search)
     for model in test_fits.MODELS:
         for make_engine in (cuda_engine, cupy_array_engine):
             yield fit_on_engine, make_engine, model
