@@ -7,6 +7,7 @@ from functools import cache
 
 import joblib
 
+from gputrees.core.callers import users_stack_level
 from gputrees.engines import cuda, gpus
 from gputrees.engines.array import ArrayEngine
 from gputrees.engines.contract import Engine
@@ -41,7 +42,7 @@ def _warn_once(problem: str) -> None:
     message = (
         f'Using the CPU, though this machine has an NVIDIA card: {problem} device="cpu" is silent.'
     )
-    warnings.warn(message, RuntimeWarning, stacklevel=2)
+    warnings.warn(message, RuntimeWarning, stacklevel=users_stack_level())
 
 
 def choose_gpu(device: str, data_gpu: int | None, is_required: bool) -> int | None:

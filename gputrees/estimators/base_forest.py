@@ -11,6 +11,7 @@ from scipy.sparse import csr_matrix
 from sklearn.metrics import r2_score
 
 from gputrees.core.arrays import Array, to_host
+from gputrees.core.callers import users_stack_level
 from gputrees.core.table import MAX_ROWS
 from gputrees.engines.contract import Engine
 from gputrees.estimators.base_tree_or_forest import (
@@ -104,7 +105,7 @@ class BaseForest(BaseTreeOrForest):
             warnings.warn(
                 f"{np.count_nonzero(~is_scored)} rows are in every tree's bag. Their out-of-bag "
                 "predictions are NaN, and oob_score_ leaves them out. More trees would cover them.",
-                stacklevel=4,
+                stacklevel=users_stack_level(),
             )
         truth, predicted = job.plan.y[is_scored], predicted[is_scored]
         metric = r2_score if fit.classes is None else accuracy

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from gputrees.core.arrays import Array, to_host
+from gputrees.core.callers import users_stack_level
 from gputrees.core.table import Table
 from gputrees.engines import choice
 from gputrees.engines.contract import Engine
@@ -69,7 +70,7 @@ class Hardware:
                 raise
             message = f"Using the CPU, as {engine.name} has no room for the job. {error}"
         # Only now has the traceback let go of the job's arrays.
-        warnings.warn(message, RuntimeWarning, stacklevel=5)
+        warnings.warn(message, RuntimeWarning, stacklevel=users_stack_level())
         engine = choice.make_engine(self.engine, None, self.n_jobs)
         with engine.scope():
             return work(engine)

@@ -1,10 +1,11 @@
 """Doubts about a table that can be read, but perhaps not as its owner meant."""
 
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+
+from gputrees.core.callers import users_stack_level
 
 _MOST_WARNINGS = 10
 _listener: ContextVar[Callable[[Warning], None] | None] = ContextVar("listener", default=None)
@@ -21,14 +22,11 @@ def warn(doubts: Sequence[str]) -> None:
     messages = list(doubts[:_MOST_WARNINGS])
     if n_more := len(doubts) - len(messages):
         messages[-1] += f" Further columns in doubt: {n_more:,}."
-    frame, depth = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("gputrees."):
-        frame, depth = frame.f_back, depth + 1
     for message in messages:
         if listener := _listener.get():
             listener(TableWarning(message))
         else:
-            warnings.warn(message, TableWarning, stacklevel=depth)
+            warnings.warn(message, TableWarning, stacklevel=users_stack_level())
 
 
 @contextmanager

@@ -208,9 +208,4 @@ class TreeStore:
             kept[n_kept:] = added
 
     def trees(self) -> Trees:
-        if self.on_host:
-            return self.on_host
-        trees = join(self.on_device)
-        # Wait for the device: the model may next be read from another stream.
-        to_host(trees.tree_starts[-1:])
-        return trees
+        return self.on_host or join(self.on_device)

@@ -60,3 +60,10 @@ def test_a_loaded_model_takes_the_kernels_only_for_many_rows_or_calls(
     expected = model.predict_proba(np.full((1, 3), 0.5)).tolist() * n_calls
     command = [sys.executable, "-c", PREDICT, tmp_path / "model", str(n_calls), str(n_rows)]
     assert json.loads(subprocess.check_output(command)) == [loads_numba, expected]
+
+
+def test_a_warning_from_inside_a_fit_points_at_the_users_line():
+    X = np.arange(40.0)[:, None]
+    with pytest.warns(UserWarning, match="in every tree's bag") as caught:
+        gputrees.RandomForestRegressor(2, oob_score=True, engine="array").fit(X, X[:, 0])
+    assert [warning.filename for warning in caught] == [__file__]

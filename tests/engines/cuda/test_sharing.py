@@ -152,8 +152,9 @@ def test_a_card_of_capability_7_is_used(card):
 @each_model
 def test_auto_takes_the_cpu_only_while_the_card_has_no_room(card, model, n_free):
     total, card.total_bytes = card.total_bytes, card.used_bytes + n_free
-    with pytest.warns(RuntimeWarning, match="Using the CPU.*(no room|memory is full)"):
+    with pytest.warns(RuntimeWarning, match="Using the CPU.*(no room|memory is full)") as caught:
         found = fitted(model, engine="array")
+    assert {warning.filename for warning in caught} == {__file__}
     assert found.device_ == "cpu"
     assert gputrees.same_model(found, on_cpu(model))
     with pytest.raises((MemoryError, RuntimeError), match='device="cpu"'):
