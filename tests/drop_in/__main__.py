@@ -83,7 +83,7 @@ def main():
         "that use our estimators": (len(tally.passes), n_ours),
         "in all": (len(tally.passes) + tally.n_theirs, n_ours + tally.n_theirs),
     }
-    print(f"scikit-learn {sklearn.__version__}, with {tally.n_skipped} tests skipped by itself:")
+    print(f"scikit-learn {sklearn.__version__}, which skips {tally.n_skipped} of its tests:")
     for which, (n_passed, count) in shares.items():
         print(f"{n_passed / max(count, 1):.1%} pass: {n_passed:,} of {count:,} tests {which}")
     unexplained = [test for test, kind in kinds.items() if kind is None]

@@ -10,8 +10,8 @@ _OTHER_WORDS = "Regex pattern did not match"
 # For each kind: patterns of a test's name without "test_", and of the error that it must give.
 KINDS = {
     "the absolute error criterion": [(_ANY_TEST, r"'criterion' parameter .* Got 'absolute_error'")],
-    "monotone constraints and the Poisson criterion": [
-        (_ANY_TEST, "argument 'monotonic_cst'|parameter 'monotonic_cst'|Got \\\\?'poisson"),
+    "the values of splits under `monotonic_cst`": [
+        ("[1n]d_tree_nodes_values", r"AssertionError: assert (array|np.float32)\(.* [<>]= "),
     ],
     "the exponential loss": [(_ANY_TEST, r"'loss\\?' parameter .* Got \\?'exponential")],
     "boosting's `init`, `monitor` and `criterion`": [
@@ -45,6 +45,8 @@ KINDS = {
             "max_samples_bootstrap|shape_y|class_weight_errors|min_sample_split_1_error",
             _OTHER_WORDS,
         ),
+        ("(multiclass|multiple_output|bad_monotonic_cst)_raises", _OTHER_WORDS),
+        ("error|poisson_y_positive_check", _OTHER_WORDS),
         ("(more_)?verbose_output", "Iter"),
     ],
     "fewer warnings": [
@@ -65,7 +67,7 @@ KINDS = {
         ("estimators_samples", "Not equal to tolerance"),
         ("warm_start_max_depth", "assert 2 == 1"),
     ],
-    "entropy in nats": [("importances_asymptotic", r"3\.3219.* 2\.3025")],
+    "entropy in nats": [("importances_asymptotic", r"3\.3219.*2\.3025")],
     "precision": [
         ("almost_constant_feature", "== 0"),
         ("min_weight_fraction_leaf_on_sparse_input", r"leaf=0\.30000000000000004"),
