@@ -72,6 +72,7 @@ from gputrees.engines.cpu.team import Team, claim, claim_next
 
 _MOST_POOL_BYTES = 2**28
 _POOL_SHARE = 8  # of the free memory
+_SPARE_SLOTS = 128  # for nodes that several threads fill
 
 
 class RoundWork(NamedTuple):
@@ -232,7 +233,9 @@ class RoundSpace:
         length = layout.n_buckets * len(self.empty)
         # With fewer rows, marking a node's buckets costs less than going through them all.
         self.least_kept = layout.n_buckets // (2 * layout.buckets_per_row) + 1
-        n_slots = min(pool_bytes(free) // (8 * length), 2 * n_draws // self.least_kept + 2, 4096)
+        # The pool may have to be cleared, so it holds no more than the widest frontier can use.
+        most = min((len(batch.roots) << min(rule.max_depth, 12)) + _SPARE_SLOTS, 4096)
+        n_slots = min(pool_bytes(free) // (8 * length), 2 * n_draws // self.least_kept + 2, most)
         self.pool = aligned_zeros(n_slots * length).reshape(n_slots, length)
         self.is_free = np.empty(n_slots, bool)
         self.spare = np.empty(n_draws, np.int64)
