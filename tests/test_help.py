@@ -53,7 +53,7 @@ def test_whatever_returns_something_says_what(thing):
 @pytest.mark.parametrize("kind", ESTIMATORS, ids=lambda kind: kind.__name__)
 def test_every_fitted_attribute_is_explained(kind):
     explained = {entry.name for entry in parsed(kind)["Attributes"] if entry.type and entry.desc}
-    assert explained == {name for name in dir(kind) if re.fullmatch("[a-z].*_", name)}
+    assert explained == {name for name in dir(kind) if re.fullmatch("[a-z].*_|estimator", name)}
 
 
 def test_every_array_of_a_tree_is_explained():

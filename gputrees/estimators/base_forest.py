@@ -136,11 +136,21 @@ class BaseForest(BaseTreeOrForest):
         """Each tree as an estimator of its own, with the forest's columns and labels."""
         return self._derived("estimators", self._single_trees)
 
-    def _single_trees(self, fit: Fit) -> list[BaseDecisionTree]:
-        names = self._tree_class().get_params()
-        settings = {name: getattr(self, name) for name in names}
+    @property
+    def estimator(self) -> BaseDecisionTree:
+        """An unfitted tree with the forest's settings, also before a fit."""
+        settings = {name: getattr(self, name) for name in self._tree_class().get_params()}
         if settings.get("class_weight") == "balanced_subsample":
             settings["class_weight"] = "balanced"
+        return self._tree_class(**settings)
+
+    @property
+    def estimator_(self) -> BaseDecisionTree:
+        """`estimator`, as the template of `estimators_`."""
+        return self._derived("estimator", lambda _: self.estimator)
+
+    def _single_trees(self, fit: Fit) -> list[BaseDecisionTree]:
+        settings = self.estimator_.get_params()
         trees, estimators = fit.model.on_host(), []
         for index in range(trees.n_trees):
             estimators.append(self._tree_class(**settings))

@@ -29,7 +29,7 @@ KINDS = {
         (
             _ANY_TEST,
             "no attribute '(_loss|_sample_weight|_n_samples_bootstrap|_set_oob_score_and_attributes"
-            "|estimator|capacity)'",
+            "|capacity)'",
         ),
         ("validate_y_class_weight", "has no setter"),
         ("build_pruned_tree_.*", "expected sklearn.tree._tree.Tree"),

@@ -140,3 +140,11 @@ def test_a_warm_start_that_changes_the_bags_gives_no_false_out_of_bag_score(chan
         len(forest.estimators_samples_)
     with pytest.raises(ValueError, match="bags of the earlier trees"):
         forest.set_params(n_estimators=34, oob_score=True).fit(X[:n_rows], Y[:n_rows])
+
+
+def test_a_forest_has_the_template_of_its_trees():
+    forest = gt.ExtraTreesRegressor(2, max_depth=3)
+    assert (forest.estimator.splitter, forest.estimator.max_depth) == ("random", 3)
+    assert not hasattr(forest, "estimator_")
+    forest.fit([[0], [1]], [0, 1])
+    assert forest.estimator_.get_params() == forest.estimators_[1].get_params()
