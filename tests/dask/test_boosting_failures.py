@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -61,6 +62,22 @@ def test_a_worker_that_falls_silent_is_named(client, tmp_path, monkeypatch):
 
     monkeypatch.setattr("gputrees.dask.cluster.Cluster._check_workers", look_impatiently)
     assert_endless_fit_fails(client, RuntimeError, "silent for 2 seconds", freeze, after=thaw)
+
+
+def test_a_worker_that_dask_has_paused_is_named(client, monkeypatch):
+    def pause_at(share, dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = share
+
+    paused = list(client.nthreads())[:1]
+    client.run(pause_at, 1e-9, workers=paused)
+    try:
+        while client.scheduler_info()["workers"][paused[0]]["status"] != "paused":
+            time.sleep(0.02)
+        monkeypatch.setattr("gputrees.dask.cluster._SILENT_SECONDS", 3)
+        with pytest.raises(RuntimeError, match=f"{paused[0]} has been paused for lack of memory"):
+            gputrees.dask.fit(gputrees.GradientBoostingRegressor(), X, y)
+    finally:
+        client.run(pause_at, 0.8, workers=paused)
 
 
 def test_an_error_on_one_worker_reaches_the_client_and_stops_the_other(client):

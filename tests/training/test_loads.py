@@ -100,6 +100,7 @@ def test_the_refusal_of_a_table_names_a_max_samples_that_fits():
 
 
 @pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:.*in every tree's bag")
 def test_a_quarter_of_the_encoded_table_is_enough_memory_for_a_gpu(cupy):
     generator = np.random.default_rng(0)
     table = generator.normal(size=(40_000, 28)).astype(np.float32)
