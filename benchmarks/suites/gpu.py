@@ -76,11 +76,11 @@ def gpu(runner: Runner) -> None:
         return f"{name} against {results[peer]['label']}", speed_up, target
 
     targets(
-        alone("forest 1M", "0.5 s on an H100"),
-        alone("forest 10M", "6 s on an H100"),
+        alone("forest 1M", "0.3 s on an H100"),
+        alone("forest 10M", "3.5 s on an H100"),
         beside("forest 1M", "scikit-learn 1M", "100× on 16 cores"),
-        beside("boosting 1M", "xgboost 1M", "1.5×"),
-        beside("boosting 10M", "xgboost 10M", "1.5×"),
+        beside("boosting 1M", "xgboost 1M", "2×"),
+        beside("boosting 10M", "xgboost 10M", "2×"),
         beside("forest 1M", "cuml 1M"),
         beside("forest 10M", "cuml 10M"),
         beside("forest 1M", "array 1M"),

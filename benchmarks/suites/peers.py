@@ -35,12 +35,12 @@ def forests(runner: Runner) -> None:
         (
             "fit against intelex",
             speed_summary(results, "fit_seconds", ["intelex"]),
-            "1.3×; worst 1×",
+            "3×; worst 2×",
         ),
         (
             "prediction against scikit-learn",
             speed_summary(results, "predict_seconds", SCIKIT_LEARN),
-            "3×",
+            "5×",
         ),
         ("score against scikit-learn", score_summary(results, "scikit-learn"), "0; worst −0.5"),
     )
@@ -86,7 +86,7 @@ def boosting(runner: Runner) -> None:
         (
             "fit against the faster of XGBoost and LightGBM",
             speed_summary(results, "fit_seconds", BOOSTERS),
-            "1×",
+            "1.5×; worst 1×",
         ),
         (
             "prediction against XGBoost",
