@@ -3,6 +3,7 @@
 import os
 from importlib import import_module
 
+import dask
 import pytest
 from distributed import Client
 
@@ -23,7 +24,9 @@ def gpu_client():
     def show_one_gpu(dask_worker):
         os.environ["CUDA_VISIBLE_DEVICES"] = str(dask_worker.name)
 
-    cluster = local_cluster(n_workers=2, threads_per_worker=1, processes=True)
+    # Dask's profiler holds the frames that it samples, and so for a moment their arrays.
+    with dask.config.set({"distributed.worker.profile.enabled": False}):
+        cluster = local_cluster(n_workers=2, threads_per_worker=1, processes=True)
     with cluster, Client(cluster, set_as_default=False) as client:
         client.run(show_one_gpu)
         yield client
