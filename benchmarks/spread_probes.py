@@ -111,9 +111,9 @@ def start_counting(dask_worker: Any) -> None:
 
     send, dask_worker.sent = DaskCarrier._send, []
 
-    def counted(carrier: DaskCarrier, receiver: int, array: np.ndarray) -> Any:
-        dask_worker.sent.append(array.nbytes)
-        return send(carrier, receiver, array)
+    def counted(carrier: DaskCarrier, parts: dict[int, np.ndarray]) -> Any:
+        dask_worker.sent += [part.nbytes for part in parts.values()]
+        return send(carrier, parts)
 
     mock.patch.object(DaskCarrier, "_send", counted).start()
 

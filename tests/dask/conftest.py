@@ -5,12 +5,12 @@ import pytest
 from distributed import Client, LocalCluster
 
 
-def local_cluster(**size):
+def local_cluster(protocol="tcp://", **size):
     return LocalCluster(
-        protocol="tcp://",
-        host="127.0.0.1",
+        protocol=protocol,
+        host="127.0.0.1" if protocol == "tcp://" else None,
         dashboard_address=None,
-        worker_dashboard_address=None,
+        worker_dashboard_address=None if protocol == "tcp://" else "127.0.0.1:0",
         # Even with no dashboard the scheduler would take port 8787 for its status pages.
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         silence_logs=logging.CRITICAL,

@@ -160,8 +160,10 @@ def test_each_worker_gets_half_the_rows_and_keeps_nothing(client, monkeypatch):
     assert not any(client.run(count_leftovers).values())
 
 
-def test_three_workers_of_two_threads_in_one_process_give_the_same_model():
-    cluster = local_cluster(n_workers=3, threads_per_worker=2, processes=False)
+@pytest.mark.parametrize("protocol", ["tcp://", "inproc://"])
+def test_three_workers_of_two_threads_in_one_process_give_the_same_model(protocol, monkeypatch):
+    monkeypatch.setattr("distributed.comm.inproc.get_ip", lambda: "127.0.0.1")
+    cluster = local_cluster(protocol, n_workers=3, threads_per_worker=2, processes=False)
     with cluster, Client(cluster):
         model = Classifier(**SETTINGS, min_samples_leaf=2)
         check(model, dask.array.from_array(X, 250), X, RARE)

@@ -12,7 +12,7 @@ from sklearn.base import clone
 
 import gputrees
 from tests.dask import data
-from tests.dask.spies import die_once, held_keys, running_tasks, spying
+from tests.dask.spies import die_once, held_keys, patching, running_tasks, spying
 from tests.engines.test_shards import assert_same_booster
 
 X, y = data.numbers()
@@ -22,7 +22,7 @@ ROUND = "gputrees.training.rounds.Booster.grow_round"
 def in_third_round(act, rank=1):
     def before(booster, *_):
         if booster.budget.n_rounds == 2 and booster.rows.shard.carrier.rank == rank:
-            act()
+            act(booster)
 
     return before
 
@@ -41,11 +41,11 @@ def assert_endless_fit_fails(client, error, match, act, device="cpu", after=lamb
 
 def test_a_worker_killed_in_mid_fit_is_named(client, tmp_path):
     message = r"The worker at tcp://127.0.0.1:\d+ (died|is out of reach)"
-    assert_endless_fit_fails(client, RuntimeError, message, lambda: die_once(tmp_path / "killed"))
+    assert_endless_fit_fails(client, RuntimeError, message, lambda _: die_once(tmp_path / "killed"))
 
 
 def test_a_worker_that_falls_silent_is_named(client, tmp_path, monkeypatch):
-    def freeze():
+    def freeze(_):
         (tmp_path / str(os.getpid())).touch()
         psutil.Process().suspend()
 
@@ -62,6 +62,22 @@ def test_a_worker_that_falls_silent_is_named(client, tmp_path, monkeypatch):
 
     monkeypatch.setattr("gputrees.dask.cluster.Cluster._check_workers", look_impatiently)
     assert_endless_fit_fails(client, RuntimeError, "silent for 2 seconds", freeze, after=thaw)
+
+
+def test_a_broken_connection_between_two_live_workers_is_named(client):
+    def lose_what_is_sent(booster):
+        """The receiver sees the end of the stream, and the sender sees no error."""
+
+        async def write(*_):
+            pass
+
+        carrier = booster.rows.shard.carrier
+        for comm in carrier._comms.values():
+            comm.write = write
+            carrier._loop.call_soon_threadsafe(comm.abort)
+
+    with patching(client, "gputrees.dask.carrier._GRACE_SECONDS", 0.2):
+        assert_endless_fit_fails(client, RuntimeError, "is out of reach", lose_what_is_sent)
 
 
 def test_a_worker_that_dask_has_paused_is_named(client, monkeypatch):
@@ -81,7 +97,7 @@ def test_a_worker_that_dask_has_paused_is_named(client, monkeypatch):
 
 
 def test_an_error_on_one_worker_reaches_the_client_and_stops_the_other(client):
-    def fail():
+    def fail(_):
         raise MemoryError(f"no room on {get_worker().address}")
 
     assert_endless_fit_fails(client, MemoryError, "no room on tcp", fail)
@@ -90,7 +106,7 @@ def test_an_error_on_one_worker_reaches_the_client_and_stops_the_other(client):
 def test_ctrl_c_stops_every_worker(client):
     process = os.getpid()
     assert_endless_fit_fails(
-        client, KeyboardInterrupt, None, lambda: os.kill(process, signal.SIGINT)
+        client, KeyboardInterrupt, None, lambda _: os.kill(process, signal.SIGINT)
     )
 
 

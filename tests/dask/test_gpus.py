@@ -52,7 +52,7 @@ def test_gpus_grow_the_model_of_a_cpu_and_no_histogram_visits_the_host(gpu_clien
 
 
 def test_a_sum_that_waits_for_a_failed_worker_is_aborted(gpu_client, pretend):
-    def fail():
+    def fail(_):
         raise MemoryError("no room")
 
     assert_endless_fit_fails(gpu_client, MemoryError, "no room", fail, device="cuda")
