@@ -13,6 +13,7 @@ from gputrees.core.arrays import to_host
 from gputrees.core.shard import Carrier
 from gputrees.core.table import Table
 from gputrees.dask.carrier import DaskCarrier, listen
+from gputrees.dask.heap import keeping_freed_blocks
 from gputrees.dask.nccl import NcclCarrier
 from gputrees.dask.workers import give_back, joining_bytes
 from gputrees.engines.contract import Engine
@@ -84,6 +85,7 @@ def _boost(
             if team.uses_nccl:
                 carrier = stack.enter_context(NcclCarrier(on_host))
             job = job.carried_by(carrier)
+        stack.enter_context(keeping_freed_blocks())
         outcome = job.run_encoded(engine, encoded, cells, _reporter(team, on_host))
         return outcome._replace(trees=outcome.trees and outcome.trees.moved(to_host))
 

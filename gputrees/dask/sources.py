@@ -34,7 +34,9 @@ _GROUPS_PER_THREAD = 4  # so that a group on its way is a small part of what a w
 def spans(length: int, breadth: int, least: int) -> list[tuple[int, int]]:
     """One side of a table in even spans: `least` if it is that long, and more if they are large."""
     count = min(max(least, -(-length * breadth // _TASK_CELLS)), length)
-    return list(pairwise(length * index // count for index in range(count + 1)))
+    # The longer ones come first, so that workers who take them in turn get even shares.
+    size, n_longer = divmod(length, count)
+    return list(pairwise(size * index + min(index, n_longer) for index in range(count + 1)))
 
 
 def _some_columns(schema: Schema, start: int, stop: int) -> Schema:
@@ -147,7 +149,7 @@ class SpreadTable(_Partitions):
 
     def encode(self, job: AnyJob, kept_rows: np.ndarray | None, hardware: Hardware) -> list[Group]:
         kept, folds = map(self.cluster.send, (kept_rows, job.folds))
-        task, groups = partial(workers.encode, hardware=hardware, binning=job.binning), []
+        task, groups = partial(workers.encode_group, hardware=hardware, binning=job.binning), []
         for columns, (table, worker) in self._groups.items():
             first, features = job.features.between(*columns)
             if len(features):

@@ -19,6 +19,7 @@ from gputrees.core.arrays import to_host
 from gputrees.core.host_memory import free_host_bytes
 from gputrees.core.table import Table
 from gputrees.core.trees import Trees, join
+from gputrees.dask.heap import keeping_freed_blocks
 from gputrees.dask.partitions import stack
 from gputrees.engines.cuda.runtime import give_back_memory
 from gputrees.estimators.devices import Hardware
@@ -40,7 +41,7 @@ _turns: WeakKeyDictionary[Worker, threading.Lock] = WeakKeyDictionary()
 def _whole_worker() -> Iterator[Worker]:
     """Tasks that use all of a worker's threads take turns."""
     worker = get_worker()
-    with _turns.setdefault(worker, threading.Lock()):
+    with _turns.setdefault(worker, threading.Lock()), keeping_freed_blocks():
         yield worker
 
 
@@ -81,6 +82,11 @@ def encode(
     with engine.scope():
         pieces = encode_pieces(engine, table, binning, kept_rows)
         return [p.on_host()._replace(features=p.features + first_feature) for p in pieces]
+
+
+def encode_group(*arguments: Any, **settings: Any) -> list[Piece]:
+    with keeping_freed_blocks():
+        return encode(*arguments, **settings)
 
 
 def give_back(engine_name: str) -> None:
