@@ -45,6 +45,7 @@ def boost(
     seeds = _seeds_by_round(booster, start, stop)
     store = TreeStore(engine, (stop - start) * n_outputs, are_alike=False)
     waiting: list[Round] = []
+    assembly_bytes = rows.shard.least(booster.budget.assembly_bytes)
     derivatives = rows.derivatives()
     totals, n_rounds, n_bytes = [derivatives.scales[2:3]], 0, 0
     while n_rounds < stop - start and not (watch and watch.says_stop):
@@ -59,7 +60,7 @@ def boost(
         n_rounds += 1
         n_bytes += 8 * grown.nodes.size + 2 * grown.places.size
         del grown
-        if n_bytes > booster.budget.assembly_bytes:
+        if n_bytes > assembly_bytes:
             store.add(booster.assemble(waiting))
             waiting, n_bytes = [], 0
         report(1)

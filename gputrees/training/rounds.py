@@ -126,7 +126,7 @@ class Round(NamedTuple):
     """One round's trees as they grew: frontier after frontier, with the trees mixed."""
 
     frontier_sizes: list[int]
-    nodes: Array
+    nodes: Array  # whose sizes count only this worker's rows
     steps: Array  # what each node would add as a leaf
     hessian_unit: Array
     places: Array
@@ -201,8 +201,6 @@ class Booster:
         if self.rule.signs is not None:
             steps = clipped_steps(nodes, sizes, steps, self.rule.signs, plan.loss.link)
         engine.add_steps(self.rows.raw_predictions, draws, nodes, steps)
-        if not shard.is_whole:
-            nodes[:, SIZE] = shard.sum(nodes[:, SIZE])
         return Round(sizes, nodes, steps, hessian_unit, batch.places)
 
     def _draw_features(self, seeds: Array) -> None:
@@ -257,6 +255,8 @@ class Booster:
         first_trees = np.repeat(
             np.arange(len(rounds)) * n_outputs, [each.nodes.shape[0] for each in rounds]
         )
+        if not self.rows.shard.is_whole:
+            nodes[:, SIZE] = self.rows.shard.sum(nodes[:, SIZE])
         nodes[:, TREE] += self.engine.asarray(first_trees)
         frontiers = Frontiers(len(rounds) * n_outputs)
         frontiers.add(nodes)
