@@ -112,6 +112,11 @@ class Rule(NamedTuple):
     signs: Array | None = None
     has_l1: bool = False  # only with `boosting`; without it, L1 is zero
 
+    @property
+    def least_rows(self) -> int:
+        """Of a node that may be split."""
+        return max(self.min_rows_split, 2 * self.min_rows_leaf)
+
     def moved(self, move: Callable[[Array], Array]) -> "Rule":
         """The same rule, with its arrays passed through `move`."""
         signs = None if self.signs is None else move(self.signs)

@@ -21,10 +21,7 @@ from gputrees.engines.contract import (
 )
 from gputrees.engines.cpu.buckets import CLASSES, TARGETS
 from gputrees.engines.cpu.channels import decrease_of_best
-from gputrees.engines.cpu.gains import (
-    has_newton_gain,
-    open_node,
-)
+from gputrees.engines.cpu.gains import has_newton_gain, open_node
 from gputrees.engines.cpu.native import (
     Pointer,
     Record,

@@ -37,7 +37,7 @@ class NodeGrowth:
         self.search["width"] = 2 if kind == PAIRS else (n_sums + 3) & ~3
         self.search["n_channels"] = n_sums - 1
         self.search["criterion"], self.search["min_rows"] = rule.criterion, rule.min_rows_leaf
-        least = max(rule.min_rows_split, 2 * rule.min_rows_leaf)
+        least = rule.least_rows
         self.fit = (
             (table.bins, table.bins_by_row, table.codes, table.columns, table.values),
             (batch.draws, amounts, batch.limits, batch.places, *targets[:2], rule.feature_orders),

@@ -205,11 +205,8 @@ def _split_pair(buckets: Pointer, joint: Pointer, pair: Pointer, empty: Bucket) 
             found = read_bucket(joint, empty)
             write_bucket(joint, bucket_of(0.0, 0.0, 0.0, empty))
             add_to_bucket(ahead(lows, low * width), found)
-            weight, total, n_rows = (
-                weight + found[0],
-                total + found[1],
-                n_rows + found[-2],
-            )  # if wide
+            weight, total = weight + found[0], total + found[1]
+            n_rows += found[-2]  # which a narrow bucket lacks, and `bucket_of` then drops
             joint = ahead(joint, width)
         added = bucket_of(weight, total, n_rows, empty)
         add_to_bucket(ahead(buckets, (pair[HIGH_START] + high) * width), added)

@@ -60,6 +60,13 @@ def by_type(stub: Callable[..., Any]) -> Callable[..., Any]:
     return numba.extending.overload(stub, jit_options=options, strict=False)
 
 
+def read_only(array: np.ndarray) -> np.ndarray:
+    """One compiled kernel then serves writable and memory-mapped arrays alike."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def aligned_zeros(n_floats: int) -> np.ndarray:
     """From the start of a cache line, so that no vector straddles two."""
     floats = np.zeros(n_floats + 7)

@@ -21,10 +21,10 @@ from gputrees.engines.cpu.native import (
     kernel,
     pointer,
     prefetch,
+    read_only,
     routine,
     select,
 )
-from gputrees.engines.cpu.traversal import read_only
 
 _LANE_BITS = 6
 _LANES = 2**_LANE_BITS  # rows at a time

@@ -2,12 +2,7 @@
 
 import numpy as np
 
-from gputrees.engines.contract import (
-    N_NODE_FIELDS,
-    SIZE,
-    START,
-    TEST,
-)
+from gputrees.engines.contract import N_NODE_FIELDS, SIZE, START, TEST
 from gputrees.engines.cpu.native import Pointer, ahead, kernel, pointer, routine
 
 LEAST_MOVED = 2**13  # rows

@@ -33,11 +33,7 @@ from gputrees.engines.contract import (
     Rule,
     Targets,
 )
-from gputrees.engines.cpu.gains import (
-    NODE_SEARCH,
-    has_newton_gain,
-    open_node,
-)
+from gputrees.engines.cpu.gains import NODE_SEARCH, has_newton_gain, open_node
 from gputrees.engines.cpu.growth import children_of, signs_of
 from gputrees.engines.cpu.histograms import Bucket, Stage, drain, fill, make_stage, mark
 from gputrees.engines.cpu.layout import TOTAL_BUCKET, lay_out
@@ -258,7 +254,7 @@ class RoundGrowth:
         self, team: Team, space: RoundSpace, targets: Targets, rule: Rule, batch: Batch
     ) -> None:
         self.team, self.space, self.batch = team, space, batch
-        table, least = space.table, max(rule.min_rows_split, 2 * rule.min_rows_leaf)
+        table = space.table
         self.fit = (
             (table.bins, table.codes, table.columns, table.values),
             (
@@ -271,7 +267,7 @@ class RoundGrowth:
             ),
             space.layout,
             space.pool,
-            (rule.max_features, least, rule.min_rows_leaf, signs_of(table, rule)),
+            (rule.max_features, rule.least_rows, rule.min_rows_leaf, signs_of(table, rule)),
         )
         self.above = batch.roots[:0], np.empty((0, N_PLAN_FIELDS), np.int64)
 

@@ -20,10 +20,10 @@ from gputrees.engines.cpu.native import (
     keep_loops_plain,
     kernel,
     pointer,
+    read_only,
     routine,
 )
 from gputrees.engines.cpu.team import Team, claim, claim_next
-from gputrees.engines.cpu.traversal import read_only
 from gputrees.engines.cpu.vectors import load, quad, store
 
 _MOST_LANES = 64

@@ -46,7 +46,7 @@ class ShardGrowth(RoundGrowth):
         self, team: Team, space: ShardSpace, targets: Targets, rule: Rule, batch: Batch
     ) -> None:
         super().__init__(team, space, targets, rule, batch)
-        self.least = max(rule.min_rows_split, 2 * rule.min_rows_leaf)
+        self.least = rule.least_rows
         # Each worker leaves out buckets of its own choice, and puts them back before the sum.
         layout = space.layout._replace(common=np.full_like(space.layout.common, -1))
         self.whole_fit = tuple(layout if each is space.layout else each for each in self.fit)
@@ -122,8 +122,8 @@ class ShardGrowth(RoundGrowth):
         _, n_moves = plan_frontier(
             (nodes[:0], plans[:0]), frontier, space.is_free[:0], space.least_kept, space.n_parts
         )
-        whole = nodes.copy()
-        whole[:, SIZE] = self.batch.shard.sum(nodes[:, SIZE])
+        whole, shard = nodes.copy(), self.batch.shard
+        whole[:, SIZE] = shard.sum(nodes[:, SIZE]) if depth else nodes[:, SIZE] + shard.n_others
         for run in self._fill_in_turns(frontier, whole[:, SIZE], depth):
             searched = whole[run], splits[run], plans[run], *frontier[3:]
             self._run(searched, self.whole_fit, 0, len(whole[run]) // (2 if depth else 1), 0, 0)

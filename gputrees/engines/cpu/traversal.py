@@ -20,6 +20,7 @@ from gputrees.engines.cpu.native import (
     kernel,
     pointer,
     prefetch,
+    read_only,
     routine,
     select,
 )
@@ -266,13 +267,6 @@ def _traverse(
         _traverse_block(block, task * step, size, trees, results, mode, walks)
         task = claim_next(pointer(board))
     return task
-
-
-def read_only(array: np.ndarray) -> np.ndarray:
-    """One compiled kernel then serves writable and memory-mapped arrays alike."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def _run(team: Team, trees: Trees, cells: np.ndarray, results: tuple[Any, ...], mode: int) -> None:
