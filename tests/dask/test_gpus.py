@@ -24,7 +24,7 @@ def gpu_client():
     def show_one_gpu(dask_worker):
         os.environ["CUDA_VISIBLE_DEVICES"] = str(dask_worker.name)
 
-    # Dask's profiler holds the frames that it samples, and so for a moment their arrays.
+    # Dask's profiler could hold a frame that it samples, and its arrays, as a task ends.
     with dask.config.set({"distributed.worker.profile.enabled": False}):
         cluster = local_cluster(n_workers=2, threads_per_worker=1, processes=True)
     with cluster, Client(cluster, set_as_default=False) as client:
