@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.cases import Case, Result
 from benchmarks.datasets import Dataset, Table, ordinal_codes
-from benchmarks.libraries import with_defaults, with_native_categories
+from benchmarks.libraries import with_defaults
 from benchmarks.meters import seconds
 
 N_FOLDS = 5
@@ -19,7 +19,8 @@ def _as_taken(case: Case, frame: Table) -> tuple[Table, dict[str, Any]]:
         return ordinal_codes(frame), {}
     if case.library == "gputrees":
         return frame, {}
-    frame = with_native_categories(frame, frame)[0]
+    kinds = {"M": "int64", "O": "category"}  # times as numbers, and strings as categories
+    frame = frame.astype({name: kinds.get(each.kind, each) for name, each in frame.dtypes.items()})
     if case.library == "lightgbm":
         return frame, {}
     categories = frame.select_dtypes("category").columns.tolist()

@@ -90,15 +90,3 @@ def with_defaults(case: Case, is_classification: bool) -> Estimator:
         parameters = parameters | {"n_estimators": "auto"}
     task = "Classifier" if is_classification else "Regressor"
     return getattr(import_module(module), stem + task)(random_state=0, **parameters)
-
-
-def with_native_categories(train: Any, test: Any) -> tuple[Any, Any]:
-    """Two frames as LightGBM needs them: strings as categories, and times as numbers."""
-    train, test = train.copy(), test.copy()
-    for name in train.columns:
-        if train[name].dtype.kind == "M":
-            train[name], test[name] = train[name].astype("int64"), test[name].astype("int64")
-        elif train[name].dtype.kind == "O":
-            # LightGBM matches the levels by value when it predicts.
-            train[name], test[name] = train[name].astype("category"), test[name].astype("category")
-    return train, test

@@ -11,7 +11,8 @@ from pathlib import Path
 import psutil
 
 PACKAGES = re.compile(
-    r"gputrees|numpy|numba|scikit.learn(.intelex)?|lightgbm|dask|(xgboost|cupy|cuml)([-_]c\w+)?"
+    r"gputrees|numpy|numba|scikit.learn(.intelex)?|lightgbm|catboost|shap|quantile.forest|dask"
+    r"|(xgboost|cupy|cuml)([-_]c\w+)?"
 )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.cases import Case, Result
 from benchmarks.datasets import Dataset, Table
-from benchmarks.libraries import Estimator, build, with_native_categories
+from benchmarks.libraries import Estimator, build
 from benchmarks.meters import best_of, pickled_bytes, seconds, watch_memory
 from benchmarks.spread_probes import local_client
 
@@ -29,9 +29,6 @@ def prepare(case: Case, data: Dataset) -> Dataset:
 
         moved = ("X_train", "y_train", "X_test")
         data = data._replace(**{name: cupy.asarray(getattr(data, name)) for name in moved})
-    if case.raw and case.library == "lightgbm":
-        train, test = with_native_categories(data.X_train, data.X_test)
-        data = data._replace(X_train=train, X_test=test)
     brief = case._replace(trees=2, out_of_bag=False)
     model = build(brief, data.is_classification)
     model.fit(data.X_train[:WARM_UP_ROWS], data.y_train[:WARM_UP_ROWS])
@@ -85,7 +82,7 @@ def fit(case: Case, data: Dataset) -> Result:
     # A few hundred held-out rows would time the call's overhead, so they are repeated.
     n_test = len(data.y_test)
     rows = np.arange(max(n_test, round(BULK_ROWS * min(case.scale, 1)))) % n_test
-    bulk = data.X_test.iloc[rows] if case.raw else data.X_test[rows]
+    bulk = data.X_test[rows]
     figures["predict_rows"] = len(rows)
     figures["predict_seconds"] = best_of(
         case.repeats, lambda: seconds(lambda: predict(bulk), case.device)

@@ -5,6 +5,7 @@ import pytest
 
 from benchmarks import datasets, ratios
 from benchmarks.__main__ import main
+from benchmarks.suites.spread import two_against
 
 
 @pytest.mark.parametrize(
@@ -54,6 +55,13 @@ def test_speed_is_compared_with_the_faster_peer_on_each_set_that_has_one():
 def test_the_worst_set_has_the_lowest_score_or_the_highest_loss():
     assert ratios.score_summary(RESULTS, "one") == "+0.25 points on average; worst -0.50 on b"
     assert ratios.loss_summary(RESULTS, "one") == "+1.00% on average; worst +3.00% on b"
+
+
+def test_two_workers_are_compared_with_their_own_turn():
+    turns = [(1, 6.0), (2, 4.0), (1, 9.0), (2, 5.0), (1, 8.0), (2, 5.0)]
+    results = [{"library": "gputrees", "workers": n, "fit_seconds": time} for n, time in turns]
+    assert two_against(results, "gputrees", 1) == "1.60× as fast (median; 1.50 to 1.80)"
+    assert two_against(results, "xgboost", 2) == "not measured"
 
 
 def test_a_tiny_run_prints_a_row_for_gputrees_and_for_scikit_learn(tmp_path, capsys):

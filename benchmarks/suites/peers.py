@@ -1,6 +1,5 @@
 """Fit, prediction and quality beside the peers, set by set."""
 
-from benchmarks.cases import Result
 from benchmarks.datasets import STANDARD
 from benchmarks.markdown import paragraph, table, targets
 from benchmarks.ratios import loss_summary, quotient, score_summary, speed_summary
@@ -99,33 +98,15 @@ def boosting(runner: Runner) -> None:
 
 
 def frames(runner: Runner) -> None:
-    paragraph(
-        "gputrees takes the raw frame. scikit-learn gets ordinal codes and LightGBM gets category"
-        " columns, both made before the clock starts."
-    )
-    names = runner.sets(["flights", "ames"])
-
-    def compare(model: str, peer: str, figure: str) -> list[Result]:
-        cases = [
-            runner.case(library, name, model=model, raw=library != "scikit-learn")
-            for name in names
-            for library in ("gputrees", peer)
-        ]
-        return table(["model", *TIMES, figure], map(runner.run, cases))
-
-    bagged = compare("forest", "scikit-learn", "score")
-    boosted = compare("boosting", "lightgbm", "loss")
-    shares = []
-    for own in (result for result in bagged if result["library"] == "gputrees"):
-        name = own["dataset"]
-        reading = runner.run(runner.case("gputrees", name, raw=True, probe="read frame"))
-        share = quotient(reading.get("read_seconds"), own.get("fit_seconds"), "{:.1%}")
-        target = "under 10%" if name == "flights" else ""
-        shares.append(
-            (f"reading {name}, of the forest's fit", reading.get("problem", share), target)
-        )
-    targets(
-        ("forest score against scikit-learn", score_summary(bagged, "scikit-learn"), "0"),
-        ("boosting loss against LightGBM", loss_summary(boosted, "lightgbm"), "+2%"),
-        *shares,
-    )
+    paragraph("What it takes to read a raw frame, beside a forest's whole fit on it.")
+    cases = [
+        runner.case("gputrees", name, raw=True, probe="fit only")
+        for name in runner.sets(["flights", "ames"])
+    ]
+    fits, shares = table(["dataset", "rows", "trees", "fit_seconds"], map(runner.run, cases)), []
+    for case, fit in zip(cases, fits, strict=False):
+        reading = runner.run(case._replace(probe="read frame"))
+        share = quotient(reading.get("read_seconds"), fit.get("fit_seconds"), "{:.1%}")
+        target = "under 10%" if case.dataset == "flights" else ""
+        shares.append((f"reading {case.dataset}", reading.get("problem", share), target))
+    targets(*shares)

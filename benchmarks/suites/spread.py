@@ -1,6 +1,7 @@
 """Tables that no single device holds: boosting over workers, and a forest in loads."""
 
 from collections.abc import Iterator
+from statistics import median
 from typing import Any
 
 from benchmarks.cases import Case, Result
@@ -9,6 +10,18 @@ from benchmarks.ratios import NOT_MEASURED, quotient
 from benchmarks.runner import Runner
 
 ROWS = 4_000_000
+
+
+def two_against(results: list[Result], library: str, n_workers: int) -> str:
+    """How many times as fast our two workers are, turn by turn."""
+    ours, theirs = (
+        [each.get("fit_seconds") for each in results if (each["library"], each["workers"]) == who]
+        for who in (("gputrees", 2), (library, n_workers))
+    )
+    ratios = [other / own for own, other in zip(ours, theirs, strict=False) if own and other]
+    if not ratios:
+        return NOT_MEASURED
+    return f"{median(ratios):.2f}× as fast (median; {min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def spread(runner: Runner) -> None:
@@ -21,12 +34,18 @@ def spread(runner: Runner) -> None:
         )
 
     def fits() -> Iterator[Result]:
-        yield (alone := runner.run(timed := case("spread time", ROWS, trees=0)))
-        for library in ("gputrees", "xgboost"):
-            yield runner.run(timed._replace(library=library, workers=2, trees=alone["trees"] or 10))
+        timed = case("spread time", ROWS, trees=0)
+        for _ in range(timed.repeats):
+            yield (alone := runner.run(timed))
+            timed = timed._replace(trees=alone["trees"] or 10)
+            for library in ("gputrees", "xgboost"):
+                yield runner.run(timed._replace(library=library, workers=2))
 
-    paragraph("Boosting of depth 6 on 28 float32 columns, on one-thread workers on loopback.")
-    one, two, *peer = table(["label", "workers", "rows", "trees", "fit_seconds"], fits())
+    paragraph(
+        "Boosting of depth 6 on 28 float32 columns, on one-thread workers on loopback. The entrants"
+        " take `--repeats` turns, as a worker that is slowed by the machine holds up the other."
+    )
+    timed = table(["label", "workers", "rows", "trees", "fit_seconds"], fits())
     paragraph("The highest peak of a worker beyond its idle size, with its partitions of X.")
     peaks = table(
         ["workers", "rows", "peak_bytes"],
@@ -44,13 +63,11 @@ def spread(runner: Runner) -> None:
     limited = runner.case("gputrees", "binary", 1_000_000, trees=10, probe="small device")
     (forest,) = table(["rows", "trees", "allowed_bytes", "table_bytes"], [runner.run(limited)])
 
-    ours, form = two.get("fit_seconds"), "{:.2f}× as fast"
-    theirs = peer[0].get("fit_seconds") if peer else None
     memory = quotient(peaks[1].get("peak_bytes"), peaks[0].get("peak_bytes"), "{:.0%}")
     sent = [megabytes(each["sent_bytes"]) for each in (few, many) if "sent_bytes" in each]
     targets(
-        ("two workers against one", quotient(one.get("fit_seconds"), ours, form), "1.6×"),
-        ("two workers against xgboost.dask", quotient(theirs, ours, form), "no slower"),
+        ("two workers against one", two_against(timed, "gputrees", 1), "1.6×"),
+        ("two workers against xgboost.dask", two_against(timed, "xgboost", 2), "no slower"),
         ("a worker's peak with four workers against one", memory, "at most 40%"),
         ("sent in a round, on ten times the rows", " and ".join(sent) or NOT_MEASURED, "flat"),
         ("a forest on a small device", forest.get("note", NOT_MEASURED), "the same model"),
