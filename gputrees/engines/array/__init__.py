@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_cupy_array
 
 from gputrees.core import hashing
 from gputrees.core.arrays import (
@@ -69,10 +68,7 @@ class ArrayEngine:
         return nullcontext()
 
     def asarray(self, array: Array) -> Array:
-        if self.xp is np or not is_cupy_array(array):
-            array = np.ascontiguousarray(to_host(array))
-        array = self.xp.asarray(array, device=self.device)
-        return self.xp.ascontiguousarray(array) if is_cupy_array(array) else array
+        return self.xp.asarray(np.ascontiguousarray(to_host(array)), device=self.device)
 
     def free_bytes(self) -> int:
         return free_host_bytes()
