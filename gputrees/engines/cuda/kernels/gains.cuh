@@ -59,8 +59,8 @@ struct Gain {
 
 // What makes one split of a node better than another, in integers.
 struct Rank {
-  Total n_right =
-      0;  // with ERRORS, the weight that the two sides classify rightly: it counts first
+  // With ERRORS, the weight that the two sides classify correctly. It counts first.
+  Total correct = 0;
   int64 gain = LOWEST_KEY;  // as a key
   Weight balance = 0;
   // The last tie-break, where lower is better: the feature's position in the node's order, the cut,
@@ -81,7 +81,7 @@ struct Rank {
         gain > other.gain ||
         (gain == other.gain &&
          (balance > other.balance || (balance == other.balance && order < other.order)));
-    return CRITERION == ERRORS && n_right != other.n_right ? n_right > other.n_right : by_gain;
+    return CRITERION == ERRORS && correct != other.correct ? correct > other.correct : by_gain;
   }
 
   // Every member gets the best of the team's.
@@ -89,7 +89,7 @@ struct Rank {
     Rank best = *this;
     team.exchange([&](int flip) {
       const auto theirs = [&](auto own) { return __shfl_xor_sync(ALL_LANES, own, flip); };
-      const Rank other{CRITERION == ERRORS ? theirs(best.n_right) : 0, theirs(best.gain),
+      const Rank other{CRITERION == ERRORS ? theirs(best.correct) : 0, theirs(best.gain),
                        theirs(best.balance), theirs(best.order)};
       if (other.beats(best)) best = other;
     });
@@ -210,7 +210,7 @@ struct Judge {
     const double weight = (double)all.weight;
     const double decrease = CRITERION == ENTROPY   ? gain + (x_log_x(weight) - best.of_node)
                             : CRITERION == POISSON ? gain - best.of_node
-                            : CRITERION == ERRORS  ? (double)best.rank.n_right - best.of_node
+                            : CRITERION == ERRORS  ? (double)best.rank.correct - best.of_node
                                                    : gain / weight;
     return decrease >= limits[MIN_DECREASE];
   }
