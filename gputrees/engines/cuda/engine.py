@@ -37,7 +37,7 @@ from gputrees.engines.cuda.options import Options
 from gputrees.engines.cuda.rows import amount_bytes, table_struct, targets_struct
 from gputrees.engines.cuda.runtime import Runtime
 from gputrees.engines.cuda.shard_growth import ShardGrowth
-from gputrees.engines.cuda.sizing import size_up
+from gputrees.engines.cuda.sizing import Problem, Sizing, size_up
 
 _NODE_BYTES = 8 * (N_NODE_FIELDS + layout.NOTE_WORDS) + 4 * layout.N_LISTS
 _LOSSES = (SQUARED_LOSS, POISSON_LOSS, BINARY_LOSS, SOFTMAX_LOSS)  # those in `boosting.cu`
@@ -72,7 +72,8 @@ class CudaEngine:
         self.runtime, self.options = runtime, options
         self.xp, self.name = runtime.xp, runtime.name
         self.launcher = Launcher(runtime)
-        self._last_spare: tuple[object, int] = None, 0
+        self._last_fit: object = None
+        self._spare_bytes = 0
         self._is_shard_fused = False
 
     def scope(self) -> AbstractContextManager[Any]:
@@ -91,14 +92,9 @@ class CudaEngine:
         n_trees = 2 * blocks_for(n_draws, table.bins.shape[1])
         # Two frontiers are alive at once, and none in a real tree has a node for every other row.
         n_nodes = min(n_draws, 2 * n_trees << min(rule.max_depth, 31))
-        free, problem = self.free_bytes(), (table, targets, rule)
-        variant, spare_bytes = (
-            programs.Variant.of(targets, rule, True, True),
-            free // _HISTOGRAM_SHARE,
-        )
-        sizing = size_up(
-            self.launcher, self.options, problem, variant, n_trees, n_draws, spare_bytes
-        )
+        free = self.free_bytes()
+        spare_bytes = free // _HISTOGRAM_SHARE
+        sizing = self._widest_sizing((table, targets, rule), n_trees, n_draws, spare_bytes)
         needed = 8 * n_draws + _NODE_BYTES * n_nodes + sizing.global_bytes + amount_bytes(targets)
         if rule.search == EXACT or (rule.search == BINNED and table.codes.shape[1]):
             # An exact search is rare where bins come first. It is fused, or left to array code.
@@ -162,36 +158,31 @@ class CudaEngine:
         )
         return sums
 
-    def _agree_to_fuse(
-        self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch
-    ) -> bool:
+    def _widest_sizing(
+        self, problem: Problem, n_trees: int, n_draws: int, spare_bytes: int
+    ) -> Sizing:
+        """With 64-bit sums, which boosting always has, and which take the most room."""
+        variant = programs.Variant.of(problem[1], problem[2], True, True)
+        return size_up(self.launcher, self.options, problem, variant, n_trees, n_draws, spare_bytes)
+
+    def _agree_to_fuse(self, problem: Problem, batch: Batch) -> bool:
         """Whether every worker would store all histograms, in frontiers of the same shapes."""
-        n_trees, n_draws = batch.roots.shape[0], batch.draws.shape[0]
-        variant, problem = programs.Variant.of(targets, rule, True, True), (table, targets, rule)
-        sizing = size_up(
-            self.launcher, self.options, problem, variant, n_trees, n_draws, self._last_spare[1]
-        )
-        can_fuse = sizing.subtracts and sizing.frontier_sizes[-1] == n_trees << rule.max_depth
+        n_trees, max_depth = batch.roots.shape[0], problem[2].max_depth
+        sizing = self._widest_sizing(problem, n_trees, batch.draws.shape[0], self._spare_bytes)
+        can_fuse = sizing.subtracts and sizing.frontier_sizes[-1] == n_trees << max_depth
         return bool(batch.shard.least(int(can_fuse)))
 
-    def _spare_bytes(self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch) -> int:
-        # Asking the driver is slow, so the rounds of one boosting fit share an answer.
-        fit = id(table), id(rule), batch.draws.shape
-        if not rule.boosting or self._last_spare[0] != fit:
-            self._last_spare = fit, self.free_bytes() // _HISTOGRAM_SHARE
-            if not batch.shard.is_whole:
-                self._is_shard_fused = self._agree_to_fuse(table, targets, rule, batch)
-        return self._last_spare[1]
-
     def start(self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch) -> Growth:
-        problem, spare_bytes = (
-            (table, targets, rule),
-            self._spare_bytes(table, targets, rule, batch),
-        )
+        problem = table, targets, rule
+        fit = id(table), id(rule), batch.draws.shape
+        # Asking the driver is slow, so the rounds of one boosting fit share an answer.
+        if not rule.boosting or fit != self._last_fit:
+            self._last_fit, self._spare_bytes = fit, self.free_bytes() // _HISTOGRAM_SHARE
+            self._is_shard_fused = not batch.shard.is_whole and self._agree_to_fuse(problem, batch)
         if batch.shard.is_whole:
-            return CudaGrowth(self.launcher, self.options, problem, batch, spare_bytes)
+            return CudaGrowth(self.launcher, self.options, problem, batch, self._spare_bytes)
         if self._is_shard_fused:
-            return ShardGrowth(self.launcher, self.options, problem, batch, spare_bytes)
+            return ShardGrowth(self.launcher, self.options, problem, batch, self._spare_bytes)
         return DeviceArrayEngine(self.runtime, self.options).start(*problem, batch)
 
     def derivatives(

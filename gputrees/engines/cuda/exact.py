@@ -10,12 +10,13 @@ import numpy as np
 
 from gputrees.core.arrays import Array
 from gputrees.engines.array.search import Search
-from gputrees.engines.contract import EXACT, Batch, EncodedTable, Rule, Targets
+from gputrees.engines.contract import EXACT, Batch, Rule
 from gputrees.engines.cuda import programs
 from gputrees.engines.cuda.launcher import Launcher, blocks_for
 from gputrees.engines.cuda.layout import OFFER_WORDS, WARP
 from gputrees.engines.cuda.options import Options
 from gputrees.engines.cuda.signatures import Struct
+from gputrees.engines.cuda.sizing import Problem
 from gputrees.engines.cuda.sources import Program
 
 _BYTES_PER_CHUNK_ITEM = 1024  # generous: the array engine's search sorts twice its chunk
@@ -48,7 +49,7 @@ class ExactSearch:
         self,
         launcher: Launcher,
         options: Options,
-        problem: tuple[EncodedTable, Targets, Rule],
+        problem: Problem,
         batch: Batch,
         spare_bytes: int,
     ) -> None:

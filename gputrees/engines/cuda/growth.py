@@ -11,21 +11,14 @@ import numpy as np
 
 from gputrees.core.arrays import Array
 from gputrees.core.table import MAX_ROWS
-from gputrees.engines.contract import (
-    N_NODE_FIELDS,
-    RANDOM,
-    Batch,
-    EncodedTable,
-    Rule,
-    Targets,
-)
+from gputrees.engines.contract import N_NODE_FIELDS, RANDOM, Batch
 from gputrees.engines.cuda import layout, programs
 from gputrees.engines.cuda.exact import ExactSearch
 from gputrees.engines.cuda.launcher import Launcher, blocks_for
 from gputrees.engines.cuda.options import Options
 from gputrees.engines.cuda.rows import table_struct, targets_struct
 from gputrees.engines.cuda.signatures import Struct
-from gputrees.engines.cuda.sizing import Blocks, size_up
+from gputrees.engines.cuda.sizing import Blocks, Problem, size_up
 
 _COUNTERS_AT_ONCE = 2**14
 
@@ -45,7 +38,7 @@ class CudaGrowth:
         self,
         launcher: Launcher,
         options: Options,
-        problem: tuple[EncodedTable, Targets, Rule],
+        problem: Problem,
         batch: Batch,
         spare_bytes: int,
     ) -> None:

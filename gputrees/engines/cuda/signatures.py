@@ -5,6 +5,7 @@ CuPy checks neither the number of arguments, nor their types, nor their strides.
 
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,17 +73,13 @@ class Struct:
         return np.array([members], layout_of(self.fields))
 
 
-_layouts: dict[tuple[Parameter, ...], np.dtype] = {}
-
-
+@cache
 def layout_of(fields: tuple[Parameter, ...]) -> np.dtype:
     """The fields as C++ lays them out."""
-    if fields not in _layouts:
-        members = [
-            (field.name, _POINTER if field.is_array else _DTYPES[field.type]) for field in fields
-        ]
-        _layouts[fields] = np.dtype(members, align=True)
-    return _layouts[fields]
+    members = [
+        (field.name, _POINTER if field.is_array else _DTYPES[field.type]) for field in fields
+    ]
+    return np.dtype(members, align=True)
 
 
 def _declarations(text: str, separator: str) -> tuple[Parameter, ...]:

@@ -17,6 +17,8 @@ from gputrees.engines.cuda.layout import OFFER_WORDS, SPARE_BUCKETS, WARP
 from gputrees.engines.cuda.options import Options
 from gputrees.engines.cuda.programs import Variant
 
+Problem = tuple[EncodedTable, Targets, Rule]
+
 _WORD_BYTES = 4
 _VECTOR_BYTES = 16  # Histograms are cleared this much at a time.
 # Each tile adds up the counts of the node's earlier ones.
@@ -110,7 +112,7 @@ def _search_blocks(
 def size_up(
     launcher: Launcher,
     options: Options,
-    problem: tuple[EncodedTable, Targets, Rule],
+    problem: Problem,
     variant: Variant,
     n_trees: int,
     n_draws: int,

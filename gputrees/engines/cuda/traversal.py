@@ -44,10 +44,8 @@ def _traversal(launcher: Launcher, trees: Trees, cells: Array) -> Struct:
 
 def find_leaves(launcher: Launcher, options: Options, trees: Trees, cells: Array) -> Array:
     leaves = launcher.runtime.empty((cells.shape[0], trees.n_trees), np.int32)
-    n_warps, threads = (
-        blocks_for(cells.shape[0], layout.WARP) * trees.n_trees,
-        options.traversal_threads,
-    )
+    threads = options.traversal_threads
+    n_warps = blocks_for(cells.shape[0], layout.WARP) * trees.n_trees
     n_blocks = blocks_for(n_warps * layout.WARP, threads)
     launcher.launch(
         programs.TRAVERSAL,
