@@ -1,7 +1,7 @@
 """Sums over workers that each have a GPU, carried from device to device by NCCL."""
 
 import threading
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from array_api_compat import is_cupy_array
@@ -10,6 +10,7 @@ from gputrees.core.arrays import Array
 from gputrees.dask.carrier import DaskCarrier
 
 _WAIT_SECONDS = 0.5  # between looks at whether the fit still goes on
+_STUCK_SECONDS = 5.0  # after which a call to NCCL is taken to wait for a lost worker
 
 
 def check_nccl() -> None:
@@ -26,6 +27,7 @@ class NcclCarrier:
     """For the current device. A sum is queued on the current stream, like a kernel."""
 
     def __init__(self, on_host: DaskCarrier) -> None:
+        import cupy
         from cupy.cuda import nccl
 
         self._on_host, self.rank, self.n_workers = on_host, on_host.rank, on_host.n_workers
@@ -34,12 +36,17 @@ class NcclCarrier:
         shared = on_host.sum(own * (self.rank == 0)).astype(np.uint8).tobytes()
         self._communicator = nccl.NcclCommunicator(self.n_workers, shared, self.rank)
         self._has_ended, self._has_failed = threading.Event(), True
-        self._watcher = threading.Thread(target=self._watch, daemon=True)
+        self._in_call, device = threading.Lock(), cupy.cuda.Device()
+        self._watcher = threading.Thread(target=self._watch, args=(device,), daemon=True)
 
-    def _watch(self) -> None:
+    def _watch(self, device: Any) -> None:
         """A sum that waits for a lost worker would hold the GPU for ever, unless it is aborted."""
+        device.use()
         while not (self._has_ended.wait(_WAIT_SECONDS) or self._on_host.is_cancelled):
             pass
+        # An abort frees the communicator, so a call that is under way ends first, if it can.
+        if self._in_call.acquire(timeout=_STUCK_SECONDS):
+            self._in_call.release()
         (self._communicator.abort if self._has_failed else self._communicator.destroy)()
 
     def __enter__(self) -> Self:
@@ -57,11 +64,12 @@ class NcclCarrier:
         import cupy
         from cupy.cuda import nccl
 
-        self._on_host.check()
         own, total = cupy.ascontiguousarray(array), cupy.empty(array.shape, array.dtype)
         kind = {"int64": nccl.NCCL_INT64, "float64": nccl.NCCL_FLOAT64}[own.dtype.name]
         stream = cupy.cuda.get_current_stream().ptr
-        self._communicator.allReduce(
-            own.data.ptr, total.data.ptr, own.size, kind, nccl.NCCL_SUM, stream
-        )
+        with self._in_call:
+            self._on_host.check()
+            self._communicator.allReduce(
+                own.data.ptr, total.data.ptr, own.size, kind, nccl.NCCL_SUM, stream
+            )
         return total

@@ -1,6 +1,9 @@
 """Boosting on one GPU for each worker, with sums by NCCL. Two pretend devices will do."""
 
 import os
+import sys
+import time
+from concurrent.futures import CancelledError
 from importlib import import_module
 
 import dask
@@ -8,6 +11,7 @@ import pytest
 from distributed import Client
 
 import gputrees
+from gputrees.dask.nccl import NcclCarrier
 from tests.dask import data
 from tests.dask.conftest import local_cluster
 from tests.dask.spies import patching, spying
@@ -35,11 +39,14 @@ def gpu_client():
 def leftovers():
     """The open communicators, and the bytes that CuPy's pool has taken."""
     pool = import_module("cupy").get_default_memory_pool()
-    return len(import_module("pretend_gpu.nccl").communicators), pool.total_bytes()
+    stand_in = sys.modules.get("pretend_gpu.nccl")  # The real library keeps no list.
+    return len(stand_in.communicators) if stand_in else 0, pool.total_bytes()
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "absolute_error"])
-def test_gpus_grow_the_model_of_a_cpu_and_no_histogram_visits_the_host(gpu_client, pretend, loss):
+def test_gpus_grow_the_model_of_a_cpu_and_no_histogram_visits_the_host(gpu_client, cupy, loss):
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("NCCL needs two GPUs.")
     model = gputrees.GradientBoostingRegressor(3, loss=loss, max_depth=3, n_iter_no_change=5)
     model.set_params(subsample=0.8, categorical_features=[4], random_state=0, device="cuda")
     target = "gputrees.dask.carrier.DaskCarrier.sum"
@@ -57,6 +64,28 @@ def test_a_sum_that_waits_for_a_failed_worker_is_aborted(gpu_client, pretend):
 
     assert_endless_fit_fails(gpu_client, MemoryError, "no room", fail, device="cuda")
     assert [n_open for n_open, _ in gpu_client.run(leftovers).values()] == [0, 0]
+
+
+def test_a_fit_that_is_cancelled_just_as_a_sum_begins_keeps_its_communicator(
+    cupy, pretend, monkeypatch
+):
+    class CancelledAfterTheCheck:
+        rank, n_workers, is_cancelled = 0, 1, False
+
+        def sum(self, array):
+            return array
+
+        def check(self):
+            if self.is_cancelled:
+                raise CancelledError
+            self.is_cancelled = True
+            time.sleep(0.1)
+
+    monkeypatch.setattr("gputrees.dask.nccl._WAIT_SECONDS", 0.001)
+    with pytest.raises(CancelledError), NcclCarrier(CancelledAfterTheCheck()) as carrier:
+        for _ in range(2):
+            carrier.sum(cupy.ones(3))
+    assert leftovers()[0] == 0
 
 
 def test_workers_that_share_a_gpu_need_no_nccl(gpu_client, pretend):
