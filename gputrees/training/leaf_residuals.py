@@ -1,10 +1,10 @@
 """The residuals in each leaf of a grown tree, for losses whose leaves take no Newton step."""
 
-from gputrees.core.arrays import Array, flat, lookup, namespace, spread, starts_of, where_true
+from gputrees.core.arrays import Array, lookup, namespace, spread, starts_of, where_true
 from gputrees.core.shard import Shard
 from gputrees.core.trees import LOW_WORD
 from gputrees.engines.contract import SIZE, START, TEST, WEIGHT
-from gputrees.training.spread_ranks import least_reaching
+from gputrees.training.ranks import least_reaching
 
 
 class LeafResiduals:
@@ -19,7 +19,7 @@ class LeafResiduals:
         sizes = lookup(nodes[:, SIZE], self.nodes)
         self._owners, positions = spread(lookup(nodes[:, START], self.nodes), sizes)
         rows = lookup(draws, positions) & LOW_WORD
-        residuals = lookup(residuals, rows) + 0.0
+        residuals = lookup(residuals, rows) + 0.0  # Devices differ on where -0.0 sorts.
         order = xp.argsort(residuals, stable=False)
         narrow = xp.int16 if sizes.shape[0] < 2**15 else xp.int32  # NumPy sorts these by radix
         owners = lookup(xp.astype(self._owners, narrow), order)
@@ -27,19 +27,15 @@ class LeafResiduals:
         self._residuals = lookup(residuals, order)
         self._row_weights = lookup(weights, lookup(rows, order))
         self._starts, self._running = starts_of(sizes), starts_of(self._row_weights)
-        self._bounds = lookup(self._running, self._starts)
-        self.weights = xp.astype(shard.sum(self._bounds[1:] - self._bounds[:-1]), xp.float64)
+        bounds = lookup(self._running, self._starts)
+        self.weights = xp.astype(shard.sum(bounds[1:] - bounds[:-1]), xp.float64)
 
     def quantiles(self, share: float) -> Array:
         """`weighted_quantile` for each leaf."""
         xp, goal = namespace(self.weights), self.weights * share
         goals = xp.stack([xp.ceil(goal), xp.floor(goal) + 1.0], axis=1)
         goals = xp.astype(xp.minimum(goals, self.weights[:, None]), xp.int64)
-        if self._shard.is_whole:
-            at = xp.searchsorted(self._running, flat(self._bounds[:-1][:, None] + goals)) - 1
-            ends = xp.reshape(lookup(self._residuals, at), goals.shape)
-        else:
-            ends = least_reaching(self._shard, self._residuals, self._owners, self._running, goals)
+        ends = least_reaching(self._shard, self._residuals, self._owners, self._running, goals)
         return 0.0 + ends[:, 0] * 0.5 + ends[:, 1] * 0.5
 
     def clipped_means(self, centres: Array, limit: Array) -> Array:

@@ -21,7 +21,7 @@ from gputrees.engines.contract import (
 from gputrees.training.fixed_point import weighted_quantile
 from gputrees.training.leaf_residuals import LeafResiduals
 from gputrees.training.links import Link, softmax
-from gputrees.training.spread_ranks import least_reaching
+from gputrees.training.ranks import least_reaching
 
 # A confidently wrong row has next to no hessian, and its Newton step no bound.
 _LONGEST_LOGIT_STEP = 30.0
@@ -180,16 +180,11 @@ class Huber(_OfResiduals):
         order = xp.argsort(sizes, stable=False)
         running = starts_of(lookup(_whole(weights, self.shard), order))
         n_zeros = xp.sum(xp.astype(sizes == 0.0, xp.int64), keepdims=True)
-        if not self.shard.is_whole:
-            total, of_zeros = self.shard.sum(running[-1:]), self.shard.sum(lookup(running, n_zeros))
-            goal = xp.astype(xp.ceil(xp.astype(total, xp.float64) * self.share), xp.int64)
-            goal = xp.minimum(xp.maximum(goal, of_zeros + 1), total)[:, None]
-            found = least_reaching(self.shard, lookup(sizes, order), 0 * order, running, goal)
-            return xp.maximum(found[0, :], _TINY)
-        running = xp.astype(running[1:], xp.float64)
-        n_below = xp.searchsorted(running, running[-1:] * self.share)
-        at = xp.maximum(n_below, n_zeros)
-        return xp.maximum(lookup(sizes, lookup(order, xp.minimum(at, sizes.shape[0] - 1))), _TINY)
+        total, of_zeros = self.shard.sum(running[-1:]), self.shard.sum(lookup(running, n_zeros))
+        goal = xp.astype(xp.ceil(xp.astype(total, xp.float64) * self.share), xp.int64)
+        goal = xp.minimum(xp.maximum(goal, of_zeros + 1), total)[:, None]
+        found = least_reaching(self.shard, lookup(sizes, order), 0 * order, running, goal)
+        return xp.maximum(found[0, :], _TINY)
 
     def derivatives(self, raw_predictions: Array, y: Array, weights: Array) -> Derivatives:
         xp, residuals = namespace(y), y - raw_predictions

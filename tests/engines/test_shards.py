@@ -19,7 +19,7 @@ from gputrees.core.arrays import beside, starts_of, to_host
 from gputrees.core.shard import Shard
 from gputrees.engines.array import ArrayEngine
 from gputrees.model.boosting_job import Cells
-from gputrees.training.spread_ranks import least_reaching
+from gputrees.training.ranks import least_reaching
 from tests.engines.choice import CUDA, CUPY, MAKERS, assert_same_trees, fit_on
 
 
