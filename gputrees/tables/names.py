@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gputrees.core.callers import users_stack_level
 from gputrees.tables.schema import Schema
 
 _MAX_LISTED = 10
@@ -57,13 +58,13 @@ def match_columns(
             return _order(found, expected)
     if has_names:
         message = f"X has feature names, but {estimator_name} was fitted without feature names"
-        warnings.warn(message, UserWarning, stacklevel=4)
+        warnings.warn(message, UserWarning, stacklevel=users_stack_level())
     elif schema.names is not None:
         warnings.warn(
             f"X does not have valid feature names, but {estimator_name} was fitted with "
             "feature names",
             UserWarning,
-            stacklevel=4,
+            stacklevel=users_stack_level(),
         )
     if n_columns != schema.n_columns:
         raise ValueError(

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from gputrees.core.arrays import to_host
+from gputrees.core.callers import users_stack_level
 from gputrees.core.table import MAX_CLASSES
 from gputrees.tables.columns import KIND_NAMES, factorize
 from gputrees.tables.containers import as_array, is_sparse
@@ -188,7 +189,7 @@ def _target_columns(y: Any, n_rows: int, warn: bool) -> list[Any]:
             "A column-vector y was passed when a 1d array was expected. Please change the shape "
             "of y to (n_samples,), for example using ravel().",
             DataConversionWarning,
-            stacklevel=4,
+            stacklevel=users_stack_level(),
         )
     return columns
 
