@@ -22,8 +22,9 @@ from gputrees.estimators.progress import progress
 from gputrees.estimators.quantile_forest import QuantileForest
 from gputrees.model.fitted import Fit
 from gputrees.training.loads import LoadPlan
-from gputrees.training.memory import TreeStore, least_bytes, refusal
+from gputrees.training.memory import least_bytes, refusal
 from gputrees.training.sampling import Sampling
+from gputrees.training.tree_store import TreeStore
 
 
 def fit_forest(

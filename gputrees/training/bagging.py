@@ -30,9 +30,10 @@ from gputrees.training.decreases import impurity_decreases
 from gputrees.training.fixed_point import FixedPointTargets
 from gputrees.training.grower import grow, roots_of
 from gputrees.training.level_order import LevelOrder
-from gputrees.training.memory import TreeStore, one_tree_refusal
+from gputrees.training.memory import one_tree_refusal
 from gputrees.training.pruning import Pruning
 from gputrees.training.sampling import Sampling, draws_of
+from gputrees.training.tree_store import TreeStore
 
 _MOST_BATCH_COUNTS = 2**31 - 1
 _BYTES_PER_COUNT = 24  # drawing a bag, for each row of the table

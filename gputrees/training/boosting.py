@@ -9,9 +9,9 @@ import numpy as np
 from gputrees.core import hashing
 from gputrees.core.arrays import Array
 from gputrees.core.trees import Trees
-from gputrees.training.memory import TreeStore
 from gputrees.training.rounds import BoostedRows, Booster, Round
 from gputrees.training.stopping import RoundReport, Watch
+from gputrees.training.tree_store import TreeStore
 
 _SEED_ROUNDS = 512
 

@@ -15,8 +15,9 @@ from gputrees.core.table import Table
 from gputrees.core.trees import Trees
 from gputrees.engines.contract import Engine
 from gputrees.training.bagging import ForestGrower, ForestPlan
-from gputrees.training.memory import Refusal, TreeStore, fit_bytes, least_bytes, refusing
+from gputrees.training.memory import Refusal, fit_bytes, least_bytes, refusing
 from gputrees.training.sampling import Sampling
+from gputrees.training.tree_store import TreeStore
 
 # Beyond `fit_bytes`, which is the least: an unlimited tree's nodes, and an engine's work space.
 _GROWTH_BYTES_PER_DRAW = 512

@@ -1,4 +1,4 @@
-"""Plans memory before it is allocated, and keeps finished trees where there is room."""
+"""Plans memory before it is allocated, and refuses what cannot fit."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -10,7 +10,6 @@ from gputrees.core.arrays import Array, to_host
 from gputrees.core.host_memory import free_host_bytes
 from gputrees.core.keys import floats_of
 from gputrees.core.table import Table
-from gputrees.core.trees import Trees, join
 from gputrees.engines.contract import EncodedTable, Engine, Rule, Targets
 
 _SAMPLE_ROWS = 2048
@@ -21,7 +20,7 @@ _GROWN_NODE_BYTES = 320  # a boosting node's record, and its copies until it is 
 _KEPT_NODE_BYTES = 27
 _MOST_ASSEMBLY_BYTES = 2**24
 _MOST_BLOCK_BYTES = 2**27  # a block of predictions, and its copy
-_SMALLER_TREES = "limit the trees with min_samples_leaf or max_depth"
+SMALLER_TREES = "limit the trees with min_samples_leaf or max_depth"
 
 
 class Refusal(MemoryError):
@@ -157,55 +156,9 @@ class RoundBudget:
             n_nodes += nodes.shape[0]
             if (needed := self.taken + _GROWN_NODE_BYTES * n_nodes) > self.free:
                 what = f"With {n_nodes:,} nodes in round {self.n_rounds + 1:,}, boosting"
-                advice = f"Use fewer {'rounds' if self.n_rounds else 'rows'}, or {_SMALLER_TREES}."
+                advice = f"Use fewer {'rounds' if self.n_rounds else 'rows'}, or {SMALLER_TREES}."
                 raise refusal(what, needed, self.free, self.engine.name, advice)
         self.n_rounds += 1
         if self.engine.name == "cpu":  # From a GPU, finished trees can move away.
             self.taken += _KEPT_NODE_BYTES * n_nodes
         return grown
-
-
-class TreeStore:
-    """Collects finished trees in order: on a GPU while it has room, and else on the host."""
-
-    def __init__(self, engine: Engine, n_trees: int, are_alike: bool = True) -> None:
-        """If the trees `are_alike`, the first of them tell whether all `n_trees` will fit."""
-        self.engine, self.n_trees, self.are_alike = engine, n_trees, are_alike
-        self.on_device: list[Trees] = []
-        self.on_host: Trees | None = None
-        self.n_added = self.n_bytes = 0
-        self.free = free_host_bytes()
-
-    def add(self, trees: Trees) -> None:
-        self.n_added += trees.n_trees
-        self.n_bytes += trees.nbytes
-        n_trees = self.n_trees if self.are_alike else self.n_added
-        expected = self.n_bytes * n_trees // self.n_added
-        self.on_device.append(trees)
-        # Joining them doubles them for a moment, and batches need room too.
-        if self.engine.name == "cpu" or self.on_host or 4 * expected > self.engine.free_bytes():
-            if expected > self.free:
-                what, advice = f"A model of {n_trees:,} trees", f"Use fewer, or {_SMALLER_TREES}."
-                raise refusal(what, expected, self.free, "the host", advice)
-            self.move_to_host()
-
-    def move_to_host(self) -> None:
-        while self.on_device:
-            self._append(self.on_device.pop(0).moved(to_host))
-
-    def _append(self, trees: Trees) -> None:
-        if self.on_host is None:
-            self.on_host = trees.moved(np.array)
-            return
-        # Resized in place, a large array is remapped, so the model never exists twice.
-        for name, kept, added in zip(Trees._fields, self.on_host, trees, strict=True):
-            if name == "level_starts":
-                continue
-            if name.endswith("_starts"):
-                added = added[1:] + kept[-1]
-            n_kept = len(kept)
-            kept.resize((n_kept + len(added), *kept.shape[1:]), refcheck=False)
-            kept[n_kept:] = added
-
-    def trees(self) -> Trees:
-        return self.on_host or join(self.on_device)

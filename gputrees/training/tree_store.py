@@ -1,0 +1,55 @@
+"""Keeps finished trees where there is room."""
+
+import numpy as np
+
+from gputrees.core.arrays import to_host
+from gputrees.core.host_memory import free_host_bytes
+from gputrees.core.trees import Trees, join
+from gputrees.engines.contract import Engine
+from gputrees.training.memory import SMALLER_TREES, refusal
+
+
+class TreeStore:
+    """Collects finished trees in order: on a GPU while it has room, and else on the host."""
+
+    def __init__(self, engine: Engine, n_trees: int, are_alike: bool = True) -> None:
+        """If the trees `are_alike`, the first of them tell whether all `n_trees` will fit."""
+        self.engine, self.n_trees, self.are_alike = engine, n_trees, are_alike
+        self.on_device: list[Trees] = []
+        self.on_host: Trees | None = None
+        self.n_added = self.n_bytes = 0
+        self.free = free_host_bytes()
+
+    def add(self, trees: Trees) -> None:
+        self.n_added += trees.n_trees
+        self.n_bytes += trees.nbytes
+        n_trees = self.n_trees if self.are_alike else self.n_added
+        expected = self.n_bytes * n_trees // self.n_added
+        self.on_device.append(trees)
+        # Joining them doubles them for a moment, and batches need room too.
+        if self.engine.name == "cpu" or self.on_host or 4 * expected > self.engine.free_bytes():
+            if expected > self.free:
+                what, advice = f"A model of {n_trees:,} trees", f"Use fewer, or {SMALLER_TREES}."
+                raise refusal(what, expected, self.free, "the host", advice)
+            self.move_to_host()
+
+    def move_to_host(self) -> None:
+        while self.on_device:
+            self._append(self.on_device.pop(0).moved(to_host))
+
+    def _append(self, trees: Trees) -> None:
+        if self.on_host is None:
+            self.on_host = trees.moved(np.array)
+            return
+        # Resized in place, a large array is remapped, so the model never exists twice.
+        for name, kept, added in zip(Trees._fields, self.on_host, trees, strict=True):
+            if name == "level_starts":
+                continue
+            if name.endswith("_starts"):
+                added = added[1:] + kept[-1]
+            n_kept = len(kept)
+            kept.resize((n_kept + len(added), *kept.shape[1:]), refcheck=False)
+            kept[n_kept:] = added
+
+    def trees(self) -> Trees:
+        return self.on_host or join(self.on_device)
