@@ -94,7 +94,7 @@ class DenseMatrix(NamedTuple):
                 found |= is_missing.any(axis=0)
         return np.flatnonzero(to_host(found))
 
-    def missing_columns(self) -> np.ndarray:
+    def empty_columns(self) -> np.ndarray:
         """The columns that hold only NaN."""
         xp = namespace(self.array)
         suspects = np.flatnonzero(to_host(xp.isnan(self.array[0])))

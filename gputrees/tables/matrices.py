@@ -17,7 +17,7 @@ from gputrees.tables.encoding import EMPTY, FLOAT
 from gputrees.tables.numeric import float_type
 from gputrees.tables.schema import Schema
 from gputrees.tables.sparse import SparseMatrix
-from gputrees.tables.unseen import LEAST_ROWS, prediction_doubt, warm_start_doubt
+from gputrees.tables.unseen import LEAST_UNSEEN_ROWS, prediction_doubt, warm_start_doubt
 
 _REVIEWED_ROWS = 1024
 
@@ -34,7 +34,7 @@ def plain_matrix(data: Any) -> Matrix | None:
 def learn_matrix(matrix: Matrix, schema: Schema, declared: set[int]) -> MatrixTable:
     """The training table of `matrix`. `schema` brings only the labels."""
     dtype, wide = _scan(matrix, schema)
-    empty = matrix.missing_columns().tolist() if matrix.dtype.kind == "f" else []
+    empty = matrix.empty_columns().tolist() if matrix.dtype.kind == "f" else []
     encodings = dict.fromkeys(empty, EMPTY)
     for column, values in _each(matrix, declared | wide):
         title = schema.title(column)
@@ -58,7 +58,7 @@ def match_matrix(matrix: Matrix, schema: Schema, is_warm: bool) -> MatrixTable:
     if is_warm:
         schema = schema.also_missing(_with_missing(matrix))
     table = MatrixTable(schema, matrix, dtype, wide.union(encoded))
-    if schema.encodings and (is_warm or matrix.n_rows >= LEAST_ROWS):
+    if schema.encodings and (is_warm or matrix.n_rows >= LEAST_UNSEEN_ROWS):
         table.doubts = tuple(filter(None, _review(matrix, schema, is_warm)))
     return table
 

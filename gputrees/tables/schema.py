@@ -77,9 +77,9 @@ class Schema:
             labels and tuple(map(labels.__getitem__, columns.tolist()))
             for labels in (self.names, self.tags)
         )
-        listed = _places_among(columns, self._listed_columns)
+        listed = _positions_among(columns, self._listed_columns)
         encodings = tuple((at, self._by_column[int(columns[at])]) for at in listed)
-        finer = _places_among(columns, np.array(self.finer_than_float32, np.int64))
+        finer = _positions_among(columns, np.array(self.finer_than_float32, np.int64))
         return Schema(len(columns), names, tags, encodings, tuple(finer))
 
     def also_missing(self, columns: Iterable[int] | None) -> "Schema":
@@ -189,10 +189,10 @@ class Schema:
                 previous = column
 
 
-def _places_among(columns: np.ndarray, wanted: np.ndarray) -> list[int]:
+def _positions_among(columns: np.ndarray, wanted: np.ndarray) -> list[int]:
     """Where the wanted columns stand among `columns`, if they do. Both ascend."""
-    places = np.searchsorted(columns, wanted)
-    return places[np.searchsorted(columns, wanted, side="right") > places].tolist()
+    positions = np.searchsorted(columns, wanted)
+    return positions[np.searchsorted(columns, wanted, side="right") > positions].tolist()
 
 
 def _chain(groups: list[tuple[str, ...] | None]) -> tuple[str, ...] | None:

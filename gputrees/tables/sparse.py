@@ -43,9 +43,9 @@ class SparseMatrix(NamedTuple):
     def select(self, columns: np.ndarray) -> "SparseMatrix":
         # SciPy's own indexing fills an array as long as the matrix is wide.
         entries = self.entries
-        places = np.searchsorted(columns, entries.indices)
-        is_kept = np.append(columns, -1)[places] == entries.indices
-        parts = entries.data[is_kept], places[is_kept], starts_of(is_kept)[entries.indptr]
+        positions = np.searchsorted(columns, entries.indices)
+        is_kept = np.append(columns, -1)[positions] == entries.indices
+        parts = entries.data[is_kept], positions[is_kept], starts_of(is_kept)[entries.indptr]
         return SparseMatrix(csr_array(parts, shape=(self.n_rows, len(columns))), self.gpu)
 
     def head(self, n_rows: int) -> "SparseMatrix":
@@ -64,10 +64,10 @@ class SparseMatrix(NamedTuple):
         """Some rows of a CSR matrix, or some columns of a CSC one, as a dense block."""
         starts = compressed.indptr[start : stop + 1]
         n_lines, stored = len(starts) - 1, slice(starts[0], starts[-1])
-        places = np.repeat(np.arange(n_lines) * length, np.diff(starts))
-        places += compressed.indices[stored]
+        positions = np.repeat(np.arange(n_lines) * length, np.diff(starts))
+        positions += compressed.indices[stored]
         block = namespace_on(self.gpu).zeros(n_lines * length, self.dtype)
-        block[beside(block, places)] = beside(block, compressed.data[stored])
+        block[beside(block, positions)] = beside(block, compressed.data[stored])
         return block.reshape(n_lines, length)
 
     def first_infinity(self) -> tuple[int, int, float] | None:
@@ -88,7 +88,7 @@ class SparseMatrix(NamedTuple):
     def columns_with_missing(self) -> np.ndarray:
         return np.unique(self.entries.indices[np.isnan(self.entries.data)])
 
-    def missing_columns(self) -> np.ndarray:
+    def empty_columns(self) -> np.ndarray:
         """The columns that hold only NaN."""
         suspects = self.entries.indices[np.isnan(self.entries.data)]
         columns, counts = np.unique(suspects, return_counts=True)

@@ -11,7 +11,7 @@ from gputrees.tables.columns import Column
 from gputrees.tables.encoding import Encoding, fold
 
 # Fewer rows could be unseen by chance.
-LEAST_ROWS = 5
+LEAST_UNSEEN_ROWS = 5
 # Among more levels than these, if they are rare, two may differ in case alone by chance.
 _FEW_LEVELS = 50
 
@@ -24,7 +24,7 @@ def prediction_doubt(column: Column, cells: Array, encoding: Encoding, title: st
     n_present = int((~column.missing).sum())
 
     def are_most(some_counts: np.ndarray) -> bool:
-        return some_counts.sum() >= max(LEAST_ROWS, n_present // 2 + 1)
+        return some_counts.sum() >= max(LEAST_UNSEEN_ROWS, n_present // 2 + 1)
 
     if column.kind == "text":
         known = encoding.folded_levels

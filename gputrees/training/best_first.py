@@ -44,12 +44,12 @@ class BestFirstOrder:
         trees = np.concatenate([self._trees, trees])
         decreases = np.concatenate([self._decreases, decreases])
         order = np.lexsort((-decreases, np.append(2 * np.arange(n_old) + 1, 2 * slots), trees))
-        ranks, places = np.empty_like(order), np.zeros_like(order)
+        ranks, positions = np.empty_like(order), np.zeros_like(order)
         ranks[order] = np.arange(len(order)) - trees[order].searchsorted(trees[order])
         order = order[ranks[order] < self._n_splits]
-        places[order] = np.arange(len(order))
+        positions[order] = np.arange(len(order))
 
         self.nodes, self._trees, self._decreases = nodes[order], trees[order], decreases[order]
-        self._earliest = (places[n_old:] + 1).repeat(2)
+        self._earliest = (positions[n_old:] + 1).repeat(2)
         self._n_nodes += len(is_split)
         return (ranks[n_old:] + 1 < self._n_splits).repeat(2)

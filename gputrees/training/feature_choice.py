@@ -68,11 +68,12 @@ class FeatureChoice(NamedTuple):
         is_useful = [np.zeros(0, bool)]
         for cells in self._blocks(table, columns):
             xp = namespace(cells)
-            is_missing = cells == MISSING_KEY if cells.dtype == xp.int64 else xp.isnan(cells)
-            is_idle = to_host(xp.all(is_missing, axis=1))
             if is_wide:  # By their bits, as a GPU takes tiny floats for zero.
                 keys = keys_of(xp.asarray(cells, copy=True))
                 is_idle = to_host(xp.all(keys == keys[:, :1], axis=1))
+            else:
+                is_missing = cells == MISSING_KEY if cells.dtype == xp.int64 else xp.isnan(cells)
+                is_idle = to_host(xp.all(is_missing, axis=1))
             is_useful.append(~is_idle)
         return columns[np.concatenate(is_useful)]
 

@@ -64,9 +64,8 @@ def _shrunk_means(weights: np.ndarray, totals: np.ndarray, squares: np.ndarray) 
     """
 
     def over_levels(terms: np.ndarray) -> np.ndarray:
-        return np.array(
-            [[math.fsum(each)] for each in terms.tolist()]
-        )  # rounded once, so in any order
+        # `fsum` rounds only once, so the order of the levels changes no bit.
+        return np.array([[math.fsum(each)] for each in terms.tolist()])
 
     n_rows, n_levels = np.maximum(over_levels(weights), 1.0), over_levels(1.0 * (weights > 0))
     overall = over_levels(totals) / n_rows

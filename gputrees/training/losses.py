@@ -62,7 +62,7 @@ def in_fixed_point(
 class Loss:
     title: str  # as plots and reports name it
     link: Link
-    kernel: int | None = None  # its number among the fused gradient kernels, if it is smooth
+    kernel: int | None = None  # its number among the fused gradient kernels, if it has one
     n_outputs = 1
     refits_leaves = False  # by `refitted`, in place of a Newton step
     takes_l2 = True
