@@ -87,18 +87,18 @@ class LoadGrower:
 
 def _load_plan(engine: Engine, table: Table, binning: Binning, sampling: Sampling) -> LoadPlan:
     """With no room on the device unless the host has room for the encoded table."""
-    needed, free = fit_bytes(table, binning), engine.free_bytes()
+    needed, free = fit_bytes(table, binning, n_kept=sampling.n_rows), engine.free_bytes()
     # Pieces hold each bin and code once, where a joined table holds them twice for a while.
-    left_on_host = free_host_bytes() - (needed + least_bytes(table.n_rows, 0)) * 2 // 3
+    left_on_host = free_host_bytes() - (needed + least_bytes(sampling.n_rows, 0)) * 2 // 3
     if engine.name == "cpu" or left_on_host < 0:
         free = max(min(free, left_on_host), 0)
-    return LoadPlan(sampling, needed * sampling.n_rows // table.n_rows, free)
+    return LoadPlan(sampling, needed, free)
 
 
 def whole_grower(engine: Engine, table: Table, binning: Binning, plan: ForestPlan) -> ForestGrower:
     """With all of the table on the device. A refusal says what bags would fit instead."""
     try:
-        with refusing(engine, table, binning):
+        with refusing(engine, table, binning, n_kept=plan.sampling.n_rows):
             encoded = encode(engine, table, binning, plan.sampling.kept_rows)
             return ForestGrower(engine, encoded, plan)
     except Refusal as error:

@@ -77,37 +77,45 @@ def refuse_shape(n_rows: int, n_columns: int | None, make_engine: Callable[[], E
             raise refusal(_fit_on(n_rows, n_columns), needed, free, engine.name, advice)
 
 
-def _codes_and_values(table: Table, binning: Binning) -> tuple[int, int]:
+def _codes_and_values(table: Table, binning: Binning, n_rows: int) -> tuple[int, int]:
     """From some rows: how many columns keep codes, and about how many distinct values they list."""
-    n_rows = min(table.n_rows, _SAMPLE_ROWS, 2**19 // len(table.n_levels) + 1)
-    cells = np.sort(to_host(table.row_block(0, n_rows)), axis=0)
+    n_read = min(table.n_rows, _SAMPLE_ROWS, 2**19 // len(table.n_levels) + 1)
+    cells = np.sort(to_host(table.row_block(0, n_read)), axis=0)
     floats = floats_of(cells) if cells.dtype == np.int64 else cells
-    n_distinct = (cells[1:] > cells[:-1]).sum(axis=0) + 1
-    is_coded = n_distinct > binning.max_bins
     with np.errstate(over="ignore", invalid="ignore"):
         is_wide = table.is_integer | (np.abs(floats.astype(np.float32) - floats) > 0).any(axis=0)
-    # Among n draws from v equally likely values, about n² / 2v are repeats.
-    n_repeats = n_rows - n_distinct
-    n_values = np.where(n_repeats, n_rows**2 // np.maximum(2 * n_repeats, 1), table.n_rows)
-    return int(is_coded.sum()), int(np.minimum(n_values, table.n_rows)[is_coded & is_wide].sum())
+    is_edge = np.pad(cells[1:] > cells[:-1], ((1, 1), (0, 0)), constant_values=True)
+    n_seen, n_once = is_edge[1:].sum(axis=0), (is_edge[:-1] & is_edge[1:]).sum(axis=0)
+    n_twice = (is_edge[:-2] & ~is_edge[1:-1] & is_edge[2:]).sum(axis=0)
+    # The values seen once and twice tell how many are unseen (Chao's estimate), however common
+    # zeros or missing cells are. At most, new ones keep coming at the same rate.
+    most = np.minimum(n_seen + n_once * max(n_rows - n_read, 0) // n_read, n_rows)
+    least = np.minimum(n_seen + n_once * (n_once - 1) // (2 * n_twice + 2), most)
+    is_coded = least > binning.max_bins
+    return int(is_coded.sum()), int(np.where(n_twice, least, most)[is_coded & is_wide].sum())
 
 
-def fit_bytes(table: Table, binning: Binning, n_outputs: int = 1) -> int:
-    """The least that the encoded table and the smallest batch take. It reads a few rows."""
-    n_rows, n_columns = table.n_rows, len(table.n_levels)
-    n_coded, n_values = (0, 0) if binning.bins_only else _codes_and_values(table, binning)
+def fit_bytes(table: Table, binning: Binning, n_outputs: int = 1, n_kept: int | None = None) -> int:
+    """The least that the encoded table and the smallest batch take. It reads a few rows.
+
+    `n_kept` is the number of rows that are trained on, if not all are.
+    """
+    n_rows, n_columns = n_kept or table.n_rows, len(table.n_levels)
+    n_coded, n_values = (0, 0) if binning.bins_only else _codes_and_values(table, binning, n_rows)
     codes = 4 * n_rows * n_coded + 8 * n_values
     # While the pieces are joined, the codes and their values exist twice.
     return max(least_bytes(n_rows, n_columns, n_outputs) + codes, n_rows * n_columns + 2 * codes)
 
 
 @contextmanager
-def refusing(engine: Engine, table: Table, binning: Binning, n_outputs: int = 1) -> Iterator[None]:
+def refusing(
+    engine: Engine, table: Table, binning: Binning, n_outputs: int = 1, n_kept: int | None = None
+) -> Iterator[None]:
     """Refuse at once a fit that cannot fit, and explain a MemoryError that comes all the same."""
-    n_rows, n_columns, free = table.n_rows, len(table.n_levels), engine.free_bytes()
+    n_rows, n_columns, free = n_kept or table.n_rows, len(table.n_levels), engine.free_bytes()
     what, advice = _fit_on(n_rows, n_columns), _smaller_job(engine, n_outputs)
     most = least_bytes(n_rows, n_columns, n_outputs) + 2 * _MOST_CELL_BYTES * n_rows * n_columns
-    if most > free and (needed := fit_bytes(table, binning, n_outputs)) > free:
+    if most > free and (needed := fit_bytes(table, binning, n_outputs, n_kept)) > free:
         raise refusal(what, needed, free, engine.name, advice)
     try:
         yield

@@ -7,6 +7,9 @@ import pytest
 from sklearn.base import clone
 
 import gputrees as gt
+from gputrees.binning.bins import Binning, encode
+from gputrees.tables import read_training_table
+from gputrees.training.memory import fit_bytes, least_bytes
 from tests.engines.choice import MAKERS, assert_same_trees, fit_on
 
 N_ROWS = 3000
@@ -84,6 +87,35 @@ def test_a_device_with_room_gets_the_whole_table():
     roomy = SmallDevice(MAKERS["cpu"](), 2**30)
     fit_on(roomy, gt.RandomForestRegressor(3, **SETTINGS), X, Y)
     assert set(roomy.table_rows) == {N_ROWS}
+
+
+def test_rows_of_no_weight_take_no_room_on_the_device():
+    """It has room for the tenth that has weight, but not for all."""
+    small, weights = SmallDevice(MAKERS["cpu"](), 2 * QUARTER), np.arange(N_ROWS) % 10 == 0
+    fit_on(small, gt.RandomForestRegressor(3, **SETTINGS), X, Y, weights)
+    assert set(small.table_rows) == {N_ROWS // 10}
+
+
+def normal(n_rows, n_columns):
+    return np.random.default_rng(0).normal(size=(n_rows, n_columns))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        pytest.param(lambda: normal(400, 3072).astype(np.float32), id="wide"),
+        pytest.param(lambda: np.where((x := normal(60_000, 8)) > 1, np.nan, x), id="missing"),
+        pytest.param(lambda: normal(60_000, 8).clip(0), id="half zeros"),
+        pytest.param(lambda: normal(60_000, 8).round(3), id="rounded"),
+        pytest.param(lambda: (10 * normal(400, 3072)).round(), id="wide, of few values"),
+    ],
+)
+def test_the_first_rows_tell_what_the_encoded_table_takes(make):
+    table, binning = read_training_table(make()), Binning(255, False)
+    encoded = encode(MAKERS["array"](), table, binning)
+    codes = encoded.codes.nbytes + encoded.values.nbytes * (encoded.codes.size > 0)
+    needed = max(least_bytes(*encoded.bins_by_row.shape) + codes, encoded.bins.nbytes + 2 * codes)
+    assert fit_bytes(table, binning) == pytest.approx(needed, rel=0.15)
 
 
 def named_max_samples(fit):
