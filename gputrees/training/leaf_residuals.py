@@ -24,7 +24,7 @@ class LeafResiduals:
         narrow = xp.int16 if sizes.shape[0] < 2**15 else xp.int32  # NumPy sorts these by radix
         owners = lookup(xp.astype(self._owners, narrow), order)
         order = lookup(order, xp.argsort(owners, stable=True))
-        self._residuals = lookup(residuals, order)
+        self._residuals, self._order = residuals, order
         self._row_weights = lookup(weights, lookup(rows, order))
         self._starts, self._running = starts_of(sizes), starts_of(self._row_weights)
         bounds = lookup(self._running, self._starts)
@@ -35,13 +35,15 @@ class LeafResiduals:
         xp, goal = namespace(self.weights), self.weights * share
         goals = xp.stack([xp.ceil(goal), xp.floor(goal) + 1.0], axis=1)
         goals = xp.astype(xp.minimum(goals, self.weights[:, None]), xp.int64)
-        ends = least_reaching(self._shard, self._residuals, self._owners, self._running, goals)
+        ends = least_reaching(
+            self._shard, self._residuals, self._order, self._owners, self._running, goals
+        )
         return 0.0 + ends[:, 0] * 0.5 + ends[:, 1] * 0.5
 
     def clipped_means(self, centres: Array, limit: Array) -> Array:
         """Each leaf's weighted mean of its residuals less its centre, held to ±`limit`."""
         xp = namespace(centres)
-        gaps = self._residuals - lookup(centres, self._owners)
+        gaps = lookup(self._residuals, self._order) - lookup(centres, self._owners)
         shares = xp.minimum(xp.maximum(gaps, -limit), limit) / limit
         sums = lookup(starts_of(xp.round(shares * self._row_weights)), self._starts)
         return xp.astype(self._shard.sum(sums[1:] - sums[:-1]), xp.float64) / self.weights * limit

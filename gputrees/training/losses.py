@@ -183,7 +183,7 @@ class Huber(_OfResiduals):
         total, of_zeros = self.shard.sum(running[-1:]), self.shard.sum(lookup(running, n_zeros))
         goal = xp.astype(xp.ceil(xp.astype(total, xp.float64) * self.share), xp.int64)
         goal = xp.minimum(xp.maximum(goal, of_zeros + 1), total)[:, None]
-        found = least_reaching(self.shard, lookup(sizes, order), 0 * order, running, goal)
+        found = least_reaching(self.shard, sizes, order, 0 * order, running, goal)
         return xp.maximum(found[0, :], _TINY)
 
     def derivatives(self, raw_predictions: Array, y: Array, weights: Array) -> Derivatives:

@@ -19,19 +19,20 @@ def _count_below(ordered: Array, probes: Array) -> Array:
 
 
 def least_reaching(
-    shard: Shard, values: Array, groups: Array, running: Array, goals: Array
+    shard: Shard, values: Array, order: Array, groups: Array, running: Array, goals: Array
 ) -> Array:
     """For each of the (n_groups, k) int64 goals, the least value at which its group reaches it.
 
-    This worker's `values` ascend within each group, and `groups` ascend. `running` is the whole
-    weight before each value, and last that of all. A goal is from 1 to its group's weight.
+    `order` sorts this worker's `values` by group, and within each. In that order, `groups` has each
+    one's group, and `running` the whole weight before it, and last that of all. A goal is from 1 to
+    its group's weight.
     """
     xp, numbers = namespace(goals), arange(goals, goals.shape[0])
     before = lookup(running, xp.searchsorted(groups, numbers))[:, None]
     if shard.is_whole:
-        return lookup(values, _count_below(running, before + goals) - 1)
+        return lookup(values, lookup(order, _count_below(running, before + goals) - 1))
     # A value's group and its rank among all make one ascending number, so one search serves all.
-    keys, stride = keys_of(values), values.shape[0] + 1
+    keys, stride = keys_of(lookup(values, order)), values.shape[0] + 1
     ordered = xp.sort(keys, stable=False)
     ranks = groups * stride + xp.searchsorted(ordered, keys)
     firsts = (numbers * stride)[:, None, None]

@@ -170,7 +170,8 @@ def test_ranks_over_workers_are_those_of_the_sorted_values(rows):
     def work(carrier):
         own = owners == carrier.rank
         groups, running = np.zeros(own.sum(), int), starts_of(weights[own])
-        return least_reaching(Shard(carrier), values[own], groups, running, goals)[0]
+        order = np.arange(own.sum())
+        return least_reaching(Shard(carrier), values[own], order, groups, running, goals)[0]
 
     for found in Threads(2).run(work):
         np.testing.assert_array_equal(found, values.repeat(weights))
