@@ -1,4 +1,4 @@
-"""Plans memory before it is allocated, and keeps finished trees where there is room."""
+"""Plans memory before it is allocated, and refuses what cannot fit."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -10,7 +10,6 @@ from gputrees.core.arrays import Array, to_host
 from gputrees.core.host_memory import free_host_bytes
 from gputrees.core.keys import floats_of
 from gputrees.core.table import Table
-from gputrees.core.trees import Trees, join
 from gputrees.engines.contract import EncodedTable, Engine, Rule, Targets
 
 _SAMPLE_ROWS = 2048
@@ -21,7 +20,7 @@ _GROWN_NODE_BYTES = 320  # a boosting node's record, and its copies until it is 
 _KEPT_NODE_BYTES = 27
 _MOST_ASSEMBLY_BYTES = 2**24
 _MOST_BLOCK_BYTES = 2**27  # a block of predictions, and its copy
-_SMALLER_TREES = "limit the trees with min_samples_leaf or max_depth"
+SMALLER_TREES = "limit the trees with min_samples_leaf or max_depth"
 
 
 class Refusal(MemoryError):
@@ -78,37 +77,45 @@ def refuse_shape(n_rows: int, n_columns: int | None, make_engine: Callable[[], E
             raise refusal(_fit_on(n_rows, n_columns), needed, free, engine.name, advice)
 
 
-def _codes_and_values(table: Table, binning: Binning) -> tuple[int, int]:
+def _codes_and_values(table: Table, binning: Binning, n_rows: int) -> tuple[int, int]:
     """From some rows: how many columns keep codes, and about how many distinct values they list."""
-    n_rows = min(table.n_rows, _SAMPLE_ROWS, 2**19 // len(table.n_levels) + 1)
-    cells = np.sort(to_host(table.row_block(0, n_rows)), axis=0)
+    n_read = min(table.n_rows, _SAMPLE_ROWS, 2**19 // len(table.n_levels) + 1)
+    cells = np.sort(to_host(table.row_block(0, n_read)), axis=0)
     floats = floats_of(cells) if cells.dtype == np.int64 else cells
-    n_distinct = (cells[1:] > cells[:-1]).sum(axis=0) + 1
-    is_coded = n_distinct > binning.max_bins
     with np.errstate(over="ignore", invalid="ignore"):
         is_wide = table.is_integer | (np.abs(floats.astype(np.float32) - floats) > 0).any(axis=0)
-    # Among n draws from v equally likely values, about n² / 2v are repeats.
-    n_repeats = n_rows - n_distinct
-    n_values = np.where(n_repeats, n_rows**2 // np.maximum(2 * n_repeats, 1), table.n_rows)
-    return int(is_coded.sum()), int(np.minimum(n_values, table.n_rows)[is_coded & is_wide].sum())
+    is_edge = np.pad(cells[1:] > cells[:-1], ((1, 1), (0, 0)), constant_values=True)
+    n_seen, n_once = is_edge[1:].sum(axis=0), (is_edge[:-1] & is_edge[1:]).sum(axis=0)
+    n_twice = (is_edge[:-2] & ~is_edge[1:-1] & is_edge[2:]).sum(axis=0)
+    # The values seen once and twice tell how many are unseen (Chao's estimate), however common
+    # zeros or missing cells are. At most, new ones keep coming at the same rate.
+    most = np.minimum(n_seen + n_once * max(n_rows - n_read, 0) // n_read, n_rows)
+    least = np.minimum(n_seen + n_once * (n_once - 1) // (2 * n_twice + 2), most)
+    is_coded = least > binning.max_bins
+    return int(is_coded.sum()), int(np.where(n_twice, least, most)[is_coded & is_wide].sum())
 
 
-def fit_bytes(table: Table, binning: Binning, n_outputs: int = 1) -> int:
-    """The least that the encoded table and the smallest batch take. It reads a few rows."""
-    n_rows, n_columns = table.n_rows, len(table.n_levels)
-    n_coded, n_values = (0, 0) if binning.bins_only else _codes_and_values(table, binning)
+def fit_bytes(table: Table, binning: Binning, n_outputs: int = 1, n_kept: int | None = None) -> int:
+    """The least that the encoded table and the smallest batch take. It reads a few rows.
+
+    `n_kept` is the number of rows that are trained on, if not all are.
+    """
+    n_rows, n_columns = n_kept or table.n_rows, len(table.n_levels)
+    n_coded, n_values = (0, 0) if binning.bins_only else _codes_and_values(table, binning, n_rows)
     codes = 4 * n_rows * n_coded + 8 * n_values
     # While the pieces are joined, the codes and their values exist twice.
     return max(least_bytes(n_rows, n_columns, n_outputs) + codes, n_rows * n_columns + 2 * codes)
 
 
 @contextmanager
-def refusing(engine: Engine, table: Table, binning: Binning, n_outputs: int = 1) -> Iterator[None]:
+def refusing(
+    engine: Engine, table: Table, binning: Binning, n_outputs: int = 1, n_kept: int | None = None
+) -> Iterator[None]:
     """Refuse at once a fit that cannot fit, and explain a MemoryError that comes all the same."""
-    n_rows, n_columns, free = table.n_rows, len(table.n_levels), engine.free_bytes()
+    n_rows, n_columns, free = n_kept or table.n_rows, len(table.n_levels), engine.free_bytes()
     what, advice = _fit_on(n_rows, n_columns), _smaller_job(engine, n_outputs)
     most = least_bytes(n_rows, n_columns, n_outputs) + 2 * _MOST_CELL_BYTES * n_rows * n_columns
-    if most > free and (needed := fit_bytes(table, binning, n_outputs)) > free:
+    if most > free and (needed := fit_bytes(table, binning, n_outputs, n_kept)) > free:
         raise refusal(what, needed, free, engine.name, advice)
     try:
         yield
@@ -157,55 +164,9 @@ class RoundBudget:
             n_nodes += nodes.shape[0]
             if (needed := self.taken + _GROWN_NODE_BYTES * n_nodes) > self.free:
                 what = f"With {n_nodes:,} nodes in round {self.n_rounds + 1:,}, boosting"
-                advice = f"Use fewer {'rounds' if self.n_rounds else 'rows'}, or {_SMALLER_TREES}."
+                advice = f"Use fewer {'rounds' if self.n_rounds else 'rows'}, or {SMALLER_TREES}."
                 raise refusal(what, needed, self.free, self.engine.name, advice)
         self.n_rounds += 1
         if self.engine.name == "cpu":  # From a GPU, finished trees can move away.
             self.taken += _KEPT_NODE_BYTES * n_nodes
         return grown
-
-
-class TreeStore:
-    """Collects finished trees in order: on a GPU while it has room, and else on the host."""
-
-    def __init__(self, engine: Engine, n_trees: int, are_alike: bool = True) -> None:
-        """If the trees `are_alike`, the first of them tell whether all `n_trees` will fit."""
-        self.engine, self.n_trees, self.are_alike = engine, n_trees, are_alike
-        self.on_device: list[Trees] = []
-        self.on_host: Trees | None = None
-        self.n_added = self.n_bytes = 0
-        self.free = free_host_bytes()
-
-    def add(self, trees: Trees) -> None:
-        self.n_added += trees.n_trees
-        self.n_bytes += trees.nbytes
-        n_trees = self.n_trees if self.are_alike else self.n_added
-        expected = self.n_bytes * n_trees // self.n_added
-        self.on_device.append(trees)
-        # Joining them doubles them for a moment, and batches need room too.
-        if self.engine.name == "cpu" or self.on_host or 4 * expected > self.engine.free_bytes():
-            if expected > self.free:
-                what, advice = f"A model of {n_trees:,} trees", f"Use fewer, or {_SMALLER_TREES}."
-                raise refusal(what, expected, self.free, "the host", advice)
-            self.move_to_host()
-
-    def move_to_host(self) -> None:
-        while self.on_device:
-            self._append(self.on_device.pop(0).moved(to_host))
-
-    def _append(self, trees: Trees) -> None:
-        if self.on_host is None:
-            self.on_host = trees.moved(np.array)
-            return
-        # Resized in place, a large array is remapped, so the model never exists twice.
-        for name, kept, added in zip(Trees._fields, self.on_host, trees, strict=True):
-            if name == "level_starts":
-                continue
-            if name.endswith("_starts"):
-                added = added[1:] + kept[-1]
-            n_kept = len(kept)
-            kept.resize((n_kept + len(added), *kept.shape[1:]), refcheck=False)
-            kept[n_kept:] = added
-
-    def trees(self) -> Trees:
-        return self.on_host or join(self.on_device)
