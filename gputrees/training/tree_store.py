@@ -8,6 +8,13 @@ from gputrees.core.trees import Trees, join
 from gputrees.engines.contract import Engine
 from gputrees.training.memory import SMALLER_TREES, refusal
 
+_SPARE = 1.02  # Later trees may be a little larger than the first.
+
+
+def _resize(array: np.ndarray, length: int) -> None:
+    """In place, a large array is remapped, so the model never exists twice."""
+    array.resize((length, *array.shape[1:]), refcheck=False)
+
 
 class TreeStore:
     """Collects finished trees in order: on a GPU while it has room, and else on the host."""
@@ -17,6 +24,7 @@ class TreeStore:
         self.engine, self.n_trees, self.are_alike = engine, n_trees, are_alike
         self.on_device: list[Trees] = []
         self.on_host: Trees | None = None
+        self._lengths: dict[str, int] = {}  # of what is filled of each of its arrays
         self.n_added = self.n_bytes = 0
         self.free = free_host_bytes()
 
@@ -39,17 +47,23 @@ class TreeStore:
 
     def _append(self, trees: Trees) -> None:
         if self.on_host is None:
-            self.on_host = trees.moved(np.array)
-            return
-        # Resized in place, a large array is remapped, so the model never exists twice.
+            # Room for all at once gets huge pages, where growing would fault in each small one.
+            times = _SPARE * self.n_trees / trees.n_trees if self.are_alike else 1
+            self.on_host = trees.moved(
+                lambda array: np.empty((int(times * len(array)), *array.shape[1:]), array.dtype)
+            )
         for name, kept, added in zip(Trees._fields, self.on_host, trees, strict=True):
-            if name == "level_starts":
-                continue
-            if name.endswith("_starts"):
-                added = added[1:] + kept[-1]
-            n_kept = len(kept)
-            kept.resize((n_kept + len(added), *kept.shape[1:]), refcheck=False)
-            kept[n_kept:] = added
+            start = 0 if name == "level_starts" else self._lengths.get(name, 0)
+            if start and name.endswith("_starts"):
+                added = added[1:] + kept[start - 1]
+            stop = self._lengths[name] = start + len(added)
+            if stop > len(kept):
+                _resize(kept, stop)
+            kept[start:stop] = added
 
     def trees(self) -> Trees:
-        return self.on_host or join(self.on_device)
+        if self.on_host is None:
+            return join(self.on_device)
+        for name, length in self._lengths.items():
+            _resize(getattr(self.on_host, name), length)
+        return self.on_host
