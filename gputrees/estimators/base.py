@@ -200,12 +200,6 @@ class GputreesEstimator(Savable, Describable, Explainable, BaseEstimator):
             return earlier.seed
         return parameters.seed_of(self.random_state)
 
-    def _read_targets(
-        self, y: Any, sample_weight: Any, n_rows: int
-    ) -> tuple[np.ndarray | None, np.ndarray, np.ndarray | None]:
-        """The classes if any, the targets or class indices, and the weights."""
-        raise NotImplementedError
-
     def _rule(
         self, search: int, n_rows: int, n_features: int, seed: int, least_split: float
     ) -> Rule:

@@ -79,9 +79,13 @@ class BaseBooster(FittedBooster):
     def _check_targets(self, sample: Sample, is_training: bool) -> None:
         """Refuse targets that the loss cannot take."""
 
-    def _read_validation(
-        self, y: Any, sample_weight: Any, n_rows: int, classes: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray | None]:
+    def _read_targets(
+        self, y: Any, sample_weight: Any, n_rows: int, known: np.ndarray | None, name: str
+    ) -> tuple[np.ndarray | None, np.ndarray, np.ndarray | None]:
+        """The classes if any, the targets or class indices, and the weights.
+
+        `known` are classes that are settled already, and `name` is what an error calls `y`.
+        """
         raise NotImplementedError
 
     def fit(
@@ -141,7 +145,8 @@ class BaseBooster(FittedBooster):
     def _read_problem(
         self, source: Source, y: Any, sample_weight: Any, offset: Any, callbacks: Any
     ) -> Problem:
-        classes, y, weights = self._read_targets(y, sample_weight, source.n_rows)
+        known = self._fit.classes if self._warm_fit() else None
+        classes, y, weights = self._read_targets(y, sample_weight, source.n_rows, known, "y")
         n_outputs = self._count_outputs(classes)
         loss = make_loss(self._criterion(classes), n_outputs, **self._loss_parameters())
         if callable(self.loss):
@@ -190,10 +195,9 @@ class BaseBooster(FittedBooster):
         if (offset is None) != (problem.training.offsets is None):
             raise ValueError("Give both offset and offset_val, or neither.")
         loss = problem.loss
-        held = Sample.of(
-            *self._read_validation(y, sample_weight, n_rows, problem.classes),
-            read_offsets(offset, n_rows, loss.n_outputs, loss.link.largest_offset),
-        )
+        _, y, weights = self._read_targets(y, sample_weight, n_rows, problem.classes, "y_val")
+        offsets = read_offsets(offset, n_rows, loss.n_outputs, loss.link.largest_offset)
+        held = Sample.of(y, weights, offsets)
         self._check_targets(held, is_training=False)
         return held
 

@@ -19,8 +19,8 @@ from gputrees.estimators.base_tree_or_forest import (
     Job,
     TreeOrForestRegressor,
 )
-from gputrees.estimators.tasks import squeezed
-from gputrees.estimators.tree_classifier import TreeOrForestClassifier, accuracy, likeliest_outputs
+from gputrees.estimators.tasks import accuracy, squeezed
+from gputrees.estimators.tree_classifier import TreeOrForestClassifier, likeliest_outputs
 from gputrees.estimators.trees import (
     BaseDecisionTree,
     DecisionTreeClassifier,

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from gputrees.binning.bins import Binning
@@ -26,12 +27,12 @@ from gputrees.engines.contract import (
 from gputrees.estimators import parameters
 from gputrees.estimators.base import GputreesEstimator
 from gputrees.estimators.progress import progress
-from gputrees.estimators.tasks import Regressor, squeezed
+from gputrees.estimators.tasks import r_squared, squeezed
 from gputrees.model import prediction
 from gputrees.model.fitted import Bagged, Fit
 from gputrees.model.foundation import Foundation
 from gputrees.model.label_columns import LabelColumns
-from gputrees.tables import InputTable
+from gputrees.tables import InputTable, read_values, read_weights
 from gputrees.tables.features import Features
 from gputrees.training.bagging import ForestGrower, ForestPlan
 from gputrees.training.feature_choice import FeatureChoice, Source
@@ -108,8 +109,7 @@ class BaseTreeOrForest(GputreesEstimator):
         return fit
 
     def _read_outputs(self, y: Any, sample_weight: Any, n_rows: int) -> Outputs:
-        _, y, weights = self._read_targets(y, sample_weight, n_rows)
-        return Outputs(None, None, y.reshape(n_rows, -1), weights)
+        raise NotImplementedError
 
     def _plan(self, source: Source, y: Any, sample_weight: Any) -> Job:
         schema, n_rows = source.schema, source.n_rows
@@ -204,7 +204,11 @@ class BaseTreeOrForest(GputreesEstimator):
         return self._run(X, compute)
 
 
-class TreeOrForestRegressor(Regressor, BaseTreeOrForest):
+class TreeOrForestRegressor(RegressorMixin, BaseTreeOrForest):
+    def _read_outputs(self, y: Any, sample_weight: Any, n_rows: int) -> Outputs:
+        targets = read_values(y, n_rows, True).reshape(n_rows, -1)
+        return Outputs(None, None, targets, read_weights(sample_weight, n_rows))
+
     @property
     def n_outputs_(self) -> int:
         """The number of targets or label columns."""
@@ -218,3 +222,12 @@ class TreeOrForestRegressor(Regressor, BaseTreeOrForest):
         array of shape (n_rows,) or (n_rows, n_outputs)
         """
         return squeezed(self._average(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R² of the predictions.
+
+        Returns
+        -------
+        float
+        """
+        return r_squared(y, self.predict(X), sample_weight)

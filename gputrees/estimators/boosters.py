@@ -4,18 +4,20 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from sklearn.base import RegressorMixin
 
-from gputrees.core.arrays import Array
-from gputrees.estimators import parameters
+from gputrees.core.arrays import Array, to_host
 from gputrees.estimators.base_booster import BaseBooster
+from gputrees.estimators.labels import find_labels, labels_at, match_labels, weigh_classes
 from gputrees.estimators.public import public
-from gputrees.estimators.tasks import Classifier, Regressor, match_labels, squeezed
+from gputrees.estimators.tasks import Classifier, accuracy, logarithms, r_squared, squeezed
 from gputrees.tables import read_labels, read_values, read_weights
+from gputrees.tables.containers import device_of
 from gputrees.training.samples import Sample
 
 
 @public("boosting", "regressor")
-class GradientBoostingRegressor(Regressor, BaseBooster):
+class GradientBoostingRegressor(RegressorMixin, BaseBooster):
     """Boosted regression trees with Newton steps."""
 
     def __init__(
@@ -75,10 +77,10 @@ class GradientBoostingRegressor(Regressor, BaseBooster):
         if is_training and not y.any():
             raise ValueError(f"{loss} needs a positive target, but y is all zeros.")
 
-    def _read_validation(
-        self, y: Any, sample_weight: Any, n_rows: int, classes: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        return read_values(y, n_rows, False), read_weights(sample_weight, n_rows)
+    def _read_targets(
+        self, y: Any, sample_weight: Any, n_rows: int, known: np.ndarray | None, name: str
+    ) -> tuple[np.ndarray | None, np.ndarray, np.ndarray | None]:
+        return None, read_values(y, n_rows, False), read_weights(sample_weight, n_rows)
 
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """The predicted mean, median or quantile.
@@ -96,7 +98,9 @@ class GradientBoostingRegressor(Regressor, BaseBooster):
         -------
         float
         """
-        return Regressor.score(self._with_offset(offset), X, y, sample_weight)
+        # A subclass's own `predict` need not take an offset.
+        predicted = self.predict(X) if offset is None else self.predict(X, offset=offset)
+        return r_squared(y, predicted, sample_weight)
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """What `predict` gives after each round.
@@ -152,14 +156,18 @@ class GradientBoostingClassifier(Classifier, BaseBooster):
             raise ValueError("y holds only one class, and boosting needs two or more.")
         return 1 if len(classes) == 2 else len(classes)
 
-    def _read_validation(
-        self, y: Any, sample_weight: Any, n_rows: int, classes: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        assert classes is not None
-        found, labels = read_labels(y, n_rows)
-        labels = match_labels(classes, found, "y_val")[labels]
+    def _read_targets(
+        self, y: Any, sample_weight: Any, n_rows: int, known: np.ndarray | None, name: str
+    ) -> tuple[np.ndarray | None, np.ndarray, np.ndarray | None]:
+        classes, labels = read_labels(y, n_rows)
+        if known is not None:
+            classes, labels = known, match_labels(known, classes, name)[labels]
         weights = read_weights(sample_weight, n_rows)
-        return labels, parameters.weigh_classes(self.class_weight, classes, labels, weights)
+        return classes, labels, weigh_classes(self.class_weight, classes, labels, weights)
+
+    def _likeliest(self, probabilities: Array) -> Array:
+        with device_of(probabilities):
+            return labels_at(self.classes_, probabilities.argmax(axis=1))
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """The log-odds of the second of two classes, or for more, the inputs of the softmax.
@@ -195,7 +203,7 @@ class GradientBoostingClassifier(Classifier, BaseBooster):
         -------
         array of shape (n_rows, n_classes)
         """
-        return Classifier.predict_log_proba(self._with_offset(offset), X)
+        return logarithms(self.predict_proba(X, offset=offset))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The accuracy: the share of rows predicted rightly.
@@ -204,7 +212,9 @@ class GradientBoostingClassifier(Classifier, BaseBooster):
         -------
         float
         """
-        return Classifier.score(self._with_offset(offset), X, y, sample_weight)
+        predicted = to_host(self.predict_proba(X, offset=offset)).argmax(axis=1)
+        classes, labels = read_labels(y, len(predicted))
+        return accuracy(find_labels(self.classes_, classes)[labels], predicted, sample_weight)
 
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """What `decision_function` gives after each round.

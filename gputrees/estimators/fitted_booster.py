@@ -27,10 +27,6 @@ class FittedBooster(GputreesEstimator):
         other.__dict__.update(self.__dict__ | attributes)
         return other
 
-    def _with_offset(self, offset: Any) -> Self:
-        """A copy whose predictions add this offset, for methods that all estimators share."""
-        return self._copy_with(_outputs=lambda X, _, is_raw: self._outputs(X, offset, is_raw))
-
     @property
     def _boosted(self) -> Boosted:
         return self._present(self._fitted.boosted, "rounds", "after boosting")

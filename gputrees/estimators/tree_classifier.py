@@ -5,12 +5,18 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Tags
 
-from gputrees.core.arrays import Array, namespace, to_host
+from gputrees.core.arrays import Array, to_host
 from gputrees.core.host_memory import free_host_bytes
 from gputrees.engines.contract import SHARES, VOTES
-from gputrees.estimators import parameters
 from gputrees.estimators.base_tree_or_forest import BaseTreeOrForest, Outputs
-from gputrees.estimators.tasks import Classifier, labels_at, match_labels, scoring_weights
+from gputrees.estimators.labels import (
+    class_weight_by_column,
+    find_labels,
+    labels_at,
+    match_labels,
+    weigh_classes,
+)
+from gputrees.estimators.tasks import Classifier, accuracy, logarithms
 from gputrees.model.fitted import Fit
 from gputrees.model.label_columns import LabelColumns
 from gputrees.tables import read_label_columns, read_weights
@@ -21,12 +27,6 @@ from gputrees.training.memory import refusal
 def likeliest_outputs(fit: Fit, shares: Array) -> Array:
     """Indices in `fit.classes`: one for each row, or for each of its several label columns."""
     return fit.label_columns.likeliest(shares) if fit.label_columns else shares.argmax(axis=1)
-
-
-def accuracy(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None = None) -> float:
-    """A row is right if all its labels are."""
-    is_right = (truth == predicted).reshape(len(truth), -1).all(axis=1)
-    return float(np.average(is_right, weights=weights))
 
 
 def _columns_of(fit: Fit) -> LabelColumns:
@@ -84,9 +84,9 @@ class TreeOrForestClassifier(Classifier, BaseTreeOrForest):
         else:
             found = read_label_columns(y, n_rows)
         weights = read_weights(sample_weight, n_rows)
-        each = parameters.class_weight_by_column(self.class_weight, len(found))
+        each = class_weight_by_column(self.class_weight, len(found))
         for class_weight, (classes, labels) in zip(each, found, strict=True):
-            weights = parameters.weigh_classes(class_weight, classes, labels, weights)
+            weights = weigh_classes(class_weight, classes, labels, weights)
         if len(found) == 1:
             return Outputs(found[0][0], None, found[0][1], weights)
 
@@ -129,9 +129,7 @@ class TreeOrForestClassifier(Classifier, BaseTreeOrForest):
         -------
         array of shape (n_rows, n_classes), or a list with one for each of several label columns
         """
-        shares = self._average(X)
-        with device_of(shares), np.errstate(divide="ignore"):
-            logs, columns = namespace(shares).log(shares), self._fit.label_columns
+        logs, columns = logarithms(self._average(X)), self._fit.label_columns
         return columns.split(logs) if columns else logs
 
     def predict(self, X: Any) -> Array:
@@ -155,9 +153,8 @@ class TreeOrForestClassifier(Classifier, BaseTreeOrForest):
         """
         shares, columns = to_host(self._average(X)), _columns_of(self._fit)
         truth = [
-            parameters.find_labels(known, classes)[labels]
+            find_labels(known, classes)[labels]
             for known, classes, labels in _read_like(self._fit, y, len(shares))
         ]
         predicted = columns.likeliest(shares) - columns.starts
-        weights = scoring_weights(sample_weight, len(shares))
-        return accuracy(np.stack(truth, axis=1), predicted, weights)
+        return accuracy(np.stack(truth, axis=1), predicted, sample_weight)
