@@ -9,8 +9,9 @@ from sklearn.utils import Bunch
 
 from gputrees.display.canvas import LITERAL, new_chart
 from gputrees.display.node_labels import check_limit
-from gputrees.display.statistics import fit_of, impurity_by_depth
+from gputrees.display.statistics import impurity_by_depth
 from gputrees.display.wording import column_names, counted, loss_name, names_of, number, percent
+from gputrees.model.fitted import fit_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

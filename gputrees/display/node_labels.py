@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputrees.core.keys import HIGHEST_KEY, keys_of
-from gputrees.display.statistics import fit_of
 from gputrees.display.wording import column_names, counted, listed, names_of, number, percent
-from gputrees.model.fitted import Fit, LeafKind
+from gputrees.model.fitted import Fit, LeafKind, fit_of
 from gputrees.model.summaries import Summary
 from gputrees.model.tree_view import TreeView
 

@@ -6,21 +6,12 @@ from typing import Any
 import numpy as np
 
 from gputrees.core.trees import Nodes, Trees
-from gputrees.model.fitted import Fit
+from gputrees.model.fitted import Fit, fit_of
 from gputrees.model.prediction import Model
 from gputrees.model.summaries import impurity_decrease
 from gputrees.model.tree_view import TreeView
 
 _GLANCE_SIZE = 2**22  # nodes × outputs
-
-
-def fit_of(model: Any) -> Fit:
-    if not hasattr(type(model), "_fitted"):
-        raise TypeError(
-            f"Expected a gputrees estimator, but got {type(model).__name__}. "
-            "For a pipeline or a search, pass the estimator inside it."
-        )
-    return model._fitted
 
 
 def depths(trees: Trees) -> np.ndarray:

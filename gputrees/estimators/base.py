@@ -12,7 +12,7 @@ from gputrees.core import hashing
 from gputrees.core.arrays import Array
 from gputrees.core.table import Table
 from gputrees.core.trees import MAX_TREE_NODES, Trees
-from gputrees.engines.contract import SQUARES, Engine, Rule
+from gputrees.engines.contract import SQUARES, VALUES, Engine, Rule
 from gputrees.estimators import parameter_table, parameters
 from gputrees.estimators.devices import Hardware
 from gputrees.estimators.report import Describable
@@ -222,6 +222,11 @@ class GputreesEstimator(Savable, Describable, Explainable, BaseEstimator):
             boosting=False,
             feature_orders=hashing.feature_orders(seed, n_features),
         )
+
+    @property
+    def _mode(self) -> int:
+        """How the entries of leaves count in a prediction."""
+        return VALUES
 
     def _read(self, X: Any, is_warm: bool = False) -> InputTable:
         schema, name = self._fitted.schema, type(self).__name__

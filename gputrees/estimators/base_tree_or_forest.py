@@ -21,7 +21,6 @@ from gputrees.engines.contract import (
     POISSON,
     RANDOM,
     SQUARES,
-    VALUES,
     Engine,
 )
 from gputrees.estimators import parameters
@@ -185,10 +184,6 @@ class BaseTreeOrForest(GputreesEstimator):
                 cells, numbers = job.features.table(table, job.folds), range(first, job.n_trees)
                 trees = grow_forest(engine, host, cells, job.binning, job.plan, numbers, report)
             return self._with_out_of_bag(job.with_trees(trees, engine.name), job, engine, table)
-
-    @property
-    def _mode(self) -> int:
-        return VALUES
 
     def _average(self, X: Any) -> Array:
         fit, mode = self._fitted, self._mode

@@ -4,7 +4,7 @@ import numpy as np
 
 from gputrees.core.trees import Trees, outline_of
 from gputrees.estimators.base import GputreesEstimator
-from gputrees.model.fitted import Fit, LeafKind
+from gputrees.model.fitted import Fit, LeafKind, fit_of
 from gputrees.model.tree_view import TreeView
 
 
@@ -24,10 +24,7 @@ def same_model(a: GputreesEstimator, b: GputreesEstimator) -> bool:
     -------
     bool
     """
-    for model in (a, b):
-        if not isinstance(model, GputreesEstimator):
-            raise TypeError(f"same_model takes gputrees estimators, not {type(model).__name__}.")
-    first, second = a._fitted, b._fitted
+    first, second = fit_of(a), fit_of(b)
     return (
         _same_outputs(first, second)
         and first.schema.n_columns == second.schema.n_columns

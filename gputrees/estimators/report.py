@@ -17,7 +17,7 @@ from gputrees.display.wording import (
     number,
     percent,
 )
-from gputrees.model.fitted import Fit
+from gputrees.model.fitted import Fit, fit_of
 
 _MOST_LISTED = 5
 Entries = Iterator[tuple[str, str]]
@@ -33,7 +33,7 @@ class Describable:
         -------
         str
         """
-        fit = statistics.fit_of(self)
+        fit = fit_of(self)
         entries = [*_data(fit), *_size(fit), *_scores(fit), *_top_features(self, fit)]
         lines = [f"  {heading:<14}{words}" for heading, words in entries]
         return Text("\n".join([type(self).__name__, *lines]))

@@ -7,7 +7,7 @@ import numpy as np
 
 from gputrees.core.arrays import Array
 from gputrees.core.host_memory import free_host_bytes
-from gputrees.engines.contract import VALUES, Engine
+from gputrees.engines.contract import Engine
 from gputrees.estimators.devices import Hardware
 from gputrees.estimators.progress import progress
 from gputrees.explain.shap import ShapPlan
@@ -20,12 +20,13 @@ class Explainable:
 
     verbose: int | None
     _fit: Fit
+    _mode: Any
     _derived: Callable[..., Any]
     _read_features: Callable[..., Any]
     _hardware: Callable[..., Hardware]
 
     def _shap_plan(self) -> ShapPlan:
-        mode = getattr(self, "_mode", VALUES)  # `voting` can change after a fit.
+        mode = self._mode  # `voting` can change after a fit.
         return self._derived(f"shap_plan_{mode}", lambda fit: ShapPlan(fit, mode))
 
     @property

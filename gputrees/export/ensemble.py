@@ -11,10 +11,9 @@ import numpy as np
 from gputrees.core.arrays import spread, starts_of
 from gputrees.core.keys import HIGHEST_KEY, LOWEST_KEY
 from gputrees.core.trees import Nodes, Outline, link_nodes
-from gputrees.engines.contract import VALUES, VOTES
+from gputrees.engines.contract import VOTES
 from gputrees.estimators.base import GputreesEstimator
-from gputrees.estimators.base_tree_or_forest import BaseTreeOrForest
-from gputrees.model.fitted import Fit
+from gputrees.model.fitted import Fit, fit_of
 from gputrees.model.leaf_outputs import leaf_outputs
 from gputrees.model.prediction import Model
 from gputrees.model.tree_view import TreeView
@@ -34,12 +33,6 @@ class Reach(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     missing: np.ndarray
-
-
-def fit_of(model: GputreesEstimator) -> Fit:
-    if not isinstance(model, GputreesEstimator):
-        raise TypeError(f"Expected a fitted gputrees estimator, not {type(model).__name__}.")
-    return model._fitted
 
 
 def _with_empty_round(fit: Fit) -> Fit:
@@ -72,7 +65,7 @@ class Ensemble:
                 "exports. Use that, or fit one classifier for each column."
             )
         self.fit = fit if fit.model.n_trees else _with_empty_round(fit)
-        self.mode = model._mode if isinstance(model, BaseTreeOrForest) else VALUES
+        self.mode = model._mode
         self.trees = self.fit.model.on_host()
         self._nodes = nodes = Nodes(self.trees.nodes)
         self.keys, self.n_nodes = nodes.thresholds, len(nodes.words)

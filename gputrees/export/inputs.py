@@ -13,8 +13,8 @@ from gputrees.core.arrays import to_host
 from gputrees.core.keys import HIGHEST_KEY, MISSING_KEY, floats_of, keys_of
 from gputrees.core.trees import Nodes
 from gputrees.estimators.base import GputreesEstimator
-from gputrees.export.ensemble import Ensemble, fit_of
-from gputrees.model.fitted import Fit
+from gputrees.export.ensemble import Ensemble
+from gputrees.model.fitted import Fit, fit_of
 from gputrees.tables import read_table
 
 _BLOCK_CELLS = 2**22

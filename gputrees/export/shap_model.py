@@ -7,10 +7,10 @@ import numpy as np
 
 from gputrees.core.extras import require
 from gputrees.estimators.base import GputreesEstimator
-from gputrees.export.ensemble import Ensemble, fit_of
+from gputrees.export.ensemble import Ensemble
 from gputrees.export.inputs import Coding
 from gputrees.export.level_sets import as_thresholds
-from gputrees.model.fitted import LeafKind
+from gputrees.model.fitted import LeafKind, fit_of
 from gputrees.training.links import Link
 
 _MAX_BACKGROUND_NODES = 2**15 - 1  # shap's interventional method numbers nodes with int16

@@ -104,3 +104,13 @@ class Fit:
         """The loss of a boosted model."""
         assert self.boosted is not None
         return make_loss(self.criterion, self.n_outputs, self.boosted.alpha, self.boosted.power)
+
+
+def fit_of(model: Any) -> Fit:
+    """The fit of whatever a user passed as an estimator."""
+    if not hasattr(type(model), "_fitted"):
+        raise TypeError(
+            f"Expected a gputrees estimator, not {type(model).__name__}. "
+            "For a pipeline or a search, pass the estimator inside it."
+        )
+    return model._fitted
