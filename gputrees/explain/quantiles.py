@@ -159,8 +159,7 @@ def predict(
     members, roots = [Members(*map(move, each)) for each in members], model.on_host().tree_starts
 
     def compute(cells: Array, _: int) -> Array:
-        leaves = [engine.find_leaves(trees, cells) for trees in model.parts(engine)]
-        nodes = move(engine.xp.concat(leaves, axis=1)) + move(roots[:-1])
+        nodes = move(model.leaves(engine, cells)) + move(roots[:-1])
         found = [_quantiles(engine, each, nodes, quantiles) for each in members]
         return engine.asarray(namespace(nodes).concat(found, axis=1))
 

@@ -15,6 +15,7 @@ from gputrees.engines.contract import VOTES
 from gputrees.estimators.base import GputreesEstimator
 from gputrees.model.fitted import Fit, fit_of
 from gputrees.model.leaf_outputs import leaf_outputs
+from gputrees.model.paths import parents_of
 from gputrees.model.prediction import Model
 from gputrees.model.tree_view import TreeView
 
@@ -80,10 +81,7 @@ class Ensemble:
 
     @cached_property
     def parents(self) -> np.ndarray:
-        """-1 at a root."""
-        parents, splits = np.full(self.n_nodes, -1), np.flatnonzero(self.is_split)
-        parents[self.left[splits]] = parents[self.left[splits] + 1] = splits
-        return parents
+        return parents_of(self.trees)
 
     @cached_property
     def entries(self) -> Entries:

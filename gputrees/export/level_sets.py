@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.core.arrays import runs, spread, starts_of
-from gputrees.core.keys import HIGHEST_KEY, MISSING_KEY, keys_of
-from gputrees.core.trees import LOW_WORD, MISSING_PLACE
+from gputrees.core.keys import HIGHEST_KEY, MISSING_KEY
+from gputrees.core.trees import LOW_WORD
 from gputrees.export.ensemble import Ensemble
+from gputrees.model.tree_view import level_keys
 
 _CHUNK_LEVELS = 2**20
 
@@ -20,7 +21,7 @@ class Lists(NamedTuple):
     codes: np.ndarray  # uint32
 
 
-def _level_keys(ensemble: Ensemble, splits: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _orders(ensemble: Ensemble, splits: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each order of levels: which of the `splits` use it, and the key of each level in it."""
     fit, trees, features = ensemble.fit, ensemble.trees, ensemble.features[splits]
     # Each tree has its own places, and all share a statistic.
@@ -28,15 +29,7 @@ def _level_keys(ensemble: Ensemble, splits: np.ndarray) -> Iterator[tuple[np.nda
     order = np.lexsort((features, owners))
     firsts = np.flatnonzero(np.diff((owners * len(fit.features) + features)[order], prepend=-1))
     for at in np.split(order, firsts)[1:]:
-        feature, n_levels = (
-            int(features[at[0]]),
-            fit.schema.n_levels[ensemble.columns[splits[at[0]]]],
-        )
-        if feature in fit.features.statistics:
-            yield at, keys_of(fit.features.statistics[feature][0])
-        else:
-            places = trees.places[owners[at[0]], trees.level_starts[feature] :][:n_levels]
-            yield at, np.where(places == MISSING_PLACE, MISSING_KEY, places.astype(np.int64))
+        yield at, level_keys(fit, int(owners[at[0]]), int(features[at[0]]))
 
 
 class LevelSets:
@@ -52,10 +45,10 @@ class LevelSets:
         keys = np.stack([reach.low, ensemble.keys[splits], reach.high], axis=1)
         keys = np.hstack([keys, np.tile([HIGHEST_KEY, MISSING_KEY], (len(splits), 1))])
         bounds, orders, n_listed = np.empty_like(keys), [np.zeros(0, np.int64)], 0
-        for at, level_keys in _level_keys(ensemble, splits):
-            orders.append(np.argsort(level_keys, kind="stable"))
-            bounds[at] = n_listed + level_keys[orders[-1]].searchsorted(keys[at], "right")
-            n_listed += len(level_keys)
+        for at, of_levels in _orders(ensemble, splits):
+            orders.append(np.argsort(of_levels, kind="stable"))
+            bounds[at] = n_listed + of_levels[orders[-1]].searchsorted(keys[at], "right")
+            n_listed += len(of_levels)
         self._codes = np.concatenate(orders)
 
         low, middle, high, unseen, end = bounds.T

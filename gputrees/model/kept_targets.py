@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.core.arrays import Array, starts_of
+from gputrees.core.arrays import starts_of
 from gputrees.core.table import Table
 from gputrees.core.trees import Trees
 from gputrees.engines.contract import Engine
@@ -47,9 +47,6 @@ class KeptTargets(NamedTuple):
 def leaves_of(engine: Engine, trees: Trees, table: Table) -> np.ndarray:
     """(n_rows, n_trees) int32, on the host."""
     model = Model(trees)
-
-    def compute(cells: Array, _: int) -> Array:
-        found = [engine.find_leaves(some, cells) for some in model.parts(engine)]
-        return engine.xp.concat(found, axis=1)
-
-    return by_blocks(engine, table, model.n_trees, False, compute)
+    return by_blocks(
+        engine, table, model.n_trees, False, lambda rows, _: model.leaves(engine, rows)
+    )

@@ -6,12 +6,18 @@ from scipy.sparse import csr_matrix
 from gputrees.core.trees import Nodes, Trees
 
 
-def paths_to(trees: Trees, leaves: np.ndarray) -> csr_matrix:
-    """From (n_rows, n_trees) leaves, 1 at each node on a row's path, among those of all trees."""
+def parents_of(trees: Trees) -> np.ndarray:
+    """Each node's parent among the nodes of all the trees, and -1 at a root."""
     nodes = Nodes(trees.nodes)
     splits = np.flatnonzero(nodes.is_split)
     parents, lefts = np.full(len(trees.nodes), -1), splits + nodes.jumps[splits]
     parents[lefts] = parents[lefts + 1] = splits
+    return parents
+
+
+def paths_to(trees: Trees, leaves: np.ndarray) -> csr_matrix:
+    """From (n_rows, n_trees) leaves, 1 at each node on a row's path, among those of all trees."""
+    parents = parents_of(trees)
     at, rows = (leaves + trees.tree_starts[:-1]).ravel(), np.arange(len(leaves))
     rows, passed = rows.repeat(trees.n_trees), []
     while len(at):

@@ -63,6 +63,11 @@ class Model:
             for run in runs(tree_bytes, max(room // 2, 1)):
                 yield trees.between(run.start, run.stop).moved(engine.asarray)
 
+    def leaves(self, engine: Engine, cells: Array) -> Array:
+        """(n_rows, n_trees) int32: the node at which each of a block's rows ends in each tree."""
+        found = [engine.find_leaves(trees, cells) for trees in self.parts(engine)]
+        return engine.xp.concat(found, axis=1)
+
 
 def by_blocks(
     engine: Engine,
@@ -121,8 +126,7 @@ def find_leaves(engine: Engine, model: Model, table: Table, on_device: bool = Fa
     def compute(cells: Array, _: int) -> Array:
         if not model.n_trees:
             return full(cells, (cells.shape[0], 0), 0, xp.int64)
-        found = [engine.find_leaves(trees, cells) for trees in model.parts(engine)]
-        return xp.astype(xp.concat(found, axis=1), xp.int64)
+        return xp.astype(model.leaves(engine, cells), xp.int64)
 
     return by_blocks(engine, table, 2 * model.n_trees, on_device, compute)
 

@@ -19,6 +19,15 @@ from gputrees.tables import read_table
 _UNDEFINED = -2  # as in scikit-learn
 
 
+def level_keys(fit: Fit, tree: int, feature: int) -> np.ndarray:
+    """For a feature of a category column, the key that each level has in this tree."""
+    if feature in fit.features.statistics:
+        return keys_of(fit.features.statistics[feature][0])
+    trees, n_levels = fit.model.on_host(), fit.schema.n_levels[fit.features.columns[feature]]
+    places = trees.places[tree, trees.level_starts[feature] :][:n_levels]
+    return np.where(places == MISSING_PLACE, MISSING_KEY, places.astype(np.int64))
+
+
 class TreeView:
     """One tree as scikit-learn's arrays, which a fitted tree gives as `tree_`.
 
@@ -46,7 +55,8 @@ class TreeView:
     """
 
     def __init__(self, fit: Fit, index: int = 0) -> None:
-        self._fit, self._tree = fit, fit.model.on_host().between(index, index + 1)
+        self._fit, self._index = fit, index
+        self._tree = fit.model.on_host().between(index, index + 1)
         self._nodes, self._summary = Nodes(self._tree.nodes), Summary(fit, self._tree)
         self.node_count = len(self._tree.nodes)
         self.n_leaves = self.node_count // 2 + 1
@@ -127,16 +137,11 @@ class TreeView:
         ndarray of shape (n_levels,)
         """
         column, feature = self.feature[node], int(Nodes(self._tree.nodes[[node]]).features[0])
-        if column < 0 or (n_levels := self._fit.schema.n_levels[column]) < 0:
+        if column < 0 or self._fit.schema.n_levels[column] < 0:
             raise ValueError(f"Node {node} does not split on a category column.")
-        if (statistic := self._fit.features.statistics.get(feature)) is not None:
-            keys = keys_of(statistic[0])
-            is_missing = keys == MISSING_KEY
-        else:
-            keys = self._tree.places[0, self._tree.level_starts[feature] :][:n_levels]
-            is_missing = keys == MISSING_PLACE
+        keys = level_keys(self._fit, self._index, feature)
         goes_left = keys <= self.threshold_key[node]
-        return np.where(is_missing, bool(self.missing_go_to_left[node]), goes_left)
+        return np.where(keys == MISSING_KEY, bool(self.missing_go_to_left[node]), goes_left)
 
     def left_levels(self, node: int) -> list[Any]:
         """The levels that a split on a category column sends left.
