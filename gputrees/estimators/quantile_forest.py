@@ -35,7 +35,7 @@ class QuantileForest(BaseForestRegressor):
     keep_targets: bool
 
     def _kept_so_far(self) -> KeptTargets | None:
-        return self._bagged.kept if self._warm_fit() else None
+        return self._bagged.kept_targets if self._warm_fit() else None
 
     def _plan(self, source: Source, y: Any, sample_weight: Any) -> Job:
         job = super()._plan(source, y, sample_weight)
@@ -69,7 +69,7 @@ class QuantileForest(BaseForestRegressor):
                 job.plan.y, job.plan.weights, leaves if rows is None else leaves[rows]
             )
             kept = new if kept is None else kept.extended(new)
-        return replace(fit, bagged=fit.bagged._replace(kept=kept))
+        return replace(fit, bagged=fit.bagged._replace(kept_targets=kept))
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> Array:
         """Quantiles of the training targets that share each row's leaves, by their weights.
@@ -81,7 +81,7 @@ class QuantileForest(BaseForestRegressor):
         -------
         array of shape (n_rows, n_quantiles) or (n_rows, n_outputs, n_quantiles)
         """
-        fit, kept, shares = self._fitted, self._bagged.kept, _read_quantiles(quantiles)
+        fit, kept, shares = self._fitted, self._bagged.kept_targets, _read_quantiles(quantiles)
         if kept is None:
             raise ValueError("Quantiles need the training targets. Fit with keep_targets=True.")
 

@@ -50,7 +50,7 @@ def _meaning(ensemble: Ensemble) -> dict[str, str]:
     return {"tree_output": "log_odds", "objective": "binary_crossentropy"} if is_binary else {}
 
 
-def for_shap(model: GputreesEstimator, is_interventional: bool) -> tuple[dict[str, Any], Coding]:
+def _for_shap(model: GputreesEstimator, is_interventional: bool) -> tuple[dict[str, Any], Coding]:
     """The model as shap holds one, and how tables become its input."""
     ensemble = Ensemble(model)
     largest = np.diff(ensemble.trees.tree_starts).max()
@@ -65,9 +65,11 @@ def for_shap(model: GputreesEstimator, is_interventional: bool) -> tuple[dict[st
     except ValueError as error:
         error.add_note("shap_explainer(model), with no data and no options, takes every model.")
         raise
-    return {"trees": trees, "base_offset": ensemble.fit.baseline.copy()} | _meaning(
-        ensemble
-    ), coding
+    return {
+        "trees": trees,
+        "base_offset": ensemble.fit.baseline.copy(),
+        **_meaning(ensemble),
+    }, coding
 
 
 def shap_explainer(model: GputreesEstimator, data: Any = None, **options: Any) -> Any:
@@ -99,6 +101,6 @@ def shap_explainer(model: GputreesEstimator, data: Any = None, **options: Any) -
     if data is None and all(
         name == "feature_names" or value in _PLAIN_OPTIONS for name, value in options.items()
     ):
-        return OwnExplainer(model, partial(for_shap, is_interventional=False), **options)
-    trees, coding = for_shap(model, data is not None and not is_path_dependent)
+        return OwnExplainer(model, partial(_for_shap, is_interventional=False), **options)
+    trees, coding = _for_shap(model, data is not None and not is_path_dependent)
     return ExportedExplainer(trees, coding, data, **options)

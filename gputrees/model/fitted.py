@@ -36,7 +36,7 @@ class Bagged(NamedTuple):
     sampling: Sampling
     out_of_bag: np.ndarray | None = None  # (n_rows, n_outputs)
     out_of_bag_score: float | None = None
-    kept: KeptTargets | None = None
+    kept_targets: KeptTargets | None = None
 
 
 class Boosted(NamedTuple):

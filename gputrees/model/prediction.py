@@ -72,12 +72,15 @@ class Model:
 def by_blocks(
     engine: Engine,
     table: Table,
-    n_outputs: int,
-    keep_on_device: bool,
+    width: int,
+    on_device: bool,
     compute: Callable[[Array, int], Array],
 ) -> Array:
-    """`compute(cells, first_row)` for each block of rows, joined."""
-    row_bytes = 8 * (len(table.n_levels) + n_outputs)
+    """`compute(cells, first_row)` for each block of rows, joined.
+
+    `width` is about how many numbers of 8 bytes it holds for each row, which sizes the blocks.
+    """
+    row_bytes = 8 * (len(table.n_levels) + width)
     n_rows = step = table.n_rows
     if n_rows * row_bytes > _SMALL_BYTES:
         most = _BLOCK_BYTES if engine.name == "cpu" else 16 * _BLOCK_BYTES
@@ -92,7 +95,7 @@ def by_blocks(
                 raise
             step = (stop - start) // 2
             continue
-        block = block if keep_on_device else to_host(block)
+        block = block if on_device else to_host(block)
         if stop - start == n_rows:
             return block
         if joined is None:

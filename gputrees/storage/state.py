@@ -8,6 +8,7 @@ import numpy as np
 from gputrees.core.impurity import CLASS_IMPURITIES
 from gputrees.core.table import MAX_CLASSES, MAX_ROWS
 from gputrees.model.fitted import Bagged, Boosted, Fit, LeafKind
+from gputrees.model.kept_targets import KeptTargets
 from gputrees.model.label_columns import LabelColumns
 from gputrees.model.prediction import Model
 from gputrees.storage.checks import Record, check_within, require
@@ -89,7 +90,7 @@ def unpack(stored_fields: Any, stored_arrays: Any) -> Fit:
         n_rows,
         fields.number("seed", 0, _LARGEST_SEED),
         fields.take("device", str),
-        None if is_boosted else _take_bagged(fields, arrays, n_rows, n_outputs)._replace(kept=kept),
+        None if is_boosted else _take_bagged(fields, arrays, n_rows, n_outputs, kept),
         _take_boosted(fields, arrays, trees.n_trees, n_outputs) if is_boosted else None,
         label_columns=label_columns,
         signs=_take_signs(arrays, schema),
@@ -154,24 +155,27 @@ def _take_signs(arrays: Record, schema: Schema) -> np.ndarray | None:
     return signs
 
 
-def _take_bagged(fields: Record, arrays: Record, n_rows: int, n_outputs: int) -> Bagged:
+def _take_bagged(
+    fields: Record, arrays: Record, n_rows: int, n_outputs: int, kept_targets: KeptTargets | None
+) -> Bagged:
     numbers = Record(fields.take("sampling"), "sampling numbers")
     seed, n_kept = numbers.number("seed", 0, _LARGEST_SEED), numbers.number("n_rows", 1, n_rows)
     has_draws = numbers.has("n_draws")
     n_draws = numbers.number("n_draws", 1, MAX_ROWS) if has_draws else numbers.take("n_draws")
     numbers.finish()
-    kept = None
+    rows = None
     if n_kept < n_rows:
-        kept = arrays.array("kept_rows", np.int64, n_kept)
-        check_within(kept, 0, n_rows - 1, "kept_rows")
-        require((kept[1:] > kept[:-1]).all(), "kept_rows must ascend.")
-    sampling = Sampling(seed, n_kept, n_draws, kept)
+        rows = arrays.array("kept_rows", np.int64, n_kept)
+        check_within(rows, 0, n_rows - 1, "kept_rows")
+        require((rows[1:] > rows[:-1]).all(), "kept_rows must ascend.")
+    sampling = Sampling(seed, n_kept, n_draws, rows)
     if not arrays.has("out_of_bag"):
-        return Bagged(sampling)
+        return Bagged(sampling, kept_targets=kept_targets)
     return Bagged(
         sampling,
         arrays.array("out_of_bag", np.float64, n_rows, n_outputs),
         float(arrays.array("out_of_bag_score", np.float64, 1)[0]),
+        kept_targets,
     )
 
 
