@@ -40,6 +40,14 @@ def filled_in(given: dict[str, Any], n_rows: int, earlier: Boosted | None) -> di
     return {name: value for name, value in values.items() if given[name] == "auto"}
 
 
+def in_words(name: str) -> str:
+    """What `filled_in` gives a parameter, for its documentation."""
+    plain, accurate = (
+        "all" if each[name] is None else f"{each[name]:g}" for each in (_PLAIN, _ACCURATE)
+    )
+    return f'"auto" is {plain}, or {accurate} under `n_estimators="auto"`.'
+
+
 def rounds_for_all(n_best: int, n_trained: int, n_rows: int) -> int:
     """The rounds for `n_rows`, if `n_best` were best on `n_trained` of them."""
     return math.ceil(n_best * (1 + _MORE_ROUNDS * (1 - n_trained / n_rows)))

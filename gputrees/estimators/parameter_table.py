@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.metrics import get_scorer_names
 
+from gputrees.estimators import automatic
 from gputrees.estimators.allowed import (
     ARRAY,
     BOOL,
@@ -85,10 +86,6 @@ _LOSS_FUNCTION = (
 )
 
 
-def _auto(plain: object, automatic: object) -> str:
-    return f'"auto" is {plain}, or {automatic} under `n_estimators="auto"`.'
-
-
 PARAMETERS = [
     Parameter(
         "max_depth",
@@ -103,9 +100,9 @@ PARAMETERS = [
     ),
     Parameter(
         "min_samples_leaf",
-        [ints("[1, inf)"), shares("(0, 1)"), *texts("auto")],
+        [ints("[1, inf)"), shares("(0, 1)"), *_AUTO],
         "The fewest rows in a leaf, or a share of all rows, rounded up. "
-        f"{_auto(20, 10)} It is never over a fifteenth of the rows.",
+        f"{automatic.in_words('min_samples_leaf')} It is never over a fifteenth of the rows.",
         of="boosting",
     ),
     Parameter(
@@ -118,7 +115,7 @@ PARAMETERS = [
         [*_FEATURES, *_AUTO, NONE],
         "The columns drawn at each node, from those of its tree: a count, a share, that function "
         "of their number, or None for all. If none of them can split, more are tried. "
-        + _auto("all", 0.35),
+        + automatic.in_words("max_features"),
         of="boosting",
     ),
     Parameter(
@@ -346,7 +343,7 @@ PARAMETERS = [
     Parameter(
         "learning_rate",
         [numbers("(0, 1]"), *_AUTO],
-        f"Multiplies every leaf's step. {_auto(0.1, 0.04)}",
+        f"Multiplies every leaf's step. {automatic.in_words('learning_rate')}",
     ),
     Parameter(
         "l1_regularization",
@@ -361,12 +358,13 @@ PARAMETERS = [
         [numbers("[0, inf)"), *_AUTO],
         "Added to a node's hessian, in rows of ordinary weight: the least weight if all are "
         "multiples of it, and else the median. Under a log link such a row also has the mean "
-        f"target. Absolute error and quantile losses ignore it. {_auto(5, 3)}",
+        "target. Absolute error and quantile losses ignore it. "
+        + automatic.in_words("l2_regularization"),
     ),
     Parameter(
         "subsample",
         [numbers("(0, 1]"), *_AUTO],
-        f"The chance that a round keeps each row. {_auto(1, 0.8)}",
+        f"The chance that a round keeps each row. {automatic.in_words('subsample')}",
     ),
     Parameter(
         "n_iter_no_change",
@@ -378,7 +376,7 @@ PARAMETERS = [
         "validation_fraction",
         [numbers("(0, 1)"), *_AUTO],
         "The share of the rows, or of each class, set aside for early stopping if `fit` gets no "
-        f"`X_val`. {_auto(0.1, 0.2)}",
+        f"`X_val`. {automatic.in_words('validation_fraction')}",
     ),
     Parameter(
         "scoring",
