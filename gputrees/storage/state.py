@@ -51,7 +51,7 @@ def pack(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         boosted = fit.boosted._asdict()
         numbers = ("alpha", "learning_rate", "total_weight", "power")
         fields["boosting"] = {name: float(boosted.pop(name)) for name in numbers}
-        fields["boosting"]["is_automatic"] = boosted.pop("is_automatic")
+        fields["boosting"]["is_automatic"] = bool(boosted.pop("is_automatic"))
         arrays |= boosted
     return fields, {
         name: np.ascontiguousarray(array) for name, array in arrays.items() if array is not None

@@ -127,6 +127,16 @@ def test_parameters_keep_their_values_and_types(parameters, through_file):
     assert_restored(through_file(model), model)
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_a_fit_with_the_numpy_scalars_of_a_search_grid_comes_back(name, restore):
+    model = unfitted(name)
+    plain = {key: value for key, value in model.get_params().items() if np.isscalar(value)}
+    model.set_params(**{key: np.array([value])[0] for key, value in plain.items()})
+    restored = restore(model.fit(X, targets(model, X)))
+    assert_identical(restored.get_params(), model.get_params())
+    assert gputrees.same_model(restored, model)
+
+
 def test_a_scoring_function_is_saved_as_true_with_a_warning_and_pickled_whole(through_file):
     model = clone(fitted("RandomForestRegressor")).set_params(oob_score=mean_absolute_error)
     model.fit(X, targets(model, X))
