@@ -98,7 +98,7 @@ def oob_permutation_importance(
     permutations = Permutations(training, seed)
 
     def work(engine: Engine) -> np.ndarray:
-        check(engine, training, getattr(forest, "monotonic_cst", None) is None)
+        check(engine, training)
         n_passes = n_trees * permutations.n_blocks
         with progress(forest.verbose, n_passes, "tree", "Permuting") as report:
             return permutations.rises(engine, report)

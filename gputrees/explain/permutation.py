@@ -71,8 +71,9 @@ def _suits_leaves(training: Training, tree: Trees, leaves: np.ndarray, truth: np
     return bool(((lowest - slack <= means) & (means <= highest + slack)).all())
 
 
-def check(engine: Engine, training: Training, has_plain_leaves: bool) -> None:
+def check(engine: Engine, training: Training) -> None:
     """Refuse rows that do not fill the leaves of the first and last tree as their bags did."""
+    has_plain_leaves = training.fit.signs is None  # Monotone bounds move leaves off their rows.
     for number in {0, training.fit.model.n_trees - 1}:
         tree = training.tree(number)
         in_bag = to_host(training.sampling.counts(engine, number, number + 1))[0] > 0

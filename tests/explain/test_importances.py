@@ -169,6 +169,14 @@ def test_the_plot_shows_the_largest_rises_with_their_names(shop):
     plt.close("all")
 
 
+def test_the_constraints_of_the_fit_count_and_not_those_set_since():
+    X, y = matrix(0)
+    forest = gputrees.RandomForestRegressor(2, monotonic_cst=[-1, 1, 0, 0, 0], random_state=0)
+    expected = oob_permutation_importance(forest.set_params(engine="array").fit(X, y), X, y)
+    found = oob_permutation_importance(forest.set_params(monotonic_cst=None), X, y)
+    np.testing.assert_array_equal(found.importances, expected.importances)
+
+
 @pytest.mark.parametrize("name", ["forest", "extra regression"])
 def test_a_monotone_forest_is_explained_by_its_bounded_leaves(name):
     X, signal = matrix(0)
