@@ -40,8 +40,12 @@ def shares(interval: str) -> Allowed:
     return Allowed(words, lambda value: is_number(value) and not isinstance(value, Integral))
 
 
+def _text(choice: str) -> Allowed:
+    return Allowed(f'"{choice}"', lambda value: isinstance(value, str) and value == choice)
+
+
 def texts(*choices: str) -> list[Allowed]:
-    return [matching(f'"{choice}"', re.escape(choice)) for choice in choices]
+    return [_text(choice) for choice in choices]
 
 
 def matching(words: str, pattern: str) -> Allowed:

@@ -54,7 +54,10 @@ def check(estimator: Any, *names: str) -> None:
     """Refuse a value that the table does not allow, for these parameters or else for all."""
     for name in names or estimator._parameters:
         parameter, value = estimator._parameters[name], getattr(estimator, name)
-        if not any(kind.holds(value) for kind in parameter.allowed):
+        for kind in parameter.allowed:  # Each prediction comes here, and `any` is slower.
+            if kind.holds(value):
+                break
+        else:
             raise InvalidParameterError(
                 f"The {name!r} parameter of {type(estimator).__name__} must be {parameter.takes}. "
                 f"Got {value!r:.200}."

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,7 +96,7 @@ class Fit:
     def n_averaged(self) -> int:
         return 1 if self.boosted else self.model.n_trees
 
-    @property
+    @cached_property
     def link(self) -> Link:
         return self.loss.link if self.boosted else Link.IDENTITY
 
