@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +37,7 @@ class Bagged(NamedTuple):
     sampling: Sampling
     out_of_bag: np.ndarray | None = None  # (n_rows, n_outputs)
     out_of_bag_score: float | None = None
-    kept: KeptTargets | None = None
+    kept_targets: KeptTargets | None = None
 
 
 class Boosted(NamedTuple):
@@ -95,7 +96,7 @@ class Fit:
     def n_averaged(self) -> int:
         return 1 if self.boosted else self.model.n_trees
 
-    @property
+    @cached_property
     def link(self) -> Link:
         return self.loss.link if self.boosted else Link.IDENTITY
 
@@ -104,3 +105,13 @@ class Fit:
         """The loss of a boosted model."""
         assert self.boosted is not None
         return make_loss(self.criterion, self.n_outputs, self.boosted.alpha, self.boosted.power)
+
+
+def fit_of(model: Any) -> Fit:
+    """The fit of whatever a user passed as an estimator."""
+    if not hasattr(type(model), "_fitted"):
+        raise TypeError(
+            f"Expected a gputrees estimator, not {type(model).__name__}. "
+            "For a pipeline or a search, pass the estimator inside it."
+        )
+    return model._fitted

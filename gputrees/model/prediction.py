@@ -63,16 +63,24 @@ class Model:
             for run in runs(tree_bytes, max(room // 2, 1)):
                 yield trees.between(run.start, run.stop).moved(engine.asarray)
 
+    def leaves(self, engine: Engine, cells: Array) -> Array:
+        """(n_rows, n_trees) int32: the node at which each of a block's rows ends in each tree."""
+        found = [engine.find_leaves(trees, cells) for trees in self.parts(engine)]
+        return engine.xp.concat(found, axis=1)
+
 
 def by_blocks(
     engine: Engine,
     table: Table,
-    n_outputs: int,
-    keep_on_device: bool,
+    width: int,
+    on_device: bool,
     compute: Callable[[Array, int], Array],
 ) -> Array:
-    """`compute(cells, first_row)` for each block of rows, joined."""
-    row_bytes = 8 * (len(table.n_levels) + n_outputs)
+    """`compute(cells, first_row)` for each block of rows, joined.
+
+    `width` is about how many numbers of 8 bytes it holds for each row, which sizes the blocks.
+    """
+    row_bytes = 8 * (len(table.n_levels) + width)
     n_rows = step = table.n_rows
     if n_rows * row_bytes > _SMALL_BYTES:
         most = _BLOCK_BYTES if engine.name == "cpu" else 16 * _BLOCK_BYTES
@@ -87,7 +95,7 @@ def by_blocks(
                 raise
             step = (stop - start) // 2
             continue
-        block = block if keep_on_device else to_host(block)
+        block = block if on_device else to_host(block)
         if stop - start == n_rows:
             return block
         if joined is None:
@@ -121,8 +129,7 @@ def find_leaves(engine: Engine, model: Model, table: Table, on_device: bool = Fa
     def compute(cells: Array, _: int) -> Array:
         if not model.n_trees:
             return full(cells, (cells.shape[0], 0), 0, xp.int64)
-        found = [engine.find_leaves(trees, cells) for trees in model.parts(engine)]
-        return xp.astype(xp.concat(found, axis=1), xp.int64)
+        return xp.astype(model.leaves(engine, cells), xp.int64)
 
     return by_blocks(engine, table, 2 * model.n_trees, on_device, compute)
 
