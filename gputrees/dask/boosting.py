@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from distributed import Future
 
-from gputrees.dask import shards
+from gputrees.dask import shards, workers
 from gputrees.dask.cluster import Cluster
 from gputrees.dask.nccl import check_nccl
 from gputrees.dask.partitions import is_partitioned
@@ -94,9 +94,9 @@ class SpreadFit:
         )
         collected = []
         for address, part in zip(self.addresses, parts, strict=False):
-            span = part.shard.first_row, part.shard.first_row + len(part.y)
-            cuts = [cluster.submit(shards.cut_rows, each, *span, near=at) for each, at in groups]
-            collected.append(cluster.submit(shards.collect, cuts, near=address))
+            span = slice(part.shard.first_row, part.shard.first_row + len(part.y))
+            cuts = [cluster.submit(workers.take_rows, each, span, near=at) for each, at in groups]
+            collected.append(cluster.submit(workers.collect, cuts, near=address))
         return collected
 
     def _submit(self, job: BoostingJob, team: shards.Team) -> list[Future]:

@@ -17,7 +17,7 @@ from gputrees.dask.cluster import current_client, send
 from gputrees.dask.partitions import is_partitioned, labels_of
 from gputrees.estimators.base import GputreesEstimator
 from gputrees.estimators.tasks import Classifier
-from gputrees.model.fitted import Bagged
+from gputrees.model.fitted import Bagged, Fit, fit_of
 from gputrees.tables.doubts import warnings_to
 from gputrees.tables.names import match_columns
 
@@ -39,7 +39,7 @@ def predict(estimator: GputreesEstimator, X: Any) -> Any:
     -------
     Dask array, series or frame
     """
-    fit = _checked(estimator, X)._fitted
+    fit = _checked_fit(estimator, X)
     if fit.classes is not None:
         columns = np.arange(fit.n_label_columns) if fit.label_columns else None
         return _lazily(estimator, X, _Output("predict", fit.classes.dtype, columns))
@@ -61,7 +61,7 @@ def predict_proba(estimator: Classifier, X: Any) -> Any:
     -------
     Dask array or frame, or a list with one for each of several label columns
     """
-    if (classes := _checked(estimator, X)._fitted.classes) is None:
+    if (classes := _checked_fit(estimator, X).classes) is None:
         raise TypeError(f"{type(estimator).__name__} has no probabilities. Use predict.")
     if columns := estimator._fitted.label_columns:
         shares = _lazily(
@@ -91,7 +91,7 @@ def shap_values(estimator: GputreesEstimator, X: Any) -> Any:
     -------
     Dask array or frame
     """
-    fit = _checked(estimator, X)._fitted
+    fit = _checked_fit(estimator, X)
     shape, columns = (fit.schema.n_columns, fit.n_outputs), np.arange(fit.schema.n_columns)
     if (labels := labels_of(X)) is not None:
         order = match_columns(len(labels), labels, fit.schema, type(estimator).__name__)
@@ -103,10 +103,8 @@ def shap_values(estimator: GputreesEstimator, X: Any) -> Any:
     return _lazily(estimator, X, output)
 
 
-def _checked(estimator: GputreesEstimator, X: Any) -> GputreesEstimator:
-    name = type(estimator).__name__
-    if not isinstance(estimator, GputreesEstimator):
-        raise TypeError(f"Expected a gputrees estimator, not {name}.")
+def _checked_fit(estimator: GputreesEstimator, X: Any) -> Fit:
+    fit = fit_of(estimator)
     if not is_partitioned(X):
         raise TypeError(
             f"X must be a Dask array or frame, not {type(X).__name__}. For data in memory, call "
@@ -114,8 +112,8 @@ def _checked(estimator: GputreesEstimator, X: Any) -> GputreesEstimator:
         )
     labels = labels_of(X)
     if not np.isnan(n_columns := X.shape[1]):
-        match_columns(n_columns, labels, estimator._fitted.schema, name)
-    return estimator
+        match_columns(n_columns, labels, fit.schema, type(estimator).__name__)
+    return fit
 
 
 @dataclass(frozen=True, eq=False)

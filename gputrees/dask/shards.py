@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import NamedTuple
 
-import numpy as np
 from distributed import get_worker, secede
 
 from gputrees.binning.pieces import Piece, join_pieces
@@ -44,15 +43,6 @@ def get_ready(hardware: Hardware) -> tuple[str, bytes | None]:
     import cupy
 
     return device, cupy.cuda.runtime.getDeviceProperties(int(device[5:]))["uuid"][:16]
-
-
-def cut_rows(pieces: list[Piece], start: int, stop: int) -> list[Piece]:
-    rows = np.arange(start, stop)
-    return [piece.of_rows(rows) for piece in pieces]
-
-
-def collect(groups: list[list[Piece]]) -> list[Piece]:
-    return [piece for group in groups for piece in group]
 
 
 def _reporter(team: Team, carrier: DaskCarrier) -> Callable[[int], None]:

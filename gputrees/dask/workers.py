@@ -105,8 +105,9 @@ def free_bytes(hardware: Hardware) -> int:
     return min(hardware.make_engine(1).free_bytes(), free_host_bytes())
 
 
-def take_rows(pieces: list[Piece], rows: np.ndarray) -> list[Piece]:
-    return [piece.of_rows(rows) for piece in pieces]
+def take_rows(pieces: list[Piece], rows: np.ndarray | slice) -> list[Piece]:
+    numbers = np.r_[rows]  # A slice travels as two numbers.
+    return [piece.of_rows(numbers) for piece in pieces]
 
 
 class Grown(NamedTuple):
@@ -151,7 +152,7 @@ class WorkerGrower:
         return WorkerGrower, (self.plan, self.groups, self.hardware, self.name)
 
     def __sizeof__(self) -> int:
-        return self.plan.y.nbytes + joining_bytes(_pieces(self.groups)) // 2
+        return self.plan.y.nbytes + joining_bytes(collect(self.groups)) // 2
 
     def anchor(self) -> _Growers:
         """While this result lives, the worker keeps its table.
@@ -166,7 +167,7 @@ class WorkerGrower:
             return LoadGrower(engine, plan)
         with engine.scope():
             return ForestGrower(
-                engine, join_pieces(engine, _pieces(self.groups), plan.n_levels), plan
+                engine, join_pieces(engine, collect(self.groups), plan.n_levels), plan
             )
 
     def grow(self, start: int, stop: int, load: list[list[Piece]]) -> Grown:
@@ -177,12 +178,12 @@ class WorkerGrower:
             grower, began = growers[worker.address], time.perf_counter()
             with grower.engine.scope():
                 trees = (
-                    grower.grow(_pieces(load), start, stop) if load else grower.grow(start, stop)
+                    grower.grow(collect(load), start, stop) if load else grower.grow(start, stop)
                 )
                 return Grown(trees.moved(to_host), grower.engine.name, time.perf_counter() - began)
 
 
-def _pieces(groups: list[list[Piece]]) -> list[Piece]:
+def collect(groups: list[list[Piece]]) -> list[Piece]:
     return [piece for group in groups for piece in group]
 
 

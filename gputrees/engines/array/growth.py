@@ -56,8 +56,7 @@ class ArrayGrowth:
             self._total_roots(nodes)
         are_pure = self._are_pure(nodes)
         nodes[:, TEST] = self.xp.where(are_pure, PURE, nodes[:, TEST])
-        least = max(self.rule.min_rows_split, 2 * self.rule.min_rows_leaf)
-        is_large = self.batch.shard.sum(nodes[:, SIZE]) >= least
+        is_large = self.batch.shard.sum(nodes[:, SIZE]) >= self.rule.least_rows
         return self.search.best_splits(nodes, where_true(~are_pure & is_large))
 
     def partition(self, nodes: Array, splits: Splits | None, depth: int) -> Array:

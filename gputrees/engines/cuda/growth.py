@@ -106,7 +106,7 @@ class CudaGrowth:
             order_length=rule.feature_orders.shape[1],
             search=rule.search,
             max_features=min(rule.max_features, table.bins.shape[0]),
-            least_rows=min(max(rule.min_rows_split, 2 * rule.min_rows_leaf), MAX_ROWS),
+            least_rows=min(rule.least_rows, MAX_ROWS),
             min_rows_leaf=min(rule.min_rows_leaf, MAX_ROWS),
             **sizing.for_kernels(),
         )
