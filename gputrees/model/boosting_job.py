@@ -79,7 +79,7 @@ class BoostingJob(NamedTuple):
             start.table(held_table) if self.held and is_warm else None,
             self.features.table(held_table) if self.held else None,
         )
-        with refusing(engine, read, self.binning, self.start.n_outputs):
+        with refusing(engine, read, self.binning, self.start.n_outputs, len(training.rows)):
             return self.run_encoded(engine, encode(engine, read, self.binning, kept), cells, report)
 
     def run_encoded(

@@ -15,7 +15,7 @@ from gputrees.core.table import Table
 from gputrees.core.trees import Trees
 from gputrees.engines.contract import Engine
 from gputrees.training.bagging import ForestGrower, ForestPlan
-from gputrees.training.memory import Refusal, fit_bytes, least_bytes, refusing
+from gputrees.training.memory import Refusal, explaining, fit_bytes, least_bytes, refusing
 from gputrees.training.sampling import Sampling
 from gputrees.training.tree_store import TreeStore
 
@@ -79,10 +79,12 @@ class LoadGrower:
     ) -> Trees:
         """`load` holds `Sampling.rows_in_bags` of these trees, and is emptied on the way."""
         engine, plan = self.engine, self.plan
-        table = join_pieces(engine, load, plan.n_levels)
         rows = plan.sampling.rows_in_bags(start, stop)
-        grower = ForestGrower(engine, table, plan, self._targets, rows)
-        return grower.grow(start, stop, report).moved(to_host)
+        what, needed = f"A load of {len(rows):,} rows", least_bytes(len(rows), len(plan.n_levels))
+        with explaining(engine, what, needed, "Use a lower max_samples."):
+            table = join_pieces(engine, load, plan.n_levels)
+            grower = ForestGrower(engine, table, plan, self._targets, rows)
+            return grower.grow(start, stop, report).moved(to_host)
 
 
 def _load_plan(engine: Engine, table: Table, binning: Binning, sampling: Sampling) -> LoadPlan:
@@ -118,7 +120,9 @@ def grow_forest(
     """These trees: from the whole table if the device has room for it, and else load by load."""
     sampling = plan.sampling
     if has_small_bags(sampling) and (step := _load_plan(engine, table, binning, sampling).n_trees):
-        with (host := host_engine()).scope():
+        host, needed = host_engine(), sampling.n_rows * len(table.n_levels)
+        advice = "Use fewer rows or columns, or spread them with gputrees.dask."
+        with host.scope(), explaining(host, "Encoding the table", needed, advice):
             pieces = [p.on_host() for p in encode_pieces(host, table, binning, sampling.kept_rows)]
         grower, store = LoadGrower(engine, plan), TreeStore(engine, len(trees))
         for start in trees[::step]:

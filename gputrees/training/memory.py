@@ -45,6 +45,17 @@ def _failure(what: str, needed: int, engine: Engine, error: MemoryError, advice:
     )
 
 
+@contextmanager
+def explaining(engine: Engine, what: str, needed: int, advice: str) -> Iterator[None]:
+    """Turns a bare MemoryError into one that says what to do."""
+    try:
+        yield
+    except Refusal:
+        raise
+    except MemoryError as error:
+        raise _failure(what, needed, engine, error, advice) from error
+
+
 def _smaller_job(engine: Engine, n_outputs: int = 1) -> str:
     elsewhere = "free some memory" if engine.name == "cpu" else 'set device="cpu"'
     if n_outputs > 2:
@@ -117,13 +128,8 @@ def refusing(
     most = least_bytes(n_rows, n_columns, n_outputs) + 2 * _MOST_CELL_BYTES * n_rows * n_columns
     if most > free and (needed := fit_bytes(table, binning, n_outputs, n_kept)) > free:
         raise refusal(what, needed, free, engine.name, advice)
-    try:
+    with explaining(engine, what, least_bytes(n_rows, n_columns, n_outputs), advice):
         yield
-    except Refusal:
-        raise
-    except MemoryError as error:
-        needed = least_bytes(n_rows, n_columns, n_outputs)
-        raise _failure(what, needed, engine, error, advice) from error
 
 
 def one_tree_refusal(engine: Engine, needed: int, error: MemoryError) -> MemoryError:

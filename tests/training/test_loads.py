@@ -83,6 +83,18 @@ def test_a_small_device_sees_only_bags_and_grows_the_same_forest(engine_name, na
     np.testing.assert_array_equal(found._fit.bagged.out_of_bag, expected._fit.bagged.out_of_bag)
 
 
+@pytest.mark.parametrize(
+    ("step", "words"), [("encode_pieces", "Encoding the table"), ("join_pieces", "A load of")]
+)
+def test_an_allocation_that_fails_all_the_same_is_explained(step, words, monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(f"gputrees.training.loads.{step}", fail)
+    with pytest.raises(MemoryError, match=f"{words}.* ran out of memory.* Use "):
+        fit_on(SmallDevice(MAKERS["cpu"](), QUARTER), gt.RandomForestRegressor(2, **SETTINGS), X, Y)
+
+
 def test_a_device_with_room_gets_the_whole_table():
     roomy = SmallDevice(MAKERS["cpu"](), 2**30)
     fit_on(roomy, gt.RandomForestRegressor(3, **SETTINGS), X, Y)
