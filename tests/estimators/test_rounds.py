@@ -41,6 +41,15 @@ def test_a_scorer_picks_the_round_that_it_would_pick_afterwards(scoring):
     assert 0 < model.n_estimators_ == scores.argmax() == len(scores) - 5
 
 
+def test_a_score_that_is_flat_at_first_is_waited_for_while_the_loss_falls():
+    table = np.random.default_rng(0).normal(size=(600, 1))
+    model = gt.GradientBoostingClassifier(scoring="f1", n_iter_no_change=2, random_state=0)
+    scores = model.fit(table, table[:, 0] > 1.6).validation_score_
+    assert not scores[:3].any()
+    assert scores[model.n_estimators_] > 0.8
+    assert model.n_estimators_ == len(scores) - 3
+
+
 def test_scoring_walks_each_tree_once():
     engine = ArrayEngine()
     with using(engine), mock.patch.object(engine, "add_leaves", wraps=engine.add_leaves) as walks:
