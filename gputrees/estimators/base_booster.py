@@ -211,6 +211,11 @@ class BaseBooster(FittedBooster):
             )
             if problem.held is None:
                 raise ValueError("There are too few rows to set any aside. Pass X_val and y_val.")
+            try:
+                self._check_targets(problem.training, is_training=True)
+            except ValueError as error:
+                message = f"Once rows are set aside to stop by: {error} Pass X_val and y_val."
+                raise ValueError(message) from error
         n_rounds, patience = int(self.n_estimators), self.n_iter_no_change
         return run(self._settled(problem)._job(engine, problem, n_rounds, patience))
 

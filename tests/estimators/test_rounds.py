@@ -50,6 +50,12 @@ def test_a_score_that_is_flat_at_first_is_waited_for_while_the_loss_falls():
     assert model.n_estimators_ == len(scores) - 3
 
 
+def test_counts_whose_only_positive_row_is_set_aside_are_refused():
+    model = regressor(loss="poisson", n_iter_no_change=2, validation_fraction=0.99)
+    with pytest.raises(ValueError, match=r"set aside.* needs a positive target.* Pass X_val"):
+        model.fit(X, np.arange(len(X)) == 0)
+
+
 def test_scoring_walks_each_tree_once():
     engine = ArrayEngine()
     with using(engine), mock.patch.object(engine, "add_leaves", wraps=engine.add_leaves) as walks:
