@@ -6,6 +6,7 @@ from importlib import import_module
 import pytest
 
 from gputrees.engines.choice import choose_gpu
+from gputrees.engines.gpus import has_nvidia_card
 from tests.engines.choice import IS_PRETEND, THREE_ENGINES, using
 
 # The GPU tests also run on machines that have pytest and no other test tool.
@@ -45,6 +46,8 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     if not IS_PRETEND:
         items[:] = [item for item in items if "pretend" not in item.fixturenames]
+        if not has_nvidia_card() or choose_gpu("cuda:1", None, False) is None:
+            items[:] = [item for item in items if not item.get_closest_marker("two_gpus")]
 
 
 def pytest_runtest_setup(item):

@@ -43,10 +43,9 @@ def leftovers():
     return len(stand_in.communicators) if stand_in else 0, pool.total_bytes()
 
 
+@pytest.mark.two_gpus
 @pytest.mark.parametrize("loss", ["squared_error", "absolute_error"])
-def test_gpus_grow_the_model_of_a_cpu_and_no_histogram_visits_the_host(gpu_client, cupy, loss):
-    if cupy.cuda.runtime.getDeviceCount() < 2:
-        pytest.skip("NCCL needs two GPUs.")
+def test_gpus_grow_the_model_of_a_cpu_and_no_histogram_visits_the_host(gpu_client, loss):
     model = gputrees.GradientBoostingRegressor(3, loss=loss, max_depth=3, n_iter_no_change=5)
     model.set_params(subsample=0.8, categorical_features=[4], random_state=0, device="cuda")
     target = "gputrees.dask.carrier.DaskCarrier.sum"
