@@ -87,7 +87,7 @@ _LOSS_FUNCTION = (
     "A function `(y, raw) -> (gradient, hessian)` gets float64 arrays on the fit's device, and no "
     "weights, which multiply its results. It gives no loss to record, so stopping needs `scoring`."
 )
-
+_SEVERAL = "A category of many levels counts once for each of its statistics."
 
 PARAMETERS = [
     Parameter(
@@ -118,7 +118,7 @@ PARAMETERS = [
         [*_FEATURES, *_AUTO, NONE],
         "The columns drawn at each node, from those of its tree: a count, a share, that function "
         "of their number, or None for all. If none of them can split, more are tried. "
-        + automatic.in_words("max_features"),
+        f"{_SEVERAL} {automatic.in_words('max_features')}",
         of="boosting",
     ),
     Parameter(
@@ -126,7 +126,7 @@ PARAMETERS = [
         [*_FEATURES, NONE],
         "The columns drawn at each node: a count, a share, that function of their number, or None "
         "for all. If none of them can split, more are tried. Trees and forests never draw a column "
-        "of numbers that is constant in the whole table.",
+        f"of numbers that is constant in the whole table. {_SEVERAL}",
     ),
     Parameter(
         "max_bins",
@@ -146,9 +146,9 @@ PARAMETERS = [
     ),
     Parameter(
         "categorical_features",
-        [ARRAY, NONE],
+        [ARRAY, *texts("from_dtype"), NONE],
         "Names, indices or a mask of columns to read as categories, besides those of a text or "
-        "category type.",
+        'category type. "from_dtype" is scikit-learn\'s word for None.',
     ),
     Parameter(
         "class_weight",
@@ -237,7 +237,7 @@ PARAMETERS = [
         "max_features_per_tree",
         [*_FEATURES, NONE],
         "The columns drawn for each round, whose trees use no others: a count, a share, that "
-        "function of their number, or None for all.",
+        f"function of their number, or None for all. {_SEVERAL}",
     ),
     Parameter(
         "min_samples_split",

@@ -74,6 +74,12 @@ def test_an_interval_holds_its_closed_ends_and_no_nan(value):
     assert allowed.ints("(-inf, -1]").holds(value) == (type(value) is int and value < 0)
 
 
+def test_scikit_learns_default_for_categories_is_ours():
+    forest = gt.RandomForestClassifier(3, random_state=0)
+    theirs = clone(forest).set_params(categorical_features="from_dtype")
+    assert gt.same_model(theirs.fit(X, Y), forest.fit(X, Y))
+
+
 def test_numpys_scalars_serve_as_pythons():
     options = {"max_depth": 3, "max_features": 0.75, "bootstrap": False, "criterion": "entropy"}
     plain = gt.RandomForestClassifier(2, random_state=1, **options)
