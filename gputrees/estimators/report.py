@@ -46,7 +46,8 @@ def _data(fit: Fit) -> Entries:
     yield "data", f"{counted(fit.n_rows, 'row')}, {columns}"
     if fit.label_columns:
         sizes = [f"{size:,}" for size in fit.label_columns.sizes[:_MOST_LISTED]]
-        yield "classes", f"{listed(sizes, len(fit.label_columns))} in its label columns"
+        n_columns = len(fit.label_columns)
+        yield "labels", f"{n_columns:,} columns, with {listed(sizes, n_columns)} classes"
     elif fit.classes is not None:
         yield "classes", listed(names_of(fit.classes, 24)[:_MOST_LISTED], len(fit.classes))
     elif fit.n_outputs > 1:

@@ -209,7 +209,8 @@ def check_shape(shape: tuple[int, ...]) -> None:
         raise ValueError(
             f"Expected a 2D table for X, got {len(shape)}D data of shape {shape}. Reshape your "
             "data to one row for each sample: X.reshape(-1, 1) for a single feature, or "
-            "X.reshape(1, -1) for a single sample."
+            "X.reshape(1, -1) for a single sample. From a series or dict that is one row, make a "
+            "frame: pandas.DataFrame([row])."
         )
     n_rows, n_columns = shape
     if not (n_rows and n_columns):

@@ -55,7 +55,7 @@ def test_each_label_column_has_its_own_shares():
     tree = DecisionTreeClassifier().fit([[0], [1]], [[0, 5], [1, 5]])
     assert "all: [50% class 0, 50% class 1], [100% class 5] (2 rows)" in export_text(tree)
     assert "[100% b], [100% c] (1 row)" in export_text(tree, class_names=[["a", "b"], ["c"]])
-    assert "2, 1 in its label columns" in tree.describe()
+    assert "2 columns, with 2, 1 classes" in tree.describe()
 
 
 @pytest.mark.parametrize("container", [np.array, pd.DataFrame, csr_array])
