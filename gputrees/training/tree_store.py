@@ -49,11 +49,14 @@ class TreeStore:
         if self.on_host is None:
             # Room for all at once gets huge pages, where growing would fault in each small one.
             times = _SPARE * self.n_trees / trees.n_trees if self.are_alike else 1
-            self.on_host = trees.moved(
+            room = trees._replace(level_starts=trees.level_starts[:0]).moved(
                 lambda array: np.empty((int(times * len(array)), *array.shape[1:]), array.dtype)
             )
+            self.on_host = room._replace(level_starts=trees.level_starts.copy())
         for name, kept, added in zip(Trees._fields, self.on_host, trees, strict=True):
-            start = 0 if name == "level_starts" else self._lengths.get(name, 0)
+            if name == "level_starts":  # All the trees share them.
+                continue
+            start = self._lengths.get(name, 0)
             if start and name.endswith("_starts"):
                 added = added[1:] + kept[start - 1]
             stop = self._lengths[name] = start + len(added)
