@@ -59,7 +59,7 @@ class Watch:
         self.cells, self.rows, self.stopping = cells, rows, stopping
         self.losses: list[float] = []
         self.scores: list[float] = []
-        self.to_beat, self.n_stale, self.has_moved = math.inf, 0, False
+        self.to_beat, self.n_stale = math.inf, 0
         for figures in earlier[:-1]:
             self._record(*figures)
         current = self._current()
@@ -73,11 +73,10 @@ class Watch:
 
     def _record(self, loss: float, score: float) -> None:
         # A score of labels stands still until some row changes class. Till then the loss counts.
-        is_warming_up = bool(self.losses) and loss < self.losses[-1]
-        self.has_moved |= bool(self.scores) and score != self.scores[0]
+        is_flat = bool(self.scores) and all(earlier == score for earlier in self.scores)
+        self.n_stale += not (is_flat and loss < self.losses[-1])
         self.losses.append(loss)
         self.scores.append(score)
-        self.n_stale += self.has_moved or not is_warming_up
         if (cost := self._cost(loss, score)) < self.to_beat:
             self.to_beat, self.n_stale = cost - self.stopping.tolerance, 0
 
