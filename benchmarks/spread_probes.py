@@ -107,15 +107,15 @@ def memory(case: Case, data: None) -> Result:
 
 
 def start_counting(dask_worker: Any) -> None:
-    from gputrees.dask.carrier import DaskCarrier
+    from gputrees.dask.communicator import DaskCommunicator
 
-    send, dask_worker.sent = DaskCarrier._send, []
+    send, dask_worker.sent = DaskCommunicator._send, []
 
-    def counted(carrier: DaskCarrier, parts: dict[int, np.ndarray]) -> Any:
+    def counted(communicator: DaskCommunicator, parts: dict[int, np.ndarray]) -> Any:
         dask_worker.sent += [part.nbytes for part in parts.values()]
-        return send(carrier, parts)
+        return send(communicator, parts)
 
-    mock.patch.object(DaskCarrier, "_send", counted).start()
+    mock.patch.object(DaskCommunicator, "_send", counted).start()
 
 
 def traffic(case: Case, data: None) -> Result:

@@ -11,7 +11,7 @@ import numpy as np
 from gputrees.core.arrays import Array, full, namespace
 
 
-class Carrier(Protocol):
+class Communicator(Protocol):
     """What joins one worker to the others."""
 
     rank: int  # this worker's number
@@ -25,26 +25,26 @@ class Carrier(Protocol):
 
 
 class Shard(NamedTuple):
-    """One worker's consecutive rows. Without a carrier they are all, and nothing here costs."""
+    """One worker's consecutive rows. Without a communicator they are all, and nothing here costs."""
 
-    carrier: Carrier | None = None
+    communicator: Communicator | None = None
     first_row: int = 0
     n_others: int = 0  # the rows that other workers hold
 
     @property
     def is_whole(self) -> bool:
-        return self.carrier is None
+        return self.communicator is None
 
     def sum(self, array: Array) -> Array:
-        return array if self.carrier is None else self.carrier.sum(array)
+        return array if self.communicator is None else self.communicator.sum(array)
 
     def max(self, array: Array) -> Array:
-        if self.carrier is None:
+        if self.communicator is None:
             return array
         # Each worker fills a row of its own, so the sum shows them all.
-        each = full(array, (self.carrier.n_workers, *array.shape), 0, array.dtype)
-        each[self.carrier.rank, ...] = array
-        return namespace(array).max(self.carrier.sum(each), axis=0)
+        each = full(array, (self.communicator.n_workers, *array.shape), 0, array.dtype)
+        each[self.communicator.rank, ...] = array
+        return namespace(array).max(self.communicator.sum(each), axis=0)
 
     def least(self, number: int) -> int:
         """The least of the workers' numbers, such as of their free bytes."""

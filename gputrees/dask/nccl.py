@@ -7,7 +7,7 @@ import numpy as np
 from array_api_compat import is_cupy_array
 
 from gputrees.core.arrays import Array
-from gputrees.dask.carrier import DaskCarrier
+from gputrees.dask.communicator import DaskCommunicator
 
 _WAIT_SECONDS = 0.5  # between looks at whether the fit still goes on
 _STUCK_SECONDS = 5.0  # after which a call to NCCL is taken to wait for a lost worker
@@ -23,10 +23,10 @@ def check_nccl() -> None:
         )
 
 
-class NcclCarrier:
+class NcclCommunicator:
     """For the current device. A sum is queued on the current stream, like a kernel."""
 
-    def __init__(self, on_host: DaskCarrier) -> None:
+    def __init__(self, on_host: DaskCommunicator) -> None:
         import cupy
         from cupy.cuda import nccl
 

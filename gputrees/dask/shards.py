@@ -9,11 +9,11 @@ from distributed import get_worker, secede
 
 from gputrees.binning.pieces import Piece, join_pieces
 from gputrees.core.arrays import to_host
-from gputrees.core.shard import Carrier
+from gputrees.core.shard import Communicator
 from gputrees.core.table import Table
-from gputrees.dask.carrier import DaskCarrier, listen
+from gputrees.dask.communicator import DaskCommunicator, listen
 from gputrees.dask.heap import keeping_freed_blocks
-from gputrees.dask.nccl import NcclCarrier
+from gputrees.dask.nccl import NcclCommunicator
 from gputrees.dask.workers import give_back, joining_bytes
 from gputrees.engines.contract import Engine
 from gputrees.estimators.devices import Hardware
@@ -45,14 +45,14 @@ def get_ready(hardware: Hardware) -> tuple[str, bytes | None]:
     return device, cupy.cuda.runtime.getDeviceProperties(int(device[5:]))["uuid"][:16]
 
 
-def _reporter(team: Team, carrier: DaskCarrier) -> Callable[[int], None]:
+def _reporter(team: Team, communicator: DaskCommunicator) -> Callable[[int], None]:
     n_rounds, due, worker = 0, 0.0, get_worker()
 
     def report(n_more: int) -> None:
         nonlocal n_rounds, due
-        carrier.check()
+        communicator.check()
         n_rounds += n_more
-        if carrier.rank == 0 and time.monotonic() > due:
+        if communicator.rank == 0 and time.monotonic() > due:
             worker.log_event(TOPIC, [team.name, n_rounds])
             due = time.monotonic() + _REPORT_SECONDS
 
@@ -69,12 +69,12 @@ def _boost(
             raise refusal("A worker's share of the table", needed, free, place, "Use more workers.")
         # This empties the list, and so frees what Dask holds as an earlier task's result.
         encoded = join_pieces(engine, pieces, job.plan.n_levels)
-        on_host = stack.enter_context(DaskCarrier(team.name, team.addresses))
+        on_host = stack.enter_context(DaskCommunicator(team.name, team.addresses))
         if on_host.n_workers > 1:
-            carrier: Carrier = on_host
+            communicator: Communicator = on_host
             if team.uses_nccl:
-                carrier = stack.enter_context(NcclCarrier(on_host))
-            job = job.carried_by(carrier)
+                communicator = stack.enter_context(NcclCommunicator(on_host))
+            job = job.connected_by(communicator)
         stack.enter_context(keeping_freed_blocks())
         outcome = job.run_encoded(engine, encoded, cells, _reporter(team, on_host))
         return outcome._replace(trees=outcome.trees and outcome.trees.moved(to_host))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.binning.bins import Binning, encode
-from gputrees.core.shard import Carrier
+from gputrees.core.shard import Communicator
 from gputrees.core.table import Table
 from gputrees.engines.contract import VALUES, EncodedTable, Engine
 from gputrees.model import prediction
@@ -58,10 +58,10 @@ class BoostingJob(NamedTuple):
         assert self.start.boosted is not None
         return self.start.boosted
 
-    def carried_by(self, carrier: Carrier) -> "BoostingJob":
+    def connected_by(self, communicator: Communicator) -> "BoostingJob":
         """For a job whose samples are shards."""
-        held = self.held and self.held.carried_by(carrier)
-        return self._replace(training=self.training.carried_by(carrier), held=held)
+        held = self.held and self.held.connected_by(communicator)
+        return self._replace(training=self.training.connected_by(communicator), held=held)
 
     def run(
         self,

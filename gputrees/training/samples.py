@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.core.shard import WHOLE, Carrier, Shard
+from gputrees.core.shard import WHOLE, Communicator, Shard
 
 
 class Sample(NamedTuple):
@@ -29,15 +29,15 @@ class Sample(NamedTuple):
         return Sample(self.rows[chosen], self.y[chosen], self.weights[chosen], offsets)
 
     def in_shards(self, n_shards: int) -> list["Sample"]:
-        """Even runs of the rows, which have yet to get their carriers."""
+        """Even runs of the rows, which have yet to get their communicators."""
         n_rows = len(self.y)
         return [
             self.where(slice(start, stop))._replace(shard=Shard(None, start, n_rows - stop + start))
             for start, stop in pairwise(n_rows * at // n_shards for at in range(n_shards + 1))
         ]
 
-    def carried_by(self, carrier: Carrier) -> "Sample":
-        return self._replace(shard=self.shard._replace(carrier=carrier))
+    def connected_by(self, communicator: Communicator) -> "Sample":
+        return self._replace(shard=self.shard._replace(communicator=communicator))
 
     def in_shares(self) -> "Sample":
         """With weights of at most 1, whose products and sums stay in range."""

@@ -147,7 +147,7 @@ def test_the_progress_bar_counts_every_round(client, capsys):
 def test_each_worker_gets_half_the_rows_and_keeps_nothing(client, monkeypatch):
     def count_leftovers():
         gc.collect()
-        kinds = "Booster", "DaskCarrier", "EncodedTable"
+        kinds = "Booster", "DaskCommunicator", "EncodedTable"
         return sum(type(each).__name__ in kinds for each in gc.get_objects())
 
     monkeypatch.setattr(WorkersOnly, "forbidden_process", os.getpid())

@@ -21,7 +21,7 @@ ROUND = "gputrees.training.rounds.Booster.grow_round"
 
 def in_third_round(act, rank=1):
     def before(booster, *_):
-        if booster.budget.n_rounds == 2 and booster.rows.shard.carrier.rank == rank:
+        if booster.budget.n_rounds == 2 and booster.rows.shard.communicator.rank == rank:
             act(booster)
 
     return before
@@ -71,12 +71,12 @@ def test_a_broken_connection_between_two_live_workers_is_named(client):
         async def write(*_):
             pass
 
-        carrier = booster.rows.shard.carrier
-        for comm in carrier._comms.values():
+        communicator = booster.rows.shard.communicator
+        for comm in communicator._comms.values():
             comm.write = write
-            carrier._loop.call_soon_threadsafe(comm.abort)
+            communicator._loop.call_soon_threadsafe(comm.abort)
 
-    with patching(client, "gputrees.dask.carrier._GRACE_SECONDS", 0.2):
+    with patching(client, "gputrees.dask.communicator._GRACE_SECONDS", 0.2):
         assert_endless_fit_fails(client, RuntimeError, "is out of reach", lose_what_is_sent)
 
 

@@ -11,7 +11,7 @@ import pytest
 from distributed import Client
 
 import gputrees
-from gputrees.dask.nccl import NcclCarrier
+from gputrees.dask.nccl import NcclCommunicator
 from tests.dask import data
 from tests.dask.conftest import local_cluster
 from tests.dask.spies import patching, spying
@@ -48,7 +48,7 @@ def leftovers():
 def test_gpus_grow_the_model_of_a_cpu_and_no_histogram_visits_the_host(gpu_client, loss):
     model = gputrees.GradientBoostingRegressor(3, loss=loss, max_depth=3, n_iter_no_change=5)
     model.set_params(subsample=0.8, categorical_features=[4], random_state=0, device="cuda")
-    target = "gputrees.dask.carrier.DaskCarrier.sum"
+    target = "gputrees.dask.communicator.DaskCommunicator.sum"
     with spying(gpu_client, target, lambda _, array: array.nbytes) as host_sums:
         gputrees.dask.fit(model, data.as_array(X), y, gpu_client)
         assert max(map(max, host_sums())) <= 1024  # NCCL's id
@@ -81,9 +81,9 @@ def test_a_fit_that_is_cancelled_just_as_a_sum_begins_keeps_its_communicator(
             time.sleep(0.1)
 
     monkeypatch.setattr("gputrees.dask.nccl._WAIT_SECONDS", 0.001)
-    with pytest.raises(CancelledError), NcclCarrier(CancelledAfterTheCheck()) as carrier:
+    with pytest.raises(CancelledError), NcclCommunicator(CancelledAfterTheCheck()) as communicator:
         for _ in range(2):
-            carrier.sum(cupy.ones(3))
+            communicator.sum(cupy.ones(3))
     assert leftovers()[0] == 0
 
 

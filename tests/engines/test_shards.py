@@ -34,7 +34,7 @@ class Threads:
         def in_turn(rank):
             try:
                 with self.turn:
-                    return work(ThreadCarrier(self, rank))
+                    return work(ThreadCommunicator(self, rank))
             except BaseException:
                 self.barrier.abort()
                 raise
@@ -45,7 +45,7 @@ class Threads:
         return [future.result() for future in futures]
 
 
-class ThreadCarrier:
+class ThreadCommunicator:
     def __init__(self, threads, rank):
         self.threads, self.rank, self.n_workers = threads, rank, threads.n_workers
 
@@ -74,9 +74,11 @@ def fit_on_shards(make_engine, threads, model, *data):
         parts, cells = job.training.in_shards(n_shards), job.features.table(held_table)
         held = job.held.in_shards(n_shards) if job.held else [None] * n_shards
 
-        def work(carrier):
-            engine, part = make_engine(), parts[carrier.rank]
-            own = job._replace(training=part, held=held[carrier.rank]).carried_by(carrier)
+        def work(communicator):
+            engine, part = make_engine(), parts[communicator.rank]
+            own = job._replace(training=part, held=held[communicator.rank]).connected_by(
+                communicator
+            )
             rows = part.shard.first_row + np.arange(len(part.y))
             with engine.scope():
                 encoded = join_pieces(engine, [p.of_rows(rows) for p in pieces], job.plan.n_levels)
@@ -167,11 +169,11 @@ def test_ranks_over_workers_are_those_of_the_sorted_values(rows):
     values, weights, owners = map(np.array, zip(*sorted(rows), strict=True))
     goals = np.arange(1, weights.sum() + 1)[None, :]
 
-    def work(carrier):
-        own = owners == carrier.rank
+    def work(communicator):
+        own = owners == communicator.rank
         groups, running = np.zeros(own.sum(), int), starts_of(weights[own])
         order = np.arange(own.sum())
-        return least_reaching(Shard(carrier), values[own], order, groups, running, goals)[0]
+        return least_reaching(Shard(communicator), values[own], order, groups, running, goals)[0]
 
     for found in Threads(2).run(work):
         np.testing.assert_array_equal(found, values.repeat(weights))

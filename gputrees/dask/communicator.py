@@ -45,11 +45,11 @@ async def _take_stream(comm: Comm, fit: str, sender: int, receiver: int) -> bool
 
 
 def listen() -> None:
-    """Each worker must run this before any opens a `DaskCarrier`."""
+    """Each worker must run this before any opens a `DaskCommunicator`."""
     get_worker().handlers[_OPERATION] = _take_stream
 
 
-class DaskCarrier:
+class DaskCommunicator:
     """For the task that makes it. Every wait ends soon after that task is cancelled."""
 
     def __init__(self, fit: str, addresses: list[str]) -> None:
