@@ -25,7 +25,7 @@ class Communicator(Protocol):
 
 
 class Shard(NamedTuple):
-    """One worker's consecutive rows. Without a communicator they are all, and nothing here costs."""
+    """One worker's consecutive rows. With no communicator, it holds all the rows of the fit."""
 
     communicator: Communicator | None = None
     first_row: int = 0
