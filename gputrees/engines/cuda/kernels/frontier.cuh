@@ -11,6 +11,7 @@ struct Note {
   int slot;        // its stored histogram, or -1
   bool subtracts;  // the slot holds its parent's histogram, until its sibling's is taken away
   bool by_bin;
+  bool looks_pure;  // the first rows of this large node share one target
 };
 static_assert(sizeof(Note) == NOTE_WORDS * sizeof(int64), "See layout.py.");
 

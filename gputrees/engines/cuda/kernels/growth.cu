@@ -9,6 +9,7 @@ __device__ __forceinline__ void plan_node(const Targets& targets, const Growth& 
                                           int slot, bool subtracts) {
   // A node too small to split may still hold the histogram that its sibling needs.
   bool is_open = size >= (growth.subtracts ? 1 : growth.least_rows);
+  bool looks_pure = false;
   if (size && targets.n_labels) {
     // A few rows settle most nodes. Where more rows look pure, `find_mixed` reads on in a large
     // node, and `search_large` in a medium one.
@@ -16,7 +17,8 @@ __device__ __forceinline__ void plan_node(const Targets& targets, const Growth& 
     const int n_read = lesser(size, SMALL_NODE);
     int at = 1;
     while (at < n_read && !labels_differ(targets, draws[at], draws[0])) ++at;
-    if (at == n_read && (n_read == size || is_open)) node_at(frontier, index)[TEST] = PURE;
+    looks_pure = at == n_read && (n_read == size || is_open);
+    if (looks_pure) node_at(frontier, index)[TEST] = PURE;
     if (at == size) is_open = false;
   }
   const bool is_large = is_open && size > growth.medium_rows;
@@ -38,6 +40,7 @@ __device__ __forceinline__ void plan_node(const Targets& targets, const Growth& 
   note.first_tile = first_tile;
   note.slot = growth.subtracts || fills ? slot : -1;
   note.subtracts = growth.subtracts && subtracts;
+  note.looks_pure = looks_pure;
   for (int tile = 0; tile < n_tiles; ++tile) {
     list_of(frontier, TILES)[first_tile + tile] = index;
     if (fills) list_of(frontier, FILL_TILES)[first_fill + tile] = first_tile + tile;
@@ -99,14 +102,15 @@ extern "C" __global__ void plan_roots(Targets targets, Growth growth, Frontier f
 extern "C" __global__ void find_mixed(Targets targets, Growth growth, Frontier frontier) {
   for (int number = blockIdx.x; number < length_of(frontier, TILES); number += gridDim.x) {
     const Tile tile(growth, frontier, number);
-    if (tile.node[TEST] != PURE) continue;
+    if (!note_at(frontier, tile.index).looks_pure) continue;
     const Draw first_draw = *draws_from(growth, tile.node[START]);
-    for (int at = threadIdx.x; at < tile.size; at += blockDim.x) {
-      if (labels_differ(targets, draws_from(growth, tile.start)[at], first_draw)) {
-        tile.node[TEST] = LEAF;
-        break;
-      }
-    }
+    bool differs = false;
+    for (int at = threadIdx.x; at < tile.size && !differs; at += blockDim.x)
+      differs = labels_differ(targets, draws_from(growth, tile.start)[at], first_draw);
+    // Many warps may find such a row, so they change PURE to LEAF with an atomic.
+    static_assert((uint64)LEAF > (uint64)PURE);
+    if (__any_sync(ALL_LANES, differs) && lane_number() == 0)
+      atomicMax((uint64*)tile.node + TEST, (uint64)LEAF);
   }
 }
 
