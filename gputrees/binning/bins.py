@@ -100,9 +100,9 @@ def _ranks(keys: Array) -> Array:
     n_columns, n_rows = keys.shape
     order = _along_rows(xp.argsort, keys) + (arange(keys, n_columns) * n_rows)[:, None]
     ordered = lookup(flat(keys), order)
-    steps = xp.astype(ordered[:, 1:] != ordered[:, :-1], xp.int32)
+    rises = xp.astype(ordered[:, 1:] != ordered[:, :-1], xp.int32)
     ranks = full(keys, n_columns * n_rows, 0, xp.int32)
-    in_order = xp.cumulative_sum(steps, axis=1, dtype=xp.int32, include_initial=True)
+    in_order = xp.cumulative_sum(rises, axis=1, dtype=xp.int32, include_initial=True)
     put(ranks, flat(order), flat(in_order))
     return xp.where(keys == MISSING_KEY, MISSING_CODE, xp.reshape(ranks, keys.shape))
 

@@ -26,7 +26,7 @@ def _quantile_rows(n_present: np.ndarray, n_cuts: int, n_tail: int) -> np.ndarra
     """For each column, how many of its sorted rows lie up to each cut, ascending."""
     n_body = n_cuts - 2 * n_tail
     body = np.arange(1, n_body + 1) * n_present // (n_body + 1)
-    # The outermost bins are halved again and again, so that a step far out in a tail is found.
+    # The outermost bins are halved again and again, so that a jump far out in a tail is found.
     tail = (n_present // (n_body + 1)) >> np.arange(1, n_tail + 1)
     return np.hstack([tail[:, ::-1], body, n_present - tail])
 
@@ -105,8 +105,8 @@ def choose_cuts(
         positions = np.where(cut_tails[:, None], tailed, plain)
         if gaps is not None and (n_gaps := min(gaps.shape[1], width // 8)):
             # Each takes the place of a quantile, from well inside the column.
-            step = width // (n_gaps + 1)
-            taken, gaps = slice(step, step * n_gaps + 1, step), gaps[:, :n_gaps]
+            spacing = width // (n_gaps + 1)
+            taken, gaps = slice(spacing, spacing * n_gaps + 1, spacing), gaps[:, :n_gaps]
             positions[:, taken] = np.where(gaps > 0, gaps, positions[:, taken])
             positions.sort()
         positions = np.maximum(positions - 1, 0) + np.arange(len(firsts))[:, None] * n_rows

@@ -100,13 +100,13 @@ def _by_row(engine: Engine, blocks: list[Array]) -> Array:
     n_columns = sum(block.shape[0] for block in blocks)
     by_row = xp.empty((n_rows, n_columns), dtype=blocks[0].dtype, device=blocks[0].device)
     blocks = [block for block in blocks if block.shape[0]]
-    step = max(2 * engine.batch_draws() // max(n_columns, 1), 1024)
+    strip_rows = max(2 * engine.batch_draws() // max(n_columns, 1), 1024)
 
     def copy(start: int) -> None:
-        stop = min(start + step, n_rows)
+        stop = min(start + strip_rows, n_rows)
         by_row[start:stop, :] = xp.concat([block[:, start:stop] for block in blocks]).T
 
-    starts = range(0, n_rows, step) if blocks else range(0)
+    starts = range(0, n_rows, strip_rows) if blocks else range(0)
     run_in_order(copy, starts, lambda _: None, engine.n_threads if len(starts) > 64 else 1)
     return by_row
 

@@ -1,7 +1,7 @@
 """The exact search of nodes that are not small: with `max_bins=None`, or where no bin can split.
 
 One warp sorts one feature of one node. A node too long for that goes to the array engine, whose
-sort takes the whole device, but whose every step waits for the host.
+sort takes the whole device, but whose every operation waits for the host.
 """
 
 from functools import cached_property

@@ -47,7 +47,7 @@ class Sizing(NamedTuple):
     n_spills: int  # blocks that have a histogram in global memory, if any needs one
     spill_words: int
 
-    small_rows: int  # the most that a team of lanes takes
+    small_rows: int  # the most that a lane group takes
     medium_rows: int  # the most that one warp partitions
     tile_rows: int
     stored_rows: int  # a large node of more rows has its histogram stored

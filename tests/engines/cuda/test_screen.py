@@ -13,7 +13,7 @@ from gputrees.engines.cuda.programs import Variant
 from tests.engines.problems import BOOSTING, Problem, grown, prepare
 
 N_CASES = 2**15
-# A team of four lanes owns one split, and asks whether it passes once `bars` has been reached.
+# A lane group of four owns one split, and asks whether it passes once `bars` has been reached.
 KERNEL = """
 extern "C" __global__ void screen(const int64* lefts, const int64* alls, const double* l2s,
                                   const double* bars, int n_channels, bool* passes) {
@@ -21,7 +21,7 @@ extern "C" __global__ void screen(const int64* lefts, const int64* alls, const d
   lefts += split * (1 + n_channels);
   alls += split * (1 + n_channels);
   Screen screen(alls[0], l2s[split], n_channels);
-  screen.raise(Team{4}, bars[split]);
+  screen.raise(LaneGroup{4}, bars[split]);
   passes[split] = screen.passes(lefts[0], [&](auto take) {
     for (int channel = 1; channel <= n_channels; ++channel) take(lefts[channel], alls[channel]);
   });

@@ -1,7 +1,7 @@
 // The structs that kernels take. Python reads these declarations to check and pack their values.
 #include "basics.cuh"
 
-// As in contract.py.
+// This is the `EncodedTable` of contract.py.
 struct Table {
   const uint8* bins;
   const uint8* bins_by_row;
@@ -13,7 +13,8 @@ struct Table {
   int n_coded;
 };
 
-// As in contract.py, but in integers. With classes, a row's amounts are its weight and its class.
+// These are the `Targets` of contract.py, in integers. With classes, a row's amounts are its weight
+// and its class.
 struct Targets {
   const int64* amounts;
   const int64* labels;
@@ -26,7 +27,7 @@ struct Targets {
   const int64* signs;
 };
 
-// The rule and the batch, and how `sizing.py` divided the work.
+// This holds the rule and the batch, and tells how `sizing.py` divided the work.
 struct Growth {
   const int* feature_orders;
   const double* limits;
@@ -53,7 +54,7 @@ struct Growth {
   bool subtracts;
 };
 
-// A frontier's nodes, and the work space that goes with them. See layout.py.
+// This holds a frontier's nodes, and the work space that goes with them. See layout.py.
 struct Frontier {
   int64* nodes;
   int64* notes;
@@ -65,7 +66,7 @@ struct Frontier {
   int first_slot;  // the first stored histogram that no earlier frontier uses
 };
 
-// As in trees.py, with the cells to send down them.
+// These are the `Trees` of trees.py, with the cells to send down them.
 struct Traversal {
   const int64* nodes;
   const int64* tree_starts;

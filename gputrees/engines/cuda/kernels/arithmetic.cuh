@@ -1,4 +1,4 @@
-// As in arithmetic.py, operation for operation.
+// These functions repeat those of arithmetic.py, operation for operation.
 #include "basics.cuh"
 
 template <class... Terms>

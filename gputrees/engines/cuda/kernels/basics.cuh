@@ -26,15 +26,15 @@ __device__ __forceinline__ T greater(T a, T b) {
   return a < b ? b : a;
 }
 
-// The same 32-bit number, of which the compiler knows nothing. It would otherwise work the number
-// out again inside a loop, to save a register, or widen its arithmetic to 64 bits.
+// Returns a 32-bit number unchanged, but hides its origin from the compiler, which would otherwise
+// work it out again inside a loop, to save a register, or widen its arithmetic to 64 bits.
 template <class T>
 __device__ __forceinline__ T pinned(T value) {
   asm volatile("" : "+r"(value));
   return value;
 }
 
-// The item that lies some bytes after `first`.
+// Returns the item that lies some bytes after `first`.
 template <class T>
 __device__ __forceinline__ T* bytes_after(T* first, uint64 n_bytes) {
   return (T*)((char*)first + n_bytes);
@@ -49,7 +49,7 @@ __device__ __forceinline__ int64 thread_in_grid() {
 __device__ __forceinline__ int64 threads_in_grid() { return (int64)gridDim.x * blockDim.x; }
 __device__ __forceinline__ unsigned lanes_before() { return (1u << lane_number()) - 1; }
 
-// The two halves of one of `Batch.draws`.
+// These are the two halves of one of `Batch.draws`.
 struct __align__(8) Draw {
   int row, times;
 };
@@ -77,13 +77,14 @@ struct Greatest {
   }
 };
 
-// The 4, 8, 16 or 32 lanes that work on one node. All the teams of a warp move in step.
-struct Team {
+// A lane group is the 4, 8, 16 or 32 lanes that work on one node. All the lane groups of a warp run
+// the same instructions together.
+struct LaneGroup {
   int width;
 
   __device__ __forceinline__ int member() const { return lane_number() & (width - 1); }
 
-  // A bit for each member that votes.
+  // Returns a bit for each member that votes.
   __device__ __forceinline__ unsigned ballot(bool vote) const {
     return __ballot_sync(ALL_LANES, vote) >> (lane_number() - member()) &
            ALL_LANES >> (WARP - width);
@@ -114,10 +115,10 @@ struct Team {
 
 template <class T, class Combine>
 __device__ __forceinline__ T warp_reduce(T value, Combine combine) {
-  return Team{WARP}.reduce(value, combine);
+  return LaneGroup{WARP}.reduce(value, combine);
 }
 
-// The sum up to and including this lane.
+// Returns the sum up to and including this lane.
 template <class T>
 __device__ __forceinline__ T warp_running_sum(T value) {
 #pragma unroll
@@ -139,7 +140,7 @@ __device__ __forceinline__ T block_reduce(T value, Combine combine) {
   return warp_reduce(lane_number() < warps_in_block() ? of_warp[lane_number()] : 0, combine);
 }
 
-// The sum of the last lanes' values over the warps before this one. `total` becomes that over all.
+// Adds up the last lane's value of each warp before this one. `total` becomes that sum over all.
 __device__ __forceinline__ int sum_of_earlier_warps(int value, int& total) {
   __shared__ int of_warp[MAX_WARPS];
   __syncthreads();  // An earlier call may still be reading.
@@ -150,7 +151,7 @@ __device__ __forceinline__ int sum_of_earlier_warps(int value, int& total) {
   return __shfl_sync(ALL_LANES, running, warp_number()) - of_warp[warp_number()];
 }
 
-// The sum over the threads before this one. `total` becomes the sum over all.
+// Returns the sum over the threads before this one. `total` becomes the sum over all.
 __device__ __forceinline__ int block_sum_before(int value, int& total) {
   const int running = warp_running_sum(value);
   return sum_of_earlier_warps(running, total) + running - value;

@@ -38,7 +38,7 @@ __device__ __forceinline__ double pointwise(int loss, const double* raw_predicti
   return portable_log(total) - of_class;
 }
 
-// A row's hessian and negative gradient for one output.
+// A pair holds a row's derivatives for one output.
 struct __align__(16) Pair {
   double hessian, negative_gradient;
 };

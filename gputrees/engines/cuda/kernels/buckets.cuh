@@ -1,7 +1,7 @@
 // Puts rows into the buckets of a block's histogram: by bin, or by a drawn threshold.
 #include "sums.cuh"
 
-// One of a bucket's sums: its weight, its rows if they matter, or a channel.
+// A field is one of a bucket's sums: its weight, its rows if they matter, or a channel.
 template <class T>
 struct Field {
   int number;  // in that order
@@ -29,36 +29,36 @@ __device__ __forceinline__ void for_each_field(int n_channels, Visit visit) {
   for (int channel = 0; channel < n_channels; ++channel) visit(channel_field(channel));
 }
 
-// A bucket's words lie `step` apart. Shared memory has only 32-bit atomics.
+// A bucket's words lie `stride` apart. Shared memory has only 32-bit atomics.
 struct Bucket {
   unsigned* words;
-  int step;
+  int stride;
 
   template <class T>
   __device__ __forceinline__ void add(Field<T> field, T amount, bool skips_zero = true) const {
-    unsigned* low = words + field.word * step;
+    unsigned* low = words + field.word * stride;
     if (sizeof(T) == 4) atomicAdd(low, (unsigned)amount);
-    if (sizeof(T) == 8) add_in_halves(low, low + step, amount, skips_zero);
+    if (sizeof(T) == 8) add_in_halves(low, low + stride, amount, skips_zero);
   }
 
   template <class T>
   __device__ __forceinline__ T get(Field<T> field) const {
-    const unsigned* low = words + field.word * step;
-    return sizeof(T) == 4 ? (T)*low : (T)join_halves(*low, low[step]);
+    const unsigned* low = words + field.word * stride;
+    return sizeof(T) == 4 ? (T)*low : (T)join_halves(*low, low[stride]);
   }
 
   template <class T>
   __device__ __forceinline__ void set(Field<T> field, T value) const {
-    unsigned* low = words + field.word * step;
+    unsigned* low = words + field.word * stride;
     *low = (unsigned)value;
-    if (sizeof(T) == 8) low[step] = (unsigned)((int64)value >> 32);
+    if (sizeof(T) == 8) low[stride] = (unsigned)((int64)value >> 32);
   }
 
   __device__ __forceinline__ void add(const Sums& sums, bool skips_zero = true) const {
     if (COUNTS_ROWS) add(rows_field(), sums.n_rows);
     if (HOLDS_REST) {
       const Weight rest = sums.weight - (Weight)sums.total;
-      atomicAdd(words + (sums.total ? channel_field(0).word * step : 0),
+      atomicAdd(words + (sums.total ? channel_field(0).word * stride : 0),
                 (unsigned)(sums.total ? sums.total : rest));
       if (sums.total && rest) add(weight_field(), rest);
     } else {
@@ -79,18 +79,18 @@ __device__ __forceinline__ void clear(unsigned* words, int n_words) {
   struct __align__(16) Four {
     unsigned words[4];
   };
-  const unsigned step = pinned(blockDim.x * 16), n_bytes = pinned(n_words * 4);
+  const unsigned stride = pinned(blockDim.x * 16), n_bytes = pinned(n_words * 4);
 #pragma unroll 1
-  for (unsigned at = threadIdx.x * 16; at < n_bytes; at += step)
+  for (unsigned at = threadIdx.x * 16; at < n_bytes; at += stride)
     *bytes_after((Four*)words, at) = {};
 }
 
-// What one thread owns while a block fills: one column, and every `step`-th row from `first`.
-// Neighbouring lanes take neighbouring features of one row, whose bins share a sector.
+// A share is what one thread owns while a block fills: one column, and every `stride`-th row from
+// `first`. Neighbouring lanes take neighbouring features of one row, whose bins share a sector.
 struct Share {
   int column;
   int feature;  // among the block's
-  unsigned first, step;
+  unsigned first, stride;
   bool is_active;
 
   // Each of `width` features takes `n_copies` of the `pitch` columns.
@@ -100,12 +100,12 @@ struct Share {
     const unsigned copy = pitch == width ? 0 : column / width;
     feature = column - copy * width;
     first = pinned(turn * n_copies + copy);
-    step = pinned(n_turns * n_copies);
+    stride = pinned(n_turns * n_copies);
     is_active = column < width * n_copies && turn < n_turns;
   }
 };
 
-// The lowest and highest code among some rows, as two words that start at zero and only rise.
+// Holds the lowest and highest code among some rows, as two words that start at zero and only rise.
 struct Range {
   unsigned falling, rising;
 
@@ -118,7 +118,7 @@ __device__ __forceinline__ void widen(Range* range, const Table& table, const Co
                                       const Share& share, const Draw* draws, unsigned size) {
   Range seen{};
 #pragma unroll 4
-  for (unsigned at = share.first; at < size; at += share.step) {
+  for (unsigned at = share.first; at < size; at += share.stride) {
     const int code = column.code(table, draws[at].row);
     seen.falling = greater(seen.falling, MISSING_CODE - (unsigned)code);
     if (code != MISSING_CODE) seen.rising = greater(seen.rising, (unsigned)code + MISSING_CODE);
@@ -128,16 +128,17 @@ __device__ __forceinline__ void widen(Range* range, const Table& table, const Co
   atomicMax(&range->rising, seen.rising);
 }
 
-// Adds `count` draws that lie `step` apart. Each kind of load is made for all of them before the
+// Adds `count` draws that lie `stride` apart. Each kind of load is made for all of them before the
 // next, to overlap the waits.
 template <int count, class BinOf, class BucketOf, class ChannelOf>
-__device__ __forceinline__ void add_draws(const Amounts& amounts, const Draw* draws, unsigned step,
-                                          BinOf bin_of, BucketOf bucket_of, ChannelOf channel_of) {
+__device__ __forceinline__ void add_draws(const Amounts& amounts, const Draw* draws,
+                                          unsigned stride, BinOf bin_of, BucketOf bucket_of,
+                                          ChannelOf channel_of) {
   Draw drawn[count];
   unsigned bins[count];
   Row rows[count];
 #pragma unroll
-  for (int turn = 0; turn < count; ++turn) drawn[turn] = draws[turn * step];
+  for (int turn = 0; turn < count; ++turn) drawn[turn] = draws[turn * stride];
 #pragma unroll
   for (int turn = 0; turn < count; ++turn) bins[turn] = bin_of(drawn[turn].row);
 #pragma unroll
@@ -162,13 +163,13 @@ __device__ __forceinline__ void add_rows(const Table& table, const Growth& growt
   constexpr int AT_ONCE = ONE_CHANNEL ? 4 : 2;
   const auto add_all = [&](auto bin_of) {
     // All threads leave the first loop together, so that none waits while others take the second.
-    const unsigned stride = AT_ONCE * share.step;
+    const unsigned leap = AT_ONCE * share.stride;
     unsigned at = share.first;
 #pragma unroll 1
-    for (unsigned rest = size; rest >= stride; rest -= stride, at += stride)
-      add_draws<AT_ONCE>(amounts, draws + at, share.step, bin_of, bucket_of, channel_of);
+    for (unsigned rest = size; rest >= leap; rest -= leap, at += leap)
+      add_draws<AT_ONCE>(amounts, draws + at, share.stride, bin_of, bucket_of, channel_of);
 #pragma unroll 1
-    for (; at < size; at += share.step)
+    for (; at < size; at += share.stride)
       add_draws<1>(amounts, draws + at, 0, bin_of, bucket_of, channel_of);
   };
   if (IS_RANDOM) {

@@ -1,7 +1,7 @@
 // SHAP values and permuted errors, as in the array engine's shap.py and permutation.py.
 #include "keys.cuh"
 
-// 0 for left and 1 for right. `places` are those of the node's tree.
+// Returns 0 for left and 1 for right. `places` are those of the node's tree.
 __device__ __forceinline__ int side_of(const int64* node, int64 key, const int64* level_starts,
                                        const uint16* places) {
   const int64 level_start = level_starts[node[1] >> FEATURE_SHIFT];
@@ -21,7 +21,7 @@ __device__ __forceinline__ void add_part(double* sum, double part) {
   if (part != 0) atomicAdd(sum, part);
 }
 
-// A thread's record of the split at one depth of its path. The lanes of a warp lie side by side.
+// A thread keeps a record of the split at each depth of its path. A warp's lanes lie side by side.
 struct Record {
   int* trail;
   double* numbers;
@@ -31,7 +31,7 @@ struct Record {
   __device__ int& side() const { return trail[2 * WARP]; }      // being visited, or 2 after both
   __device__ int& own_side() const { return trail[3 * WARP]; }  // -1 if the row has strayed
   __device__ double& cover() const { return numbers[0]; }
-  // The chance of reaching a child, and later its expected output.
+  // This holds the chance of reaching a child, and later its expected output.
   __device__ double& child(int side, int point) const {
     return numbers[(1 + 2 * point + side) * WARP];
   }
@@ -62,7 +62,7 @@ extern "C" __global__ void shap_sums(const int64* nodes, const int64* tree_start
     const auto is_open = [&](int64 number) {
       return nodes[2 * number + 1] >= 0 && (outputs[number] >> (output % OUTPUT_BITS) & 1);
     };
-    // Of a node that is not open. If that is a split, its leaves have no entry for the output.
+    // Returns the output of a node that is not open. If it is a split, no leaf below adds to that.
     const auto value_of = [&](int64 number) {
       const int64 word = nodes[2 * number], first = entry_starts[tree] + (word & LOW_WORD);
       const int n_entries = nodes[2 * number + 1] < 0 ? (int)(word >> 32) : 0;
@@ -149,14 +149,14 @@ extern "C" __global__ void error_rises(const int64* nodes, const double* answers
   double term = 0;
   if (at < n_rows) {
     const int64 row = rows[at], donor = rows[(at + shift) % n_rows];
-    const auto step = [&](const int64* node, bool is_permuted) {
+    const auto child_of = [&](const int64* node, bool is_permuted) {
       const int64 feature = node[1] >> FEATURE_SHIFT;
       const int64 source = is_permuted && players[feature] == player ? donor : row;
       const int side = side_of(node, keys[source * n_features + feature], level_starts, places);
       return node + 2 * ((node[1] & LOW_WORD) + side);
     };
     const auto error_from = [&](const int64* node, bool is_permuted) {
-      while (node[1] >= 0) node = step(node, is_permuted);
+      while (node[1] >= 0) node = child_of(node, is_permuted);
       double error = 0;
       for (int target = 0; target < n_targets; ++target) {
         const double gap = answers[(node[0] & LOW_WORD) + target] - truth[row * n_targets + target];
@@ -166,7 +166,8 @@ extern "C" __global__ void error_rises(const int64* nodes, const double* answers
     };
     // The two walks are one as far as the first split on the player.
     const int64* fork = nodes;
-    while (fork[1] >= 0 && players[fork[1] >> FEATURE_SHIFT] != player) fork = step(fork, false);
+    while (fork[1] >= 0 && players[fork[1] >> FEATURE_SHIFT] != player)
+      fork = child_of(fork, false);
     term = (error_from(fork, true) - error_from(fork, false)) * weights[row];
   }
   const double rough = rounded_by(coarse, term);

@@ -1,7 +1,7 @@
 // A frontier's records, and the lists by which kernels find their work.
 #include "arguments.cuh"
 
-// What the kernels tell each other about a node.
+// A note holds what the kernels tell each other about a node.
 struct Note {
   int64 left_weight, left_total;
   int n_left;
@@ -28,7 +28,7 @@ __device__ __forceinline__ int length_of(const Frontier& frontier, int list) {
   return (int)frontier.counters[list];
 }
 
-// The counter of the splits in a node's chunk.
+// Returns the number of the counter of the splits in a node's chunk.
 __device__ __forceinline__ int split_counter(const Frontier& frontier, int index) {
   return CHUNK_SPLITS + index / frontier.chunk_nodes;
 }
@@ -55,7 +55,7 @@ __device__ __forceinline__ int take_numbers(const Frontier& frontier, int counte
   return __shfl_sync(ALL_LANES, first, WARP - 1) + running - count;
 }
 
-// Up to `tile_rows` consecutive rows of a large node.
+// A tile is up to `tile_rows` consecutive rows of a large node.
 struct Tile {
   int index;  // of the node
   int64* node;

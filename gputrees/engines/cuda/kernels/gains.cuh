@@ -15,7 +15,7 @@ __device__ __forceinline__ Total shrunk(Total total, Total l1) {
 // These criteria have gains of either sign, and a part of the decrease that no split changes.
 constexpr bool HAS_LOGS = CRITERION == ENTROPY || CRITERION == POISSON;
 
-// A split's gain, built up one channel at a time.
+// Builds up a split's gain, one channel at a time.
 struct Gain {
   bool needs_decrease;
   double left_weight, right_weight;
@@ -57,14 +57,14 @@ struct Gain {
   }
 };
 
-// What makes one split of a node better than another, in integers.
+// A rank holds what makes one split of a node better than another, in integers.
 struct Rank {
-  // With ERRORS, the weight that the two sides classify correctly. It counts first.
+  // With ERRORS, this is the weight that the two sides classify correctly. It counts first.
   Total correct = 0;
   int64 gain = LOWEST_KEY;  // as a key
   Weight balance = 0;
-  // The last tie-break, where lower is better: the feature's position in the node's order, the cut,
-  // and whether missing values go left.
+  // This is the last tie-break, where lower is better: the feature's position in the node's order,
+  // the cut, and whether missing values go left.
   int64 order = -1;
 
   __device__ __forceinline__ bool exists() const { return balance > 0; }
@@ -84,10 +84,10 @@ struct Rank {
     return CRITERION == ERRORS && correct != other.correct ? correct > other.correct : by_gain;
   }
 
-  // Every member gets the best of the team's.
-  __device__ __forceinline__ Rank best_of(Team team) const {
+  // Every member gets the best rank in its lane group.
+  __device__ __forceinline__ Rank best_of(LaneGroup lane_group) const {
     Rank best = *this;
-    team.exchange([&](int flip) {
+    lane_group.exchange([&](int flip) {
       const auto theirs = [&](auto own) { return __shfl_xor_sync(ALL_LANES, own, flip); };
       const Rank other{CRITERION == ERRORS ? theirs(best.correct) : 0, theirs(best.gain),
                        theirs(best.balance), theirs(best.order)};
@@ -107,7 +107,7 @@ struct Split {
 // Finds the best of the splits of one node that one lane is shown. All the lanes of a warp call it
 // together, and each is shown its splits in their order.
 struct Judge {
-  Team team;
+  LaneGroup lane_group;
   const double* limits;
   Sums all;  // but for `n_rows`, which the caller sets
   Weight least_weight;
@@ -118,8 +118,8 @@ struct Judge {
   Split best;
 
   __device__ __forceinline__ Judge(const Targets& targets, const Growth& growth, const int64* node,
-                                   Team team)
-      : team(team),
+                                   LaneGroup lane_group)
+      : lane_group(lane_group),
         limits(growth.limits + node[TREE] * N_LIMITS),
         all{(Weight)node[WEIGHT], ONE_CHANNEL ? (Total)node[TOTAL] : 0, 0},
         least_weight(1),
@@ -183,7 +183,7 @@ struct Judge {
     if (CRITERION == POISSON) is_in &= parts.is_valid;
     if (HAS_SIGNS) is_in &= parts.gap * sign <= 0;
     const double gain = is_in ? parts.value() : 0.0;
-    if (CRITERION == SQUARES) screen.raise(team, gain);
+    if (CRITERION == SQUARES) screen.raise(lane_group, gain);
     const Rank rank{CRITERION == ERRORS ? parts.left_most + parts.right_most : 0,
                     HAS_LOGS ? key_of(gain) : __double_as_longlong(gain),
                     lesser(left.weight, right_weight), order};
@@ -193,7 +193,7 @@ struct Judge {
     return true;
   }
 
-  // Whether this lane holds the split of this rank.
+  // Tells whether this lane holds the split of this rank.
   __device__ __forceinline__ bool holds(const Rank& rank) const {
     return best.rank.exists() && best.rank.order == rank.order;
   }
@@ -222,8 +222,8 @@ struct Judge {
     return note_at(frontier, index);
   }
 
-  // The same for a split whose rows are still to be moved. `next_cut` is the next bin or code that
-  // holds any weight, or MISSING_CODE.
+  // Records and counts a split whose rows are still to be moved. `next_cut` is the next bin or code
+  // that holds any weight, or MISSING_CODE.
   __device__ __forceinline__ void record_cut(const Table& table, const Growth& growth,
                                              const Frontier& frontier, int index, int next_cut,
                                              bool by_bin) const {
@@ -235,7 +235,7 @@ struct Judge {
     note.cut = best.rank.cut();
     note.next_cut = next_cut;
     if (!IS_BOOSTING || growth.search != BINS_ONLY) return;
-    // The edge in the middle of the run of empty bins.
+    // The threshold is the edge in the middle of the run of empty bins.
     const bool takes_all = next_cut == MISSING_CODE;
     const int cut = note.cut = takes_all ? MISSING_BIN - 1 : (note.cut + next_cut - 1) / 2;
     const Column column = column_of(table, growth, (int)node[TREE], feature);

@@ -1,4 +1,4 @@
-// As in hashing.py.
+// These functions repeat those of hashing.py.
 #include "basics.cuh"
 
 __device__ __forceinline__ int64 derive(int64 seed, int64 counter) {

@@ -44,7 +44,7 @@ extern "C" __global__ void __launch_bounds__(MOST_FILL_THREADS)
   if (IS_RANDOM) for_each_piece(table, growth, frontier, n_runs, work);
 }
 
-// The first `count` of four bytes from any address. Only words that hold one of them are read.
+// Reads the first `count` of four bytes at any address. Only words that hold one of them are read.
 __device__ __forceinline__ unsigned four_bytes(const uint8* first, unsigned count) {
   const unsigned n_before = (unsigned)(uint64)first % 4;
   const unsigned* words = (const unsigned*)(first - n_before);
@@ -53,7 +53,7 @@ __device__ __forceinline__ unsigned four_bytes(const uint8* first, unsigned coun
 
 constexpr bool TAKES_FOURS = IS_BOOSTING && !IS_RANDOM && FILL_PITCH >= 4;
 
-// For `width` neighbouring features from `first` on, with no copies. A thread takes four of them,
+// Fills `width` neighbouring features from `first` on, with no copies. A thread takes four of them,
 // and loads a row once for all four. Each of a warp's rows starts at another of the four, so that
 // with 32 columns no two lanes meet in a bank. Spare columns are filled too, but never read.
 template <class BucketAt>
@@ -64,7 +64,7 @@ __device__ __forceinline__ void add_rows_by_fours(const Table& table, const Amou
   const int own_first = threadIdx.x % N_LANES * 4;
   const int feature = first + lesser(own_first, width - 1);
   const unsigned count = pinned(lesser(greater(width - own_first, 1), 4));
-  const unsigned step = pinned(blockDim.x / N_LANES);
+  const unsigned stride = pinned(blockDim.x / N_LANES);
   unsigned at = threadIdx.x / N_LANES, picks[4], columns[4];
 #pragma unroll
   for (int turn = 0; turn < 4; ++turn) {
@@ -77,8 +77,8 @@ __device__ __forceinline__ void add_rows_by_fours(const Table& table, const Amou
 #pragma unroll 1
   while (at < size) {
     const Draw draw{next_row, 1};
-    ahead += step;
-    if ((at += step) < size) next_row = ahead->row;
+    ahead += stride;
+    if ((at += stride) < size) next_row = ahead->row;
     const unsigned bins = four_bytes(bins_of_row(table, draw.row) + feature, count);
     const Sums sums = amounts.of(draw).sums;
 #pragma unroll

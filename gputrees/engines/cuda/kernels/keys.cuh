@@ -1,4 +1,5 @@
-// As in keys.py. Float32 is handled by integer steps alone, as CuPy flushes its subnormals.
+// These functions repeat those of keys.py. Float32 is handled by integer operations alone, as CuPy
+// flushes its subnormals.
 #include "arithmetic.cuh"
 
 __device__ __forceinline__ int64 key_of_bits(int64 bits) {

@@ -1,16 +1,16 @@
 // Sends many rows down fitted trees. The trees are first packed for the cells at hand, so that a
-// step is two loads and a comparison, and a leaf needs no further load and no division.
+// split takes two loads and a comparison, and a leaf needs no further load and no division.
 // HAS_CODES is set for float32 cells, whose keys are their 32-bit codes.
 #include "trees.cuh"
 
 typedef Whole<!HAS_CODES>::Type Key;
 constexpr Key MISSING = (Key)(HAS_CODES ? MISSING_CODE : MISSING_KEY);
 
-// A split, or one of the numbers that a leaf adds. The packed trees are a copy of each root, then
-// every node with a leaf as its first number, and then the leaves' other numbers.
+// This is a split, or one of the numbers that a leaf adds. The packed trees are a copy of each
+// root, then every node with a leaf as its first number, and then the leaves' other numbers.
 struct __align__(16) Packed {
-  // Of a leaf, the number. Of a split, its threshold, plus 1 if missing values go left. That 1 is
-  // also added to the row's key, whereby the missing key alone wraps round to the lowest. A code
+  // A leaf has its number here, and a split its threshold, plus 1 if missing values go left. That 1
+  // is also added to the row's key, so that the missing key alone wraps round to the lowest. A code
   // leaves room for it in `high`, and a key puts it in the lowest bit of `link`.
   unsigned low, high;
   unsigned link;  // in bytes: the left child, or the leaf's next number, or 0 if it has none
@@ -32,7 +32,7 @@ struct __align__(16) Packed {
 // A warp's keys in shared memory are (feature, lane).
 constexpr int FEATURE_BYTES = WARP * sizeof(Key);
 
-// The highest code whose key is at most this one, or a code beyond all others.
+// Returns the highest code whose key is at most this one, or a code beyond all others.
 __device__ __forceinline__ int code_up_to(int64 key) {
   constexpr int64 BIAS = (1023LL - 127) << 52, BEYOND = 0x7F800001;
   const int64 magnitude = key < 0 ? -greater(key, LOWEST_KEY + 1) : key;
@@ -84,7 +84,7 @@ extern "C" __global__ void pack_trees(Traversal traversal, int64 n_nodes, int mo
   read_leaf(traversal, first, (int)(node.word >> 32), mode, pack);
 }
 
-// The key of a cell, but for a category its level's number among those of all the columns.
+// Returns the key of a cell, or for a category its level's number among those of all the columns.
 __device__ __forceinline__ Key held_key(const Traversal& traversal, int64 row, int feature) {
   const int64 cell = row * traversal.n_features + feature;
   if (HAS_CATEGORIES && traversal.level_starts[feature] >= 0) {

@@ -8,7 +8,8 @@
 
 constexpr int AT_ONCE = 4;  // rows for each thread, to overlap the waits for memory
 
-// A node's split, and the nearest codes to its cut that one thread has seen on either side.
+// Sends rows to the sides of a node's split, and keeps the nearest codes to the cut that one thread
+// has seen on either side.
 struct Splitter {
   Column column;
   const uint8* bins;  // null unless the cut is a bin, and the column's bins are stored

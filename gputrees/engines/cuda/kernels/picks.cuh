@@ -13,7 +13,7 @@ __device__ __forceinline__ Offer& offer_at(int64* offers, int64 number) {
 
 // One warp offers the best that its lanes have seen.
 __device__ __forceinline__ void make_offer(Offer& offer, const Growth& growth, const Judge& judge) {
-  const Rank best = judge.best.rank.best_of(Team{WARP});
+  const Rank best = judge.best.rank.best_of(LaneGroup{WARP});
   if (judge.holds(best)) offer = {judge.best, best.position() / growth.max_features};
   if (!best.exists() && lane_number() == 0) offer.group = MISSING_CODE;
 }
@@ -33,7 +33,7 @@ __device__ __forceinline__ bool pick_offer(Judge& judge, int64* offers, int64 fi
     picked = number;
   }
   if (group != warp_reduce(group, Least{})) own = {};
-  const Rank best = own.best_of(Team{WARP});
+  const Rank best = own.best_of(LaneGroup{WARP});
   if (!best.exists()) return false;
   const int winner = __ffs(__ballot_sync(ALL_LANES, own.order == best.order)) - 1;
   judge.best = offer_at(offers, first + __shfl_sync(ALL_LANES, picked, winner)).split;

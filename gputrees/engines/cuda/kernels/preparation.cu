@@ -13,8 +13,8 @@ __device__ __forceinline__ void assign_bins(const Key* keys, const Key* cuts, in
        row += n_shares * blockDim.x) {
     const Key key = keys[column * n_rows + row];
     int bin = 0;
-    for (int step = (MISSING_BIN + 1) / 2; step; step /= 2)
-      bin += held[bin + step - 1] < key ? step : 0;
+    for (int stride = (MISSING_BIN + 1) / 2; stride; stride /= 2)
+      bin += held[bin + stride - 1] < key ? stride : 0;
     bins[column * n_rows + row] = bin;
   }
 }

@@ -7,7 +7,7 @@ __device__ __forceinline__ const uint8* bins_of_row(const Table& table, int row)
   return table.bins_by_row + (uint64)(unsigned)row * pinned<unsigned>(table.n_features);
 }
 
-// One feature, as one tree sees it.
+// A column is one feature, as one tree sees it.
 struct Column {
   int feature;
   int n_bins;
@@ -21,14 +21,14 @@ struct Column {
     return value_start >= 0 ? table.values[value_start + code] : key_of_code(code);
   }
 
-  // With a category as its level.
+  // Returns a row's code. That of a category is its level.
   __device__ __forceinline__ int stored_code(const Table& table, int row) const {
     if (code_column >= 0) return table.codes[(int64)row * table.n_coded + code_column];
     const int bin = bins_of_row(table, row)[feature];
     return bin == MISSING_BIN ? MISSING_CODE : bin;
   }
 
-  // With a category as its place.
+  // Returns a row's code. That of a category is its level's place in this tree's order.
   __device__ __forceinline__ int code(const Table& table, int row) const {
     const int code = stored_code(table, row);
     if (!places || code == MISSING_CODE) return code;
@@ -40,7 +40,7 @@ struct Column {
     return lesser(code(table, row) >> 8, MISSING_BIN);
   }
 
-  // A key from the lowest value up to, but not at, the highest.
+  // Draws a key from the lowest value up to, but not at, the highest.
   __device__ __forceinline__ int64 draw_threshold(const Table& table, int64 node_seed, int lowest,
                                                   int highest) const {
     if (lowest >= highest) return HIGHEST_KEY;
@@ -72,7 +72,7 @@ __device__ __forceinline__ Column column_of(const Table& table, const Growth& gr
                    growth.n_levels ? growth.places + tree * growth.n_levels : nullptr);
 }
 
-// The order in which a node tries the features.
+// This is the order in which a node tries the features.
 struct FeatureOrder {
   const int* shuffle;
   int start, n_features;
@@ -94,7 +94,7 @@ __device__ __forceinline__ Draw* draws_from(const Growth& growth, int64 start) {
   return (Draw*)growth.draws + start;
 }
 
-// A drawn row's weight (index 0) or one of its weighted targets.
+// Returns a drawn row's weight (index 0) or one of its weighted targets.
 __device__ __forceinline__ int64 amount_of(const Targets& targets, int tree, Draw draw, int index) {
   const int64 first = tree * targets.set_size + (int64)draw.row * targets.width;
   return targets.amounts[first + index] * draw.times;

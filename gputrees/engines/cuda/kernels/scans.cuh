@@ -6,8 +6,8 @@
 #include "buckets.cuh"
 #include "gains.cuh"
 
-// The buckets of one feature. Those of its bins come first, and the last of its span is for missing
-// values. Of SPARE_BUCKETS after that, one stays empty and one takes the node's sums.
+// A strip is the buckets of one feature. Those of its bins come first, and the last of its span is
+// for missing values. Of SPARE_BUCKETS after that, one stays empty and one takes the node's sums.
 struct Strip {
   int start, span;
   int shift;  // a bin has 2^shift buckets: at most as many as leave the span at 32
@@ -22,12 +22,12 @@ struct Strip {
   __device__ __forceinline__ int whole() const { return start + span + 1; }
 
   __device__ __forceinline__ Strip of_lane(int lane) const {
-    const Team warp{WARP};
+    const LaneGroup warp{WARP};
     return {warp.from(lane, start), warp.from(lane, span), warp.from(lane, shift)};
   }
 };
 
-// What a lane finds at one entry of a strip's list.
+// A cut is what a lane finds at one entry of a strip's list.
 struct Cut {
   int bucket;  // past the end of the list, the empty one
   int bin, next_bin;
@@ -80,7 +80,7 @@ struct Histogram {
   }
 };
 
-// The best cut that one lane has seen, with what the judge does not keep of it.
+// Scans histograms. The judge keeps the best cut that one lane has seen, and this its next bin.
 struct Scan {
   Judge judge;
   int next_bin = 0;

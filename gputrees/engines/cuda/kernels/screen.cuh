@@ -53,9 +53,9 @@ struct Screen {
     return sum >= bar * (share * (1.0f - SLACK - share));
   }
 
-  // Each member of the team brings a gain, or zero.
-  __device__ __forceinline__ void raise(Team team, double gain) {
+  // Each member of the lane group brings a gain, or zero.
+  __device__ __forceinline__ void raise(LaneGroup lane_group, double gain) {
     const float under = lesser((float)gain, 0x1p127f) * margin;
-    bar = team.reduce(greater(bar, under), Greatest{});
+    bar = lane_group.reduce(greater(bar, under), Greatest{});
   }
 };

@@ -40,7 +40,7 @@ __device__ __forceinline__ Channels number_classes(const Targets& targets, unsig
   return channels;
 }
 
-// The rows that `min_rows_leaf` counts. Only boosting has rows of no weight.
+// Counts the rows that matter to `min_rows_leaf`. Only boosting has rows of no weight.
 __device__ __forceinline__ int weighty_rows(const Amounts& amounts, const Draw* draws,
                                             unsigned size) {
   if (!IS_BOOSTING) return size;
@@ -68,7 +68,7 @@ __device__ __forceinline__ void take_stored(const Histogram& histogram, const St
   }
 }
 
-// A block's search of one node.
+// This holds the state of a block's search of one node.
 struct Search {
   const Table& table;
   const Growth& growth;
@@ -149,7 +149,7 @@ struct Search {
 __device__ __forceinline__ Rank best_in_block(const Rank& own) {
   // A shared variable cannot have a constructor.
   __shared__ int64 of_warps[MOST_SEARCH_THREADS / WARP * sizeof(Rank) / sizeof(int64)];
-  Rank best = own.best_of(Team{WARP});
+  Rank best = own.best_of(LaneGroup{WARP});
   if (warps_in_block() == 1) return best;
   if (lane_number() == 0) ((Rank*)of_warps)[warp_number()] = best;
   __syncthreads();  // Each warp's best is written.
@@ -179,7 +179,7 @@ __device__ __forceinline__ bool search_node(const Table& table, const Targets& t
                 FeatureOrder(growth, node[SEED]),
                 Amounts(targets, tree),
                 Channels{nullptr, nullptr, channels_of(targets)},
-                Scan{Judge(targets, growth, node, Team{WARP})}};
+                Scan{Judge(targets, growth, node, LaneGroup{WARP})}};
   Judge& judge = search.scan.judge;
   if (COUNTS_ROWS) judge.all.n_rows = weighty_rows(search.amounts, search.draws, search.size);
   if (HAS_CLASSES && slot < 0) {
@@ -226,7 +226,7 @@ __device__ __forceinline__ void leave_to_exact_search(const Growth& growth,
   list_of(frontier, SORTED_STARTS)[entry] = take(SORTED_STARTS, size);
 }
 
-// Whether a medium node that looked pure is so.
+// Tells whether a medium node whose first rows share one target is pure throughout.
 __device__ __forceinline__ bool stays_pure(const Targets& targets, const Growth& growth,
                                            int64* node) {
   const Draw* draws = draws_from(growth, node[START]);

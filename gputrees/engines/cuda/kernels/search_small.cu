@@ -1,7 +1,8 @@
 // The exact search and the partition of nodes of up to a warp's worth of rows.
 #include "gains.cuh"
 
-// A row, where the rest of its team can read it. With classes, rows are seated in order of class.
+// A seat holds a row's sums in shared memory, where the rest of its lane group can read them. With
+// classes, rows are seated in order of class.
 struct __align__(WIDE_TOTALS ? 16 : 8) Seat {
   Total weight;
   Total total;  // with classes: in the last seat of each, the weight of them all; else zero
@@ -13,13 +14,13 @@ struct __align__(16) FourValues {
 };
 constexpr int N_SUBSETS = 1 << 4;
 
-// A team's rows. Seats without a row have no weight, and a missing value.
+// These hold a lane group's rows. Seats without a row have no weight, and a missing value.
 struct Seats {
   Seat* seats;
   int* values;    // of one feature
   Draw* draws;    // with several targets
   Sums* subsets;  // for each four seats, the sums of every subset of them
-  int count;      // a multiple of 4, and the same for all the teams of a warp
+  int count;      // a multiple of 4, and the same for all the lane groups of a warp
 
   // Each member adds up four of the subsets of its four seats.
   __device__ __forceinline__ void add_up_subsets(int member) const {
@@ -95,26 +96,27 @@ struct Seats {
 };
 
 // Returns the number of a row's seat, and sets the seat's total.
-__device__ __forceinline__ int seat_by_class(Team team, int count, int label, Seat& seat) {
+__device__ __forceinline__ int seat_by_class(LaneGroup lane_group, int count, int label,
+                                             Seat& seat) {
   int number = 0, last = 0;
   Total in_class = 0;
 #pragma unroll 4
   for (int member = 0; member < count; ++member) {
-    const int other = team.from(member, label);
-    const Total weight = team.from(member, seat.weight);
-    number += other < label || (other == label && member < team.member());
+    const int other = lane_group.from(member, label);
+    const Total weight = lane_group.from(member, seat.weight);
+    number += other < label || (other == label && member < lane_group.member());
     in_class += other == label ? weight : 0;
     last = other == label ? member : last;
   }
-  seat.total = last == team.member() ? in_class : 0;
-  return team.member() < count ? number : team.member();
+  seat.total = last == lane_group.member() ? in_class : 0;
+  return lane_group.member() < count ? number : lane_group.member();
 }
 
-// One team splits the node at `index`, or keeps in step if that is -1. One lane owns one row, and
-// the cut just above that row's value.
+// One lane group splits the node at `index`, or only keeps pace if that is -1. One lane owns one
+// row, and the cut just above that row's value.
 __device__ __forceinline__ void split_small_node(const Table& table, const Targets& targets,
                                                  const Growth& growth, const Frontier& frontier,
-                                                 Team team, bool are_pairs, int index) {
+                                                 LaneGroup lane_group, bool are_pairs, int index) {
   __shared__ Seat block_seats[MOST_SMALL_THREADS];
   __shared__ FourValues block_values[MOST_SMALL_THREADS / 4];
   __shared__ Sums block_subsets[MOST_SMALL_THREADS / 4 * N_SUBSETS];
@@ -122,27 +124,27 @@ __device__ __forceinline__ void split_small_node(const Table& table, const Targe
 
   int64* node = node_at(frontier, greater(index, 0));
   const int size = index < 0 ? 0 : (int)node[SIZE], tree = (int)node[TREE];
-  const bool has_row = team.member() < size;
+  const bool has_row = lane_group.member() < size;
   Draw* draws = draws_from(growth, node[START]);
-  const Draw draw = has_row ? draws[team.member()] : Draw{};
+  const Draw draw = has_row ? draws[lane_group.member()] : Draw{};
   const Amounts amounts(targets, tree);
   const Row row = has_row ? amounts.of(draw) : Row{{}, MISSING_CODE};
 
-  const unsigned first_thread = pinned(threadIdx.x - team.member());
+  const unsigned first_thread = pinned(threadIdx.x - lane_group.member());
   const Seats seats{block_seats + first_thread, (int*)block_values + first_thread,
                     block_draws + first_thread, block_subsets + first_thread / 4 * N_SUBSETS,
                     (warp_reduce(size, Greatest{}) + 3) & ~3};
   Seat seat{row.sums.weight, row.sums.total};
-  const unsigned own_seat =
-      pinned(HAS_CLASSES ? seat_by_class(team, seats.count, row.label, seat) : team.member());
+  const unsigned own_seat = pinned(
+      HAS_CLASSES ? seat_by_class(lane_group, seats.count, row.label, seat) : lane_group.member());
   __syncwarp();  // The warp's last nodes may still be read.
   seats.seats[own_seat] = seat;
   if (!ONE_CHANNEL && !HAS_CLASSES) seats.draws[own_seat] = draw;
   __syncwarp();  // The rows are seated.
-  seats.add_up_subsets(team.member());
+  seats.add_up_subsets(lane_group.member());
 
-  Judge judge(targets, growth, node, team);
-  if (COUNTS_ROWS) judge.all.n_rows = __popc(team.ballot(row.sums.n_rows));
+  Judge judge(targets, growth, node, lane_group);
+  if (COUNTS_ROWS) judge.all.n_rows = __popc(lane_group.ballot(row.sums.n_rows));
   const int64 seed = node[SEED];
   const FeatureOrder order(growth, seed);
   // Two rows split one way only, so the first feature that splits them wins every tie.
@@ -162,8 +164,9 @@ __device__ __forceinline__ void split_small_node(const Table& table, const Targe
         continue;
       int64 drawn = 0;
       if (IS_RANDOM) {
-        const int lowest = team.reduce(value, Least{});
-        const int highest = team.reduce(value == MISSING_CODE ? -MISSING_CODE : value, Greatest{});
+        const int lowest = lane_group.reduce(value, Least{});
+        const int highest =
+            lane_group.reduce(value == MISSING_CODE ? -MISSING_CODE : value, Greatest{});
         drawn = column.draw_threshold(table, seed, lowest, highest);
         if (value != MISSING_CODE) value = column.key(table, value) > drawn;
       }
@@ -181,27 +184,28 @@ __device__ __forceinline__ void split_small_node(const Table& table, const Targe
                          channels))
         threshold = value ? HIGHEST_KEY : drawn;
     }
-    if (team.ballot(judge.best.rank.exists())) is_searching = false;
+    if (lane_group.ballot(judge.best.rank.exists())) is_searching = false;
   }
 
   // Rows of equal value win together, with the same split.
-  const Rank best = judge.best.rank.best_of(team);
-  const unsigned winners = team.ballot(judge.holds(best) && judge.is_worthwhile());
+  const Rank best = judge.best.rank.best_of(lane_group);
+  const unsigned winners = lane_group.ballot(judge.holds(best) && judge.is_worthwhile());
   const int winner = greater(__ffs(winners) - 1, 0);
   const Column column = column_of(table, growth, tree, order.at(greater(best.position(), 0)));
-  if (IS_RANDOM) threshold = team.from(winner, threshold);
+  if (IS_RANDOM) threshold = lane_group.from(winner, threshold);
 
   const bool moves = has_row && winners;
   const int code = moves ? column.code(table, draw.row) : MISSING_CODE;
   const bool is_below = code != MISSING_CODE &&
                         (IS_RANDOM ? column.key(table, code) <= threshold : code <= best.cut());
   const bool goes_left = moves && (code == MISSING_CODE ? best.missing_left() : is_below);
-  const unsigned lefts = team.ballot(goes_left);
-  const int lefts_before = __popc(lefts & ((1u << team.member()) - 1));
-  if (moves) draws[goes_left ? lefts_before : __popc(lefts) + team.member() - lefts_before] = draw;
+  const unsigned lefts = lane_group.ballot(goes_left);
+  const int lefts_before = __popc(lefts & ((1u << lane_group.member()) - 1));
+  if (moves)
+    draws[goes_left ? lefts_before : __popc(lefts) + lane_group.member() - lefts_before] = draw;
 
-  const int high = IS_RANDOM ? 0 : team.reduce(is_below ? MISSING_CODE : code, Least{});
-  const bool records = winners && team.member() == winner;
+  const int high = IS_RANDOM ? 0 : lane_group.reduce(is_below ? MISSING_CODE : code, Least{});
+  const bool records = winners && lane_group.member() == winner;
   take_number(frontier, records ? split_counter(frontier, index) : -1);
   if (records) {
     Note& note = judge.record(frontier, index, column.feature);
@@ -222,7 +226,7 @@ extern "C" __global__ void __launch_bounds__(MOST_SMALL_THREADS,
   const int own_length = own_list < 0 ? 0 : length_of(frontier, own_list);
   const int own_turns = (int)((((uint64)own_length << own_shift) + WARP - 1) / WARP);
   const int end = warp_running_sum(own_turns);
-  const Team warp{WARP};
+  const LaneGroup warp{WARP};
   for (int turn = (int)(thread_in_grid() / WARP); turn < warp.from(WARP - 1, end);
        turn += (int)(threads_in_grid() / WARP)) {
     const int lane = __popc(__ballot_sync(ALL_LANES, end <= turn));
@@ -230,7 +234,7 @@ extern "C" __global__ void __launch_bounds__(MOST_SMALL_THREADS,
     const int entry =
         (turn - warp.from(lane, end - own_turns)) * (WARP >> shift) + (lane_number() >> shift);
     const bool has_node = entry < warp.from(lane, own_length);
-    split_small_node(table, targets, growth, frontier, Team{pinned(1 << shift)}, list == 0,
+    split_small_node(table, targets, growth, frontier, LaneGroup{pinned(1 << shift)}, list == 0,
                      has_node ? list_of(frontier, list)[entry] : -1);
   }
 }

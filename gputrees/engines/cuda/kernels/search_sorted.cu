@@ -2,13 +2,13 @@
 // tries every boundary between two codes.
 #include "picks.cuh"
 
-// A row of a node, with its code.
+// An item is a row of a node, with its code.
 struct __align__(8) Item {
   int code, at;  // `at` counts from the node's first draw
 };
 
-// A stable radix sort by one warp, a byte at a time, of codes from `lowest` to `highest`. `spare`
-// is as long as `items`. Returns the one that holds the result.
+// One warp sorts codes from `lowest` to `highest` stably, a byte at a time. `spare` is as long as
+// `items`. Returns the one that holds the result.
 __device__ __forceinline__ Item* sort_items(Item* items, Item* spare, int count, int lowest,
                                             int highest) {
   constexpr int N_DIGITS = 256, RUN = N_DIGITS / WARP;
@@ -52,13 +52,13 @@ __device__ __forceinline__ Item* sort_items(Item* items, Item* spare, int count,
   return items;
 }
 
-// Of several classes or targets: each one's sum over a node, over its rows that lack the feature,
+// Each of several classes or targets has its sum over a node, over the rows that lack the feature,
 // and over the sorted rows that the warp has passed.
 struct ChannelSums {
   int64 all, missing, passed;
 };
 
-// One warp's search of one node.
+// This holds the state of one warp's search of one node.
 struct SortedSearch {
   const Table& table;
   const Draw* draws;
@@ -161,7 +161,7 @@ extern "C" __global__ void __launch_bounds__(WARP, 16)
                         (Item*)items + 2 * first_row,
                         (ChannelSums*)channel_sums + (int64)blockIdx.x * n_channels,
                         n_channels,
-                        Judge(targets, growth, node, Team{WARP})};
+                        Judge(targets, growth, node, LaneGroup{WARP})};
     const FeatureOrder order(growth, node[SEED]);
     for (int start = 0; start < growth.order_length; start += growth.max_features) {
       const int stop = lesser(start + growth.max_features, growth.order_length);
@@ -179,7 +179,7 @@ extern "C" __global__ void __launch_bounds__(WARP, 16)
 extern "C" __global__ void pick_sorted(Table table, Targets targets, Growth growth,
                                        Frontier frontier, int n_shares, int64* offers) {
   const int index = list_of(frontier, SORTED_NODES)[blockIdx.x];
-  Judge judge(targets, growth, node_at(frontier, index), Team{WARP});
+  Judge judge(targets, growth, node_at(frontier, index), LaneGroup{WARP});
   if (pick_offer(judge, offers, (int64)blockIdx.x * n_shares, n_shares) && lane_number() == 0)
     judge.record_cut(table, growth, frontier, index, MISSING_CODE, false);
 }

@@ -3,7 +3,7 @@
 #include "picks.cuh"
 #include "stored.cuh"
 
-// One lane's way along its run of the buckets of a feature.
+// Walks one lane along its run of the buckets of a feature.
 struct Run {
   int64* weight;
   int n_indices;
@@ -53,7 +53,7 @@ extern "C" __global__ void __launch_bounds__(MOST_SEARCH_THREADS)
   const int n_bins = growth.n_buckets - 1;
   const Sums missing = Run(stored, feature, stored.index_of(n_bins)).get();
 
-  Judge judge(targets, growth, node, Team{WARP});
+  Judge judge(targets, growth, node, LaneGroup{WARP});
   Sums below = in_run.running();
   if (COUNTS_ROWS) judge.all.n_rows = below.of_last_lane().n_rows;
   below = below - in_run;
@@ -76,7 +76,7 @@ extern "C" __global__ void pick_stored(Table table, Targets targets, Growth grow
   const int index = list_of(frontier, LARGE_NODES)[entry];
   const int64* node = node_at(frontier, index);
   if (node[SIZE] < growth.least_rows) return;
-  Judge judge(targets, growth, node, Team{WARP});
+  Judge judge(targets, growth, node, LaneGroup{WARP});
   if (!pick_offer(judge, offers, (int64)entry * growth.order_length, growth.order_length)) return;
 
   const Stored stored(targets, growth, note_at(frontier, index).slot);

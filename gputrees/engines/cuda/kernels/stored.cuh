@@ -23,7 +23,7 @@ struct Stored {
     return bucket % run * WARP + bucket / run;
   }
 
-  // The weight at an index of a feature. Each further sum follows after `n_indices`.
+  // Points to the weight at an index of a feature. Each further sum follows after `n_indices`.
   __device__ __forceinline__ int64* at(int feature, int index) const {
     return words + ((int64)feature * n_sums * n_indices() + index);
   }

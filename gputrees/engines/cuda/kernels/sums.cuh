@@ -4,7 +4,7 @@
 typedef Whole<WIDE_WEIGHTS>::Type Weight;
 typedef Whole<WIDE_TOTALS>::Type Total;  // a sum of one channel
 
-// The sums over some rows. The compiler drops a member that a variant leaves at zero.
+// These are the sums over some rows. The compiler drops a member that a variant leaves at zero.
 struct Sums {
   Weight weight;
   Total total;  // with ONE_CHANNEL
@@ -15,7 +15,7 @@ struct Sums {
     return {change(weight), ONE_CHANNEL ? change(total) : 0, COUNTS_ROWS ? change(n_rows) : 0};
   }
 
-  // Those up to and including this lane's.
+  // Adds up the sums of the lanes up to and including this one.
   __device__ __forceinline__ Sums running() const {
     return each([](auto sum) { return warp_running_sum(sum); });
   }
@@ -35,13 +35,13 @@ __device__ __forceinline__ int channels_of(const Targets& targets) {
   return ONE_CHANNEL ? 1 : HAS_CLASSES ? targets.n_classes : targets.width - 1;
 }
 
-// What one draw adds.
+// This is what one draw adds to a bucket.
 struct Row {
   Sums sums;
   int label;  // with HAS_CLASSES
 };
 
-// The amounts of one tree.
+// Reads the weights and weighted targets of one tree's draws.
 struct Amounts {
   const int64* first;
   int width;
@@ -61,12 +61,12 @@ struct Amounts {
     return {{weight, total, COUNTS_ROWS && weight != 0}, (int)pair.other};
   }
 
-  // Of several targets.
+  // Returns one of a draw's several weighted targets.
   __device__ __forceinline__ Total target(Draw draw, int channel) const {
     return (Total)first[(int64)draw.row * width + 1 + channel] * draw.times;
   }
 
-  // Of several classes or targets: calls `add(channel, amount)` for those to which a row adds.
+  // Calls `add(channel, amount)` for each of several classes or targets to which a row adds.
   template <class Add>
   __device__ __forceinline__ void spread(Draw draw, const Row& row, Add add) const {
     if (HAS_CLASSES) add(row.label, (Total)row.sums.weight);

@@ -1,7 +1,7 @@
 // Sends rows down fitted trees as they are. For many rows, see packed_traversal.cu.
 #include "trees.cuh"
 
-// The leaf at which a row ends.
+// Returns the leaf at which a row ends.
 __device__ __forceinline__ const Node* walk(const Traversal& traversal, int tree, int64 row) {
   const Node* at = (const Node*)traversal.nodes + traversal.tree_starts[tree];
   for (Node node = *at; node.link >= 0; node = *at) {
@@ -37,9 +37,9 @@ extern "C" __global__ void add_leaves(Traversal traversal, double* totals, int n
   if (row >= traversal.n_rows) return;
   totals += row * n_outputs;
   double* sums = holds_totals ? held + threadIdx.x : totals;
-  const int step = holds_totals ? blockDim.x : 1;
+  const int stride = holds_totals ? blockDim.x : 1;
   for (int output = 0; holds_totals && output < n_outputs; ++output)
-    sums[output * step] = totals[output];
+    sums[output * stride] = totals[output];
 
   for (int tree = 0; tree < traversal.n_trees; ++tree) {
     if (has_skip && skip[tree * traversal.n_rows + row]) continue;
@@ -48,8 +48,8 @@ extern "C" __global__ void add_leaves(Traversal traversal, double* totals, int n
         (has_leaves ? root + leaves[row * traversal.n_trees + tree] : walk(traversal, tree, row))
             ->word;
     read_leaf(traversal, traversal.entry_starts[tree] + (word & LOW_WORD), (int)(word >> 32), mode,
-              [&](int column, double value, bool) { sums[column * step] += value; });
+              [&](int column, double value, bool) { sums[column * stride] += value; });
   }
   for (int output = 0; holds_totals && output < n_outputs; ++output)
-    totals[output] = sums[output * step];
+    totals[output] = sums[output * stride];
 }
