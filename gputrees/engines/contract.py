@@ -1,7 +1,14 @@
-"""What an engine is given, and what it must do. `engines.array` defines every result.
+"""The interface between training and the engines: the data that they share, and the operations.
 
-All sums are of whole numbers, held in float64 and at most 2**52 in total (`SUM_BITS`), so an
-engine may add them in any order, as floats or as integers.
+An *engine* does the heavy work of a fit or a prediction on one device. `engines.array` defines
+every result, and the CPU and CUDA engines must give the same bits. A fit describes its table with
+`EncodedTable`, `Targets` and `Rule`, and calls `Engine.start` with a `Batch` of trees. The
+`Growth` that it gets back then splits those trees, one depth at a time.
+
+Every sum over rows is of whole numbers, which are held in float64 and add up to at most 2**52
+(`SUM_BITS`). Such sums are exact, so an engine may add in any order, as floats or as integers.
+
+docs/design.md has a glossary of words such as key, code, bin, place, draw and channel.
 """
 
 from collections.abc import Callable
@@ -14,233 +21,260 @@ from gputrees.core.split_sums import Rounders
 from gputrees.core.trees import Trees
 
 MISSING_BIN = 255
-SMALL_NODE = 32  # rows up to which a forest searches a node exactly; it shapes the model
-PURE = -2  # in place of LEAF, where an engine has seen that all the rows share one target
-# A gain under this share of the node's squared total is rounding error.
+# A forest searches a node of up to this many rows exactly. Another value gives other models.
+SMALL_NODE = 32
+# A node's TEST is PURE, in place of LEAF, once an engine has seen that its rows share one target.
+PURE = -2
+# A boosting gain below this share of the node's squared total is taken for rounding error.
 GAIN_FLOOR = 2.0**-96
 
-# The fields of `EncodedTable.columns`.
-N_BINS = 0  # bins in use, the missing one aside
-CODE_COLUMN = 1  # the column of `codes`, or -1 if each bin is one value and serves as its code
-VALUE_START = 2  # the key of code c is values[start + c]; -1 if codes are `float32_codes`
-LEVEL_START = 3  # -1 but for a category column, whose code is a level: see `Batch.places`
-IS_INTEGER = 4  # keys are whole numbers (places too), not floats
-HAS_MISSING = 5
+# `EncodedTable.columns` describes each feature with a row of these fields.
+N_BINS = 0  # the number of bins in use, not counting MISSING_BIN
+CODE_COLUMN = 1  # its column in `codes`, or -1 if each bin holds one value and serves as its code
+VALUE_START = 2  # the key of code c is values[VALUE_START + c]; -1 if codes are `float32_codes`
+LEVEL_START = 3  # a category's first level in `Batch.places`; -1 for any other feature
+IS_INTEGER = 4  # whether its keys are whole numbers, as a category's places are, and not floats
+HAS_MISSING = 5  # whether any of its values is missing
 N_COLUMN_FIELDS = 6
 
-# The fields of a node. A frontier, the nodes at one depth, is an (n_nodes, N_NODE_FIELDS) int64
-# array, ordered by tree, with siblings side by side. An engine may pad its end with leaves of no
-# rows, all zero but for TEST.
+# A node is a row of these fields. A *frontier*, the nodes at one depth, is an int64 array of shape
+# (n_nodes, N_NODE_FIELDS), ordered by tree, with siblings side by side. An engine may pad its end
+# with leaves of no rows, in which every field but TEST is zero.
 START = 0  # the node's rows are draws[START : START + SIZE], in ascending order
 SIZE = 1
-TREE = 2  # within the batch
-SEED = 3  # for hashing
+TREE = 2  # the number of its tree within the batch
+SEED = 3  # the seed from which its random choices are hashed
 WEIGHT = 4  # the sum of its rows' weights
-TOTAL = 5  # the sum of their weighted targets, if `Targets` has one channel; else unspecified
-TEST = 6  # as in `trees`; LEAF until it is split
-THRESHOLD = 7  # a key
+TOTAL = 5  # the sum of their weighted targets; unspecified unless `Targets` has one channel
+TEST = 6  # LEAF until it is split, and then 2 * feature + (1 if missing values go right else 0)
+THRESHOLD = 7  # the highest key that goes left
 CHILD = 8  # its left child's index in the next frontier
 N_NODE_FIELDS = 9
 
-# `Rule.search`
+# `Rule.search` says which thresholds are tried.
 EXACT = 0  # every boundary between two codes
-BINNED = 1  # bins; but EXACT in a small node, and where bins can split on no feature
-BINS_ONLY = 2  # bins alone, with thresholds on their edges; only with `Rule.boosting`
-RANDOM = 3  # one drawn threshold for each feature
+BINNED = 1  # those between bins; but EXACT in a small node, and in one that no bin can split
+BINS_ONLY = 2  # those between bins, with thresholds on the bins' edges; needs `Rule.boosting`
+RANDOM = 3  # one random threshold for each feature, as in extra trees
 
-# `Rule.criterion`. ENTROPY and ERRORS need `Targets.n_classes`. POISSON needs targets that are not
-# negative, and leaves no side whose total is zero.
+# `Rule.criterion` says how splits are ranked. SQUARES serves squared error, Gini and boosting.
+# ENTROPY and ERRORS (classification error) need `Targets.n_classes`. POISSON needs targets that
+# are not negative, and allows no side whose total is zero.
 SQUARES, ENTROPY, ERRORS, POISSON = 0, 1, 2, 3
 
-# The fields of `Batch.limits`, in the units of the sums. L1 is a whole number up to 2**52.
+# `Batch.limits` holds these for each tree, in the units of the sums: the least weight of a leaf,
+# the least decrease of a split, and boosting's two penalties. L1 is a whole number up to 2**52.
 MIN_WEIGHT, MIN_DECREASE, L2, L1, N_LIMITS = 0, 1, 2, 3, 4
 
-# How `Engine.add_leaves` reads a leaf's entries: as they are, as shares of their sum, or as one
-# vote for the first of the largest.
+# `Engine.add_leaves` reads a leaf's entries in one of three modes: as they are, as shares of their
+# sum, or as one vote for the largest, where the first wins a tie.
 VALUES, SHARES, VOTES = 0, 1, 2
 
-OUTPUT_BITS = 32  # of `Game.outputs`
+OUTPUT_BITS = 32  # the width of the bit masks in `Game.outputs`
 
-# The losses that have fused kernels. An engine leaves any that it does not know to array code.
+# These losses have fused kernels. An engine leaves any loss that it does not know to array code.
 SQUARED_LOSS, POISSON_LOSS, BINARY_LOSS, SOFTMAX_LOSS = 0, 1, 2, 3
 
 
 class EncodedTable(NamedTuple):
-    """The training table as integers. A code sorts as its value does; a bin is a run of codes.
+    """The training table as integers. A code sorts as its value does, and a bin is a run of codes.
 
-    In a table made for BINS_ONLY, only categories of over 255 levels have codes, and
-    values[VALUE_START + b] is the threshold between bins b and b + 1.
+    A category's code is its level. In a table made for BINS_ONLY, only categories of over 255
+    levels have codes, and values[VALUE_START + b] is the threshold between bins b and b + 1.
     """
 
-    bins: Array  # (n_features, n_rows) uint8; unspecified for a category column that has codes
-    bins_by_row: Array  # (n_rows, n_features) uint8: the same, transposed
-    codes: Array  # (n_rows, n_coded) int32, MISSING_CODE for missing
+    bins: Array  # (n_features, n_rows) uint8; unspecified for a category that has codes
+    bins_by_row: Array  # (n_rows, n_features) uint8: the same bins, transposed
+    codes: Array  # (n_rows, n_coded) int32, with MISSING_CODE for a missing value
     columns: Array  # (n_features, N_COLUMN_FIELDS) int64
-    values: Array  # (n_values,) int64 keys, never empty
-    host_columns: Any  # `columns` in NumPy, to plan with
+    values: Array  # (n_values,) int64: the keys that VALUE_START points into; never empty
+    host_columns: Any  # a NumPy copy of `columns`, so that planning never waits for the device
 
 
 class Targets(NamedTuple):
-    """What the trees learn.
+    """The weights and targets that the trees learn from.
 
-    A row of weight zero is a passenger: it follows the splits, and counts toward a node's SIZE
-    but not toward `min_rows_leaf`. Only boosting has them.
+    A row of weight zero is a *passenger*: it follows the splits, and counts toward a node's SIZE
+    but not toward `min_rows_leaf`. Only boosting has passengers.
     """
 
     # (n_sets, n_rows, 1 + n_channels) float64: a row's weight, then its weighted targets.
-    # Either all trees share one set, or each has its own.
+    # Either all trees share one set, or each tree has its own.
     sums: Array
-    # (n_rows, k) int64, equal where targets are equal. With k = 0 no node counts as pure.
+    # (n_rows, k) int64: two rows have equal labels if their targets are equal. A node whose rows
+    # all do is pure, and is not split. With k = 0, no node counts as pure.
     labels: Array
-    # If not 0, `sums` holds weights alone, and a row's weight goes to channel labels[row, 0].
+    # If this is not 0, `sums` holds only weights, and a row's goes to channel labels[row, 0].
     n_classes: int
 
 
 class Rule(NamedTuple):
-    """How nodes are split, for a whole fit."""
+    """The settings by which nodes are split, throughout a fit."""
 
-    search: int
-    criterion: int
+    search: int  # EXACT, BINNED, BINS_ONLY or RANDOM
+    criterion: int  # SQUARES, ENTROPY, ERRORS or POISSON
     max_depth: int  # at least 1
-    max_features: int  # searched together, as a group; the next group only if none can split
+    # A node searches this many features, and the next as many only if none of them can split it.
+    max_features: int
     min_rows_split: int  # at least 2
     min_rows_leaf: int
-    boosting: bool  # a split needs a positive gain, and every row is drawn exactly once
-    feature_orders: Array  # (n_orders, k) int32 shuffles of the features, or of some of them
-    # (n_features,) int64, for one target or two classes. With 1, a split's right side may not have
-    # the lower value, and with -1 not the higher. The split of present from missing is exempt.
+    boosting: bool  # if so, a split needs a positive gain, and every row is drawn exactly once
+    # (n_orders, k) int32: shuffles of the features, or of some of them. A node's seed picks one
+    # shuffle, and the position from which the node reads it.
+    feature_orders: Array
+    # (n_features,) int64: monotone constraints, for one target or two classes. With 1, a split's
+    # right side may not have the lower value, and with -1 not the higher. A split of the present
+    # values from the missing ones is exempt.
     signs: Array | None = None
-    has_l1: bool = False  # only with `boosting`; without it, L1 is zero
+    has_l1: bool = False  # may be set only with `boosting`; if it is not set, L1 is zero
 
     @property
     def least_rows(self) -> int:
-        """Of a node that may be split."""
+        """The fewest rows that a node needs before it may be split."""
         return max(self.min_rows_split, 2 * self.min_rows_leaf)
 
     def moved(self, move: Callable[[Array], Array]) -> "Rule":
-        """The same rule, with its arrays passed through `move`."""
+        """Return the same rule, with its arrays passed through `move`."""
         signs = None if self.signs is None else move(self.signs)
         return self._replace(feature_orders=move(self.feature_orders), signs=signs)
 
 
 class Batch(NamedTuple):
-    """Trees that grow together."""
+    """Several trees that grow together, and the rows that each is trained on."""
 
-    # (n_draws,) int64, `times << 32 | row`: each tree's rows in turn. A row's sums count `times`
-    # times. There are fewer than 2**31. An engine may reorder them in place.
+    # (n_draws,) int64: the rows of one tree after another, each as `times << 32 | row`, where
+    # `times` is how often the row's sums count. n_draws is below 2**31. An engine may reorder
+    # the draws in place.
     draws: Array
-    roots: Array  # the first frontier, unpadded: START, SIZE, TREE, SEED and TEST, and the rest 0
+    # The first frontier, with no padding. START, SIZE, TREE, SEED and TEST are set, the rest is 0.
+    roots: Array
     limits: Array  # (n_trees, N_LIMITS) float64
-    # (n_trees, n_levels) uint16. A category's code becomes places[tree, LEVEL_START + level], and
-    # its bin that >> 8. MISSING_PLACE is missing.
+    # (n_trees, n_levels) uint16: each tree's order of the category levels. The tree reads a level
+    # as the code places[tree, LEVEL_START + level], and as the bin `code >> 8`. It takes a level
+    # at MISSING_PLACE for missing.
     places: Array
     # With BINS_ONLY, other workers may hold more rows. Splits, WEIGHT and TOTAL are then those of
-    # all the rows, and frontiers are alike on every worker, but for START and SIZE. So a node may
-    # have no rows here, though a root has some.
+    # all the rows, and every worker has the same frontiers, but for START and SIZE. So a node
+    # other than a root may have no rows on this worker.
     shard: Shard = WHOLE
 
 
 class Derivatives(NamedTuple):
-    """A round's gradients in fixed point."""
+    """The hessians and gradients of one boosting round, as whole numbers of a unit each."""
 
-    sums: Array  # (n_outputs, n_rows, 2) float64: hessian (at least 1) and negative gradient
-    # (3,) float64: the worth of one unit of each of those; the weighted total loss. A loss that
-    # has no kernel may add more, for its own leaves.
+    sums: Array  # (n_outputs, n_rows, 2) float64: the hessian (at least 1), the negative gradient
+    # (3,) float64: the unit of the hessians, that of the gradients, and the weighted total loss.
+    # A loss that has no kernel may append numbers that it needs for its leaves.
     scales: Array
 
 
 class Game(NamedTuple):
-    """Trees as SHAP values need them. A *player* is a group of features that is known or not."""
+    """Trees, with what is needed to compute their SHAP values. `array/shap.py` has the method.
 
-    trees: Trees  # whose entries are what they add to their outputs, and at most 2 in size
-    shares: Array  # (n_nodes,) float64: of the parent's weight, and 1 at a root
+    A *player* is a group of features that gets one SHAP value, such as those of one column.
+    """
+
+    trees: Trees  # each entry is what its leaf adds to an output, and lies between -2 and 2
+    shares: Array  # (n_nodes,) float64: each node's share of its parent's weight; 1 at a root
     # (n_nodes,) uint32, with bit `output % OUTPUT_BITS` set if any leaf below adds to that output
     outputs: Array
-    players: Array  # (n_features,) int64
+    players: Array  # (n_features,) int64: the player that each feature belongs to
     points: Array  # (3, n_points) float64: t, 1 - t and the weights of a quadrature from 0 to 1
     n_players: int
     n_outputs: int
-    depth: int  # the most splits on a path
-    rounders: Rounders
+    depth: int  # the most splits on any path from a root to a leaf
+    rounders: Rounders  # these make the sums the same in any order
 
 
 class Trial(NamedTuple):
-    """One tree with a split, and the rows on which its players are permuted.
+    """One tree, and the rows on which the permutation importance of each player is measured.
 
-    A row's error is the sum over the targets of (answer - truth)², each held to at most 1.
+    The tree has at least one split. A row's error is the sum over the targets of
+    (prediction - truth)², where each term is capped at 1.
     """
 
-    tree: Trees  # whose leaves start with an entry for each target: their answers
-    players: Array  # (n_features,) int64
+    tree: Trees  # the first entries of a leaf are its predictions, one for each target
+    players: Array  # (n_features,) int64: the player that each feature belongs to
     n_players: int
     keys: Array  # (n_rows, n_features) int64
     truth: Array  # (n_rows, n_targets) float64
     weights: Array  # (n_rows,) float64
-    rounders: Rounders
+    rounders: Rounders  # these make the sums the same in any order
 
 
 class Growth(Protocol):
-    """One batch on its way down. Histograms and work space stay behind it."""
+    """The state of one batch while it grows. It keeps its histograms and work space to itself.
+
+    `training/grower.py` calls `best_splits` and then `partition`, once for each depth.
+    """
 
     def best_splits(self, nodes: Array, depth: int) -> Any:
-        """Choose a split for every node that takes one, and set the roots' WEIGHT and TOTAL.
+        """Choose a split for every node that takes one. At depth 0, also set WEIGHT and TOTAL.
 
-        The result is the engine's own, and only for its `partition`, which must be called next:
-        the splits, their left sums, or just their number. Until then `nodes` and the draws are
-        unspecified, as an engine may already write records and move the rows that it has at hand.
+        The result means something only to `partition`, which must be called next. Until then the
+        contents of `nodes` and of the draws are unspecified, as an engine may already have
+        written some splits and moved some rows.
         """
 
     def partition(self, nodes: Array, splits: Any, depth: int) -> Array:
-        """Finish the records in `nodes`, move rows stably to their sides, and return the children.
+        """Write the splits into `nodes`, move rows stably to their sides, and return the children.
 
-        The children have START to TEST set, and zeros after. No children end the growth.
-        The caller may close both of two siblings, by a SIZE of 0 and a TEST of PURE: they then
-        take no split, and their rows stay as they are. It may also go no further.
+        In the children, the fields from START to TEST are set and the later ones are zero. An
+        empty frontier ends the growth, though the caller may also stop sooner. The caller may
+        close both of two siblings, by setting SIZE to 0 and TEST to PURE: they then take no
+        split, and their rows stay as they are.
         """
 
     def draws(self) -> Array:
-        """The batch's draws after any `partition`: each node's lie at its START."""
+        """Return the draws as the last `partition` left them, with each node's at its START."""
 
 
 class Engine(Protocol):
-    """The operations that a fit or a prediction spends its time in."""
+    """The operations in which a fit, a prediction or an explanation spends its time."""
 
-    xp: Namespace
-    name: str  # "cpu" or "cuda:0"
-    n_threads: int  # host threads that can usefully call it at once
+    xp: Namespace  # the array library that it works with, such as NumPy or CuPy
+    name: str  # its device, such as "cpu" or "cuda:0"
+    n_threads: int  # the number of host threads that can usefully call it at once
 
     def scope(self) -> AbstractContextManager[Any]:
-        """Holds the engine's device current, and its threads alive. All use happens inside."""
+        """Return the context in which all use of the engine must happen.
+
+        It makes the engine's device the current one, and keeps its threads alive.
+        """
 
     def asarray(self, array: Array) -> Array:
-        """An array from any device on this one, C-contiguous."""
+        """Return an array from any device as a C-contiguous one on this engine's."""
 
     def free_bytes(self) -> int:
-        """The memory that new arrays can take."""
+        """Return how much memory is left for new arrays."""
 
     def batch_draws(self) -> int:
-        """The size of batch at which it runs best, memory permitting."""
+        """Return the number of draws in a batch at which the engine runs best, if memory allows."""
 
     def work_bytes(self, table: EncodedTable, targets: Targets, rule: Rule, n_draws: int) -> int:
-        """About the most that `start` and its `Growth` allocate for a batch of this size."""
+        """Estimate the most that `start` and its `Growth` allocate for a batch of `n_draws`."""
 
     def alone(self) -> "Engine":
-        """The same engine for a caller that is already one of `n_threads` threads."""
+        """Return an engine that starts no threads, for a caller that is one of `n_threads`."""
 
     def assign_bins(self, keys: Array, cuts: Array) -> Array:
-        """For (c, n) int32 codes or int64 keys, how many of their row's 255 cuts lie below each.
+        """Return the uint8 bins of (n_features, n_rows) int32 codes or int64 keys.
 
-        The cuts ascend, padded with one less than the missing value, so that gets MISSING_BIN
-        by the same count. Returns uint8.
+        A bin is the number of the feature's 255 `cuts` that lie below the key. The cuts ascend,
+        and are padded with one less than the missing key, which therefore gets MISSING_BIN.
         """
 
     def count_draws(self, seeds: Array, n_rows: int, n_draws: int) -> Array:
-        """(n_seeds, n_rows) int32: how often `below(derive(seed, i), n_rows)` hits each row."""
+        """Draw a bootstrap sample for each seed, and count how often each row is in it.
+
+        Draw i is row `below(derive(seed, i), n_rows)`. The result is (n_seeds, n_rows) int32.
+        """
 
     def level_sums(self, table: EncodedTable, targets: Targets, batch: Batch) -> Array:
-        """(n_trees, n_levels, 1 + n_channels) float64: each tree's sums for each category level.
+        """Sum the weights and targets of each tree's rows by category level.
 
-        Reads only the shape of `batch.places`.
+        The result is (n_trees, n_levels, 1 + n_channels) float64. The places are chosen from it,
+        so only the shape of `batch.places` is read.
         """
 
     def start(self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch) -> Growth:
@@ -255,32 +289,44 @@ class Engine(Protocol):
         define: Callable[[], Derivatives],
         shard: Shard = WHOLE,
     ) -> Derivatives:
-        """What `define()` returns, for (n_outputs, n_rows) raw predictions and float64 rows."""
+        """Compute what `define()` would: by a kernel if `loss` has one, or else by calling it.
+
+        `raw_predictions` is (n_outputs, n_rows), and `y` and `weights` are float64.
+        """
 
     def add_steps(self, raw_predictions: Array, draws: Array, nodes: Array, steps: Array) -> None:
-        """Add each leaf's step at [TREE, row] for its rows. `nodes` holds all the frontiers."""
+        """Add each leaf's step to `raw_predictions[TREE, row]`, for every row in the leaf.
+
+        `nodes` holds all the frontiers of a round, and `steps` has a number for each node.
+        """
 
     def find_leaves(self, trees: Trees, cells: Array) -> Array:
-        """(n_rows, n_trees) int32: the node at which each row ends, counted from the root."""
+        """Return the leaf that each row reaches in each tree, as (n_rows, n_trees) int32.
+
+        A leaf is given as the number of its node, counted from its tree's root.
+        """
 
     def add_leaves(
         self, trees: Trees, cells: Array, totals: Array, mode: int, skip: Array | None = None
     ) -> None:
-        """Add to (n_rows, n_outputs) `totals` the leaf of each row, tree after tree.
+        """Add the entries of each row's leaves to the (n_rows, n_outputs) `totals`, in tree order.
 
-        `skip` is (n_trees, n_rows) bool. Trees may interleave their nodes: an engine relies on
-        `tree_starts` only for the roots and their number. Trees that do so all have the same
+        `mode` is VALUES, SHARES or VOTES. Where the (n_trees, n_rows) bool `skip` is set, that
+        tree adds nothing to that row. The nodes of several trees may be interleaved, so an engine
+        uses `tree_starts` only to find and count the roots. Interleaved trees all have the same
         `entry_starts`.
         """
 
     def shap_sums(self, game: Game, pairs: Array, cells: Array) -> Array:
-        """(2, n_outputs, n_players, n_rows) split sums: the SHAP values of some trees.
+        """Sum the SHAP values of some trees, as (2, n_outputs, n_players, n_rows) split sums.
 
-        `pairs` is (n, 2) int64: a tree that has a split, and an output to explain in it.
+        Each row of the (n, 2) int64 `pairs` names a tree that has a split, and an output to
+        explain in it. `core/split_sums.py` explains the first axis of the result.
         """
 
     def error_rises(self, trial: Trial, rows: Array, shift: int) -> Array:
-        """(2, n_players) split sums: the rise in the weighted errors of these rows of the trial.
+        """Measure how much the weighted error of `rows` rises when each player is permuted.
 
-        Each takes the player's features from the one `shift` places on in `rows`, in a circle.
+        Each row takes the player's features from the row that is `shift` further on in `rows`,
+        wrapping around at the end. The result is (2, n_players) split sums.
         """
