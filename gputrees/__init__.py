@@ -21,6 +21,8 @@ from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegres
 from gputrees.export import export_input, shap_explainer, to_onnx, to_sklearn, to_treelite
 from gputrees.tables.doubts import TableWarning
 
+__version__ = "0.3.0"
+
 __all__ = [
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
