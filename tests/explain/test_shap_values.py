@@ -15,7 +15,7 @@ from gputrees.explain import quadrature
 from gputrees.model.tree_view import TreeView
 from tests.explain.frames import MODELS, explained, fitted, matrix, raw_frame, targets
 from tests.storage.models import table
-from tests.storage.test_version1 import each_file, released
+from tests.storage.test_released import VERSION_1, released
 
 
 def assert_adds_up(model, X, tolerance=1e-12):
@@ -165,7 +165,7 @@ def test_values_follow_a_change_of_voting_and_a_warm_start_on_other_rows():
     assert_shapleys(model, X[:2])
 
 
-@each_file
+@pytest.mark.parametrize("file", VERSION_1)
 def test_a_released_model_is_explained(file):
     X = table(120, n_shops=310 * ("many-levels" in file))[80:]
     assert_adds_up(released(file, "safetensors"), X, 1e-11)
