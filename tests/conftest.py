@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 from contextlib import suppress
 from importlib import import_module
 
@@ -22,6 +23,8 @@ with suppress(ModuleNotFoundError):
     )
     settings.load_profile("seeded")
 
+# Generous, as a test may have to compile kernels on a busy machine. `--timeout` overrides it.
+_SECONDS_FOR_A_TEST = 600
 _MISSING_PACKAGE = re.compile(r"ModuleNotFoundError: No module named '(?!gputrees|tests)(\w+)")
 
 
@@ -37,7 +40,11 @@ class LeaveOutMissing:
         return report
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
+    # In pyproject.toml, the limit would be an unknown option wherever pytest-timeout is absent.
+    if config.pluginmanager.has_plugin("timeout") and config.option.timeout is None:
+        config.option.timeout = _SECONDS_FOR_A_TEST
     # A hook of this file would not see a folder whose own conftest.py fails to import.
     if os.environ.get("GPUTREES_REQUIRE_GPU"):
         config.pluginmanager.register(LeaveOutMissing())
@@ -69,6 +76,14 @@ def engine(request):
     """Runs the test once on each engine."""
     with using(request.param):
         yield request.param
+
+
+@pytest.fixture
+def ctrl_c():
+    """Makes SIGINT raise KeyboardInterrupt. A process started in the background ignores it."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture

@@ -103,7 +103,7 @@ def test_an_error_on_one_worker_reaches_the_client_and_stops_the_other(client):
     assert_endless_fit_fails(client, MemoryError, "no room on tcp", fail)
 
 
-def test_ctrl_c_stops_every_worker(client):
+def test_ctrl_c_stops_every_worker(client, ctrl_c):
     process = os.getpid()
     assert_endless_fit_fails(
         client, KeyboardInterrupt, None, lambda _: os.kill(process, signal.SIGINT)

@@ -133,7 +133,7 @@ def test_a_memory_mapped_table_gives_the_same_model(tmp_path):
         (gt.GradientBoostingRegressor(n_jobs=3), rounds),
     ],
 )
-def test_ctrl_c_stops_a_fit_and_leaves_nothing_behind(model, module, monkeypatch):
+def test_ctrl_c_stops_a_fit_and_leaves_nothing_behind(model, module, monkeypatch, ctrl_c):
     large, y = numbers(40_000)
     before = dict(vars(model.set_params(n_estimators=2).fit(X, Y).set_params(n_estimators=5000)))
     threads, grow, n_started = set(sys._current_frames()), module.grow, []
