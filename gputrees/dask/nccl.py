@@ -1,4 +1,4 @@
-"""Sums over workers that each have a GPU, carried from device to device by NCCL."""
+"""NCCL carries sums from device to device, between workers that each have a GPU."""
 
 import threading
 from typing import Any, Self
@@ -9,6 +9,7 @@ from array_api_compat import is_cupy_array
 from gputrees.core.arrays import Array
 from gputrees.dask.communicator import DaskCommunicator
 
+_ID_BYTES = 128  # NCCL_UNIQUE_ID_BYTES, which CuPy does not export
 _WAIT_SECONDS = 0.5  # between looks at whether the fit still goes on
 _STUCK_SECONDS = 5.0  # after which a call to NCCL is taken to wait for a lost worker
 
@@ -24,17 +25,20 @@ def check_nccl() -> None:
 
 
 class NcclCommunicator:
-    """For the current device. A sum is queued on the current stream, like a kernel."""
+    """Sums arrays of the current device. A sum is queued on the current stream, like a kernel."""
 
     def __init__(self, on_host: DaskCommunicator) -> None:
         import cupy
         from cupy.cuda import nccl
 
         self._on_host, self.rank, self.n_workers = on_host, on_host.rank, on_host.n_workers
-        # The first worker's id reaches the others as a sum. After it, all are known to be here.
-        own = np.frombuffer(nccl.get_unique_id(), np.uint8).astype(np.int64)
-        shared = on_host.sum(own * (self.rank == 0)).astype(np.uint8).tobytes()
-        self._communicator = nccl.NcclCommunicator(self.n_workers, shared, self.rank)
+        # Making an id starts a thread and a socket that end only when it is used, so only the first
+        # worker makes one. It reaches the others as a sum, after which all are known to be here.
+        own = nccl.get_unique_id() if self.rank == 0 else bytes(_ID_BYTES)
+        shared = on_host.sum(np.frombuffer(own, np.uint8).astype(np.int64))
+        self._communicator = nccl.NcclCommunicator(
+            self.n_workers, shared.astype(np.uint8).tobytes(), self.rank
+        )
         self._has_ended, self._has_failed = threading.Event(), True
         self._in_call, device = threading.Lock(), cupy.cuda.Device()
         self._watcher = threading.Thread(target=self._watch, args=(device,), daemon=True)

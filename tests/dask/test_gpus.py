@@ -37,10 +37,11 @@ def gpu_client():
 
 
 def leftovers():
-    """The open communicators, and the bytes that CuPy's pool has taken."""
+    """The open communicators and unused ids, and the bytes that CuPy's pool has taken."""
     pool = import_module("cupy").get_default_memory_pool()
     stand_in = sys.modules.get("pretend_gpu.nccl")  # The real library keeps no list.
-    return len(stand_in.communicators) if stand_in else 0, pool.total_bytes()
+    n_open = len(stand_in.communicators) + len(stand_in.unused_ids) if stand_in else 0
+    return n_open, pool.total_bytes()
 
 
 @pytest.mark.two_gpus

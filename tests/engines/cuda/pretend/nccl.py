@@ -61,15 +61,18 @@ class Communicator:
 
 
 communicators: dict[int, Communicator] = {}  # those that are open
+unused_ids: set[bytes] = set()  # In the real library, each holds a thread and a socket.
 _kept = []  # C holds no reference to a function.
 
 
 def _make_id(address):
-    ctypes.memmove(address, os.fsencode(tempfile.mkdtemp(prefix="nccl-")).ljust(128, b"\0"), 128)
+    unused_ids.add(name := os.fsencode(tempfile.mkdtemp(prefix="nccl-")))
+    ctypes.memmove(address, name.ljust(128, b"\0"), 128)
     return 0
 
 
 def _join(n_ranks, name, rank):
+    unused_ids.discard(name)
     handle = next(machine.handles)
     communicators[handle] = Communicator(n_ranks, Path(os.fsdecode(name)), rank)
     return handle
