@@ -19,7 +19,7 @@ def is_partitioned(X: Any) -> bool:
 
 
 def labels_of(X: Any) -> list[Any] | None:
-    """The column labels of a partitioned table, if it has any. Refuses what is not a table."""
+    """Return a partitioned table's column labels, if it has any. Refuse what is not a table."""
     if X.ndim != 2:
         raise ValueError(
             f"Expected a 2D table for X, got {X.ndim}D data. For a single feature, use X[:, None] "
@@ -29,7 +29,7 @@ def labels_of(X: Any) -> list[Any] | None:
 
 
 def row_partitions(X: Any) -> list[Delayed]:
-    """Consecutive runs of whole rows."""
+    """Split a Dask array or frame into consecutive runs of whole rows."""
     if not isinstance(X, dask.array.Array):
         return X.to_delayed()
     # Rechunking would need the sizes of the chunks, which may be unknown.
@@ -60,27 +60,34 @@ def _join_arrays(parts: list[Any], axis: int) -> Any:
 
 
 def stack(parts: list[Any]) -> Any:
-    """The rows of all the parts. A category gets all their levels, and any order they share."""
+    """Join the rows of the parts. A category gets all their levels, and any order they share."""
     if len(parts) == 1:
         return parts[0]
     if not is_frame(parts[0]):
         return _join_arrays(parts, 0)
-    parts = _with_typed_categories(parts)
-    joined = concat(parts, uniform=True, ignore_order=True)
+    parts, orders = [part.copy(deep=False) for part in parts], {}
     for label, dtype in parts[0].dtypes.items():
-        if getattr(dtype, "ordered", False) and all(part[label].dtype == dtype for part in parts):
-            joined[label] = joined[label].astype(dtype)
+        if dtype == "category":
+            columns = _with_typed_levels([part[label] for part in parts])
+            shared = columns[0].dtype
+            if shared.ordered and all(column.dtype == shared for column in columns):
+                orders[label] = shared
+            # pandas joins no orders that differ, and cuDF drops even one that all the parts share.
+            for part, column in zip(parts, columns, strict=True):
+                part[label] = column.cat.as_unordered()
+    joined = concat(parts, uniform=True)
+    for label, dtype in orders.items():
+        joined[label] = joined[label].astype(dtype)
     return joined
 
 
-def _with_typed_categories(frames: list[Any]) -> list[Any]:
+def _with_typed_levels(columns: list[Any]) -> list[Any]:
     """A partition with no value in a category column guesses its type, which blocks a join."""
-    for label, dtype in frames[0].dtypes.items():
-        if dtype == "category":
-            is_blank = [frame[label].isna().all() for frame in frames]
-            typed = frames[int(np.argmin(is_blank))][label].dtype
-            frames = [
-                frame.astype({label: object}).astype({label: typed}) if blank else frame
-                for frame, blank in zip(frames, is_blank, strict=True)
-            ]
-    return frames
+    is_blank = [bool(column.isna().all()) for column in columns]
+    typed = columns[int(np.argmin(is_blank))].dtype
+    return [
+        column.astype("category").cat.set_categories(typed.categories, typed.ordered)
+        if blank
+        else column
+        for column, blank in zip(columns, is_blank, strict=True)
+    ]

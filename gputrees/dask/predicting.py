@@ -19,6 +19,7 @@ from gputrees.estimators.base import GputreesEstimator
 from gputrees.estimators.tasks import Classifier
 from gputrees.model.fitted import Bagged, Fit, fit_of
 from gputrees.tables.doubts import warnings_to
+from gputrees.tables.frames import on_host
 from gputrees.tables.names import match_columns
 
 
@@ -129,6 +130,8 @@ class _Output:
         return np.empty(0 if self.columns is None else (0, len(self.columns)), self.dtype)
 
     def labelled(self, values: np.ndarray, index: Any) -> Any:
+        """Put the values in pandas, with this index of pandas or of cuDF."""
+        index = on_host(index)
         if self.columns is None:
             return pandas.Series(values, index, self.dtype if self.dtype.kind == "O" else None)
         return pandas.DataFrame(values.reshape(-1, len(self.columns)), index, self.columns)

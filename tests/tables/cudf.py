@@ -70,7 +70,17 @@ class Series(_OnDevice):
 
 
 class Index(_OnDevice):
-    pass
+    def __init__(self, data):
+        self._host = pd.Index(data)
+
+    def __len__(self):
+        return len(self._host)
+
+    def __iter__(self):
+        raise TypeError("Index object is not iterable.")
+
+    def to_pandas(self):
+        return self._host
 
 
 class DataFrame(_OnDevice):
