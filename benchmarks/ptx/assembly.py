@@ -27,6 +27,9 @@ _IGNORED_PARTS |= {"global", "param"}
 
 
 class Kernel(NamedTuple):
+    """A kernel that is ready for the machine."""
+
+    name: str
     listing: Listing
     code: np.ndarray
     n_registers: int
@@ -90,4 +93,5 @@ def assemble(source: str, name: str) -> Kernel:
             parameters[number] = int(operand.rsplit("_", 1)[1])
         elif operand[0] in "-0123456789":
             constants[number] = _number(operand) % 2**64
-    return Kernel(listing, np.array(rows, _INSTRUCTION), len(registers), constants, parameters)
+    code = np.array(rows, _INSTRUCTION)
+    return Kernel(name, listing, code, len(registers), constants, parameters)

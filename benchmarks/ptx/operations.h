@@ -147,14 +147,14 @@ inline uint32_t permuted(uint64_t bytes, uint32_t choices) {
 // A narrow number may be loaded into a wide register, so it is always widened.
 template <Space space, class T, int count>
 void load(Step& step) {
-  visit<space, sizeof(T) * count>(step, count, [&](int lane, char* address) {
+  visit<space, sizeof(T) * count>(step, count, READ, [&](int lane, char* address) {
     for (int at = 0; at < count; ++at) step[at].set<int64_t>(lane, ((T*)address)[at]);
   });
 }
 
 template <Space space, class T, int count>
 void store(Step& step) {
-  visit<space, sizeof(T) * count>(step, 0, [&](int lane, char* address) {
+  visit<space, sizeof(T) * count>(step, 0, WRITE, [&](int lane, char* address) {
     for (int at = 0; at < count; ++at) ((T*)address)[at] = step[at + 1].get<T>(lane);
   });
 }
@@ -171,13 +171,13 @@ void define_transfers(const char* types) {
   TRANSFERS(".v4", 4)
 }
 
-#define ATOMIC(space, expression)                                   \
-  [](Step& step) {                                                  \
-    visit<space, sizeof(T)>(step, 1, [&](int lane, char* address) { \
-      const T old = *(T*)address, value = step[2].get<T>(lane);     \
-      *(T*)address = expression;                                    \
-      step[0].set<T>(lane, old);                                    \
-    });                                                             \
+#define ATOMIC(space, expression)                                                  \
+  [](Step& step) {                                                                 \
+    visit<space, sizeof(T)>(step, 1, ATOMIC_UPDATE, [&](int lane, char* address) { \
+      const T old = *(T*)address, value = step[2].get<T>(lane);                    \
+      *(T*)address = expression;                                                   \
+      step[0].set<T>(lane, old);                                                   \
+    });                                                                            \
   }
 #define ATOMICS(name, expression)                          \
   define("atom." name, types, ATOMIC(GLOBAL, expression)); \
@@ -199,6 +199,13 @@ inline void check_mask(const Step& step, int operand) {
   for (int lane = 0; lane < WARP; ++lane)
     named |= step[operand].low[lane] & -(step.lanes >> lane & 1);
   if (named & ~step.lanes) throw Fault{"lanes are apart at a warp operation"};
+}
+
+// The shadow memory takes a __syncwarp of only some lanes to order nothing, which hides no race.
+inline void sync_warp(Step& step) {
+  check_mask(step, 0);
+  if (shadow && step.lanes && step[0].low[__builtin_ctz(step.lanes)] == ALL_LANES)
+    shadow->sync_warp();
 }
 
 enum Shuffle { UP, DOWN, BUTTERFLY, INDEX };
@@ -259,7 +266,7 @@ inline void define_warp_operations() {
   define("redux.or", "b32", OVER_MASK(uint32_t, 0, result | value));
   define("redux.max", "u32", OVER_MASK(uint32_t, 0, value > result ? value : result));
   define("redux.max", "s32", OVER_MASK(int32_t, INT32_MIN, value > result ? value : result));
-  define("bar", "warp", [](Step& step) { check_mask(step, 0); });
+  define("bar", "warp", sync_warp);
 }
 
 inline void define_operations() {

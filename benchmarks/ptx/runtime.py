@@ -43,6 +43,32 @@ def _bytes_of(value: Any) -> np.ndarray:
     return np.array([value])
 
 
+def execute(
+    kernel: Kernel,
+    shape: tuple[int, int, int],
+    arguments: list[Any],
+    findings: ctypes.Structure | None = None,
+) -> tuple[np.ndarray, int]:
+    """Run one launch, and return each instruction's tallies and the length of the longest block.
+
+    If `findings` is given, the launch runs under shadow memory, which fills it in.
+    """
+    n_blocks, n_threads, dynamic_bytes = shape
+    values = list(map(_bytes_of, arguments))
+    addresses = {number: values[at].ctypes.data for number, at in kernel.parameters.items()}
+    constants = np.array(list((kernel.constants | addresses).items()), np.uint64)
+    tallies, longest = np.zeros((len(kernel.code), 3), np.int64), ctypes.c_int64()
+    failure = tools.machine().launch(
+        *(kernel.code.ctypes, len(kernel.code), kernel.n_registers),
+        *(constants.ctypes, len(constants)),
+        *(n_blocks, n_threads, kernel.listing.static_bytes + dynamic_bytes),
+        *(tallies.ctypes, ctypes.byref(longest), findings and ctypes.byref(findings)),
+    )
+    if failure:
+        raise KernelError(f"{kernel.name}: {failure.decode()}")
+    return tallies, longest.value
+
+
 def _summary(kernel: Kernel, tallies: np.ndarray) -> tuple[Counter[str], Counter[int]]:
     counts: Counter[str] = Counter()
     by_line: Counter[int] = Counter()
@@ -81,19 +107,7 @@ class PtxRuntime(EmulatedRuntime):
     def run(
         self, program: Program, kernel: str, shape: tuple[int, int, int], arguments: list[Any]
     ) -> None:
-        n_blocks, n_threads, dynamic_bytes = shape
         assembled = assemble(program.source(), kernel)
-        values = list(map(_bytes_of, arguments))
-        addresses = {number: values[at].ctypes.data for number, at in assembled.parameters.items()}
-        constants = np.array(list((assembled.constants | addresses).items()), np.uint64)
-        tallies, longest = np.zeros((len(assembled.code), 3), np.int64), ctypes.c_int64()
-        failure = tools.machine().launch(
-            *(assembled.code.ctypes, len(assembled.code), assembled.n_registers),
-            *(constants.ctypes, len(constants)),
-            *(n_blocks, n_threads, assembled.listing.static_bytes + dynamic_bytes),
-            *(tallies.ctypes, ctypes.byref(longest)),
-        )
-        if failure:
-            raise KernelError(f"{kernel}: {failure.decode()}")
+        tallies, longest_block = execute(assembled, shape, arguments)
         counts, by_line = _summary(assembled, tallies)
-        self.log.append(Launch(program, kernel, counts, longest.value, by_line))
+        self.log.append(Launch(program, kernel, counts, longest_block, by_line))
