@@ -44,12 +44,14 @@ def _launch(name, target, compute):
     stream.queue(work)
 
 
-def _sort(dtype, address, work_space, shape):
+def _sort(dtype, address, work_space, shape, descending=False):
+    assert not descending, "The pretend device sorts only upwards."
     values = _memory(address, shape, dtype)
     _launch("thrust::sort", values, partial(np.sort, values, stable=True))
 
 
-def _argsort(dtype, indices, address, work_space, shape):
+def _argsort(dtype, indices, address, work_space, shape, descending=False):
+    assert not descending, "The pretend device sorts only upwards."
     compute = partial(np.argsort, _memory(address, shape, dtype), stable=True)
     _launch("thrust::argsort", _memory(indices, shape, np.int64), compute)
 
