@@ -1,8 +1,8 @@
-"""Where the lanes of a warp meet again after a branch has parted them."""
+"""Finds where the lanes of a warp meet again after a branch has parted them."""
 
 
 def joins(successors: list[tuple[int, ...]]) -> list[int]:
-    """For each instruction, the first that every path from it must reach.
+    """For each instruction, find the first one that every path from it must reach.
 
     That is its immediate post-dominator. Number `len(successors)` is the kernel's end.
     """

@@ -15,19 +15,19 @@ class Statement(NamedTuple):
 
     opcode: str
     operands: list[str]
-    offset: int  # from its address
+    offset: int  # the constant that is added to its address
     guard: str | None  # the predicate under which it runs
     is_negated: bool
-    line: int  # of the CUDA source
+    line: int  # the line of the CUDA source that it came from, or 0
 
 
 class Listing(NamedTuple):
-    """A kernel."""
+    """The instructions of one kernel, with its labels and its variables in shared memory."""
 
     statements: list[Statement]
     labels: dict[str, int]
     shared: dict[str, int]  # the address of each variable in shared memory
-    static_bytes: int  # of shared memory: the dynamic part follows
+    static_bytes: int  # the size of those variables; dynamic shared memory follows them
 
 
 def _statement(text: str, line: int) -> Statement:

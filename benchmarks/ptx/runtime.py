@@ -25,7 +25,7 @@ class Launch(NamedTuple):
     - `sectors`: the 32-byte sectors that loads, stores and atomics of global memory touch
     - `shared_atomics`, and `conflicts`: the further turns they take where lanes share a bank
     - `shared_turns`: the turns that other uses of shared memory take
-    - `global_atomics`: one for each lane
+    - `global_atomics`: the atomics in global memory, counted once for each lane
     """
 
     program: Program

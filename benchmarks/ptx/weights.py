@@ -1,4 +1,4 @@
-"""What one PTX instruction stands for on a card."""
+"""Estimates how many machine instructions a card runs for one PTX instruction."""
 
 from functools import cache
 from typing import NamedTuple
