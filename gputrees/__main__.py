@@ -37,7 +37,7 @@ def _say(heading: str, words: str) -> None:
 
 
 def main() -> int:
-    """Returns the exit status: 1 if the engines disagree."""
+    """Run the demo and return its exit status, which is 1 if the engines disagree."""
     X, y = load_digits(return_X_y=True)
     X, X_test, y, y_test = train_test_split(X, y, stratify=y, random_state=0)
     forest = gputrees.RandomForestClassifier(_N_TREES, random_state=0, verbose=0)

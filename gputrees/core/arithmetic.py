@@ -35,34 +35,37 @@ def _polynomial(terms: tuple[float, ...], x: Array) -> Array:
 
 
 def power_of_two(exponents: Array) -> Array:
-    """2**exponents, for int64 exponents from -1022 to 1023."""
+    """Return 2**exponents, for int64 exponents from -1022 to 1023."""
     return bit_cast((exponents + 1023) << 52, "float64")
 
 
 def exponent_above(magnitudes: Array) -> Array:
-    """The least e with magnitude < 2**e, as int64, but at least -900 so that scales stay finite."""
+    """Return the least int64 e with magnitude < 2**e, but at least -900 to keep scales finite."""
     return namespace(magnitudes).maximum((bit_cast(magnitudes, "int64") >> 52) - 1022, -900)
 
 
 def quantum(largest: Array, n_terms: int) -> Array:
-    """The power of two in whose units `n_terms` values up to `largest` add exactly."""
+    """Return a unit, a power of two, in whose multiples `n_terms` values add up exactly.
+
+    No value may be larger in size than `largest`.
+    """
     return power_of_two(exponent_above(largest) + (n_terms.bit_length() - SUM_BITS))
 
 
 def quantum_of(largest: Array, n_rows: int, shard: Shard) -> Array:
-    """`quantum` for the rows of all the workers, from this one's."""
+    """Return the `quantum` for all the workers' rows, given this one's `largest` and `n_rows`."""
     return quantum(shard.max(largest), n_rows + shard.n_others)
 
 
 def exact_sum(values: Array, shard: Shard = WHOLE) -> Array:
-    """The sum of float64 `values` as a one-element array, whatever the order of addition."""
+    """Sum float64 `values` to a one-element array that is the same in any order of addition."""
     xp = namespace(values)
     unit = quantum_of(xp.max(xp.abs(values), keepdims=True), values.shape[0], shard)
     return shard.sum(xp.sum(xp.round(values / unit), keepdims=True)) * unit
 
 
 def exp(x: Array) -> Array:
-    """e**x, with x held to ±EXP_LIMIT."""
+    """Return e**x, with x clipped to ±EXP_LIMIT."""
     xp = namespace(x)
     x = xp.minimum(xp.maximum(x, -EXP_LIMIT), EXP_LIMIT)
     doublings = xp.round(x * LOG2_E)
@@ -71,7 +74,7 @@ def exp(x: Array) -> Array:
 
 
 def log(x: Array) -> Array:
-    """The natural logarithm of normal, positive x. Zero gives a finite number."""
+    """Return the natural logarithm of x, a positive normal float. Zero gives a finite number."""
     xp = namespace(x)
     bits = bit_cast(x, "int64")
     doublings = (bits - SQRT_HALF_BITS) >> 52

@@ -20,7 +20,7 @@ def namespace(array: Array) -> Namespace:
 
 
 def to_host(array: Array) -> np.ndarray:
-    """`array` in NumPy. On a GPU this is a host read: it waits for the device."""
+    """Return `array` in NumPy. For an array on a GPU, this waits for the device."""
     if isinstance(array, _NUMPY):
         return np.asarray(array)
     if is_cupy_array(array):
@@ -31,12 +31,12 @@ def to_host(array: Array) -> np.ndarray:
 
 
 def beside(array: Array, values: Any) -> Array:
-    """Host `values` as an array on the device of `array`."""
+    """Return host `values` as an array on the device of `array`."""
     return namespace(array).asarray(values, device=array.device)
 
 
 def arange(array: Array, stop: int) -> Array:
-    """0 to `stop` as int64, on the device of `array`."""
+    """Return the int64 numbers from 0 up to `stop`, on the device of `array`."""
     xp = namespace(array)
     return xp.arange(stop, dtype=xp.int64, device=array.device)
 
@@ -67,7 +67,7 @@ def lookup(values: Array, indices: Array) -> Array:
 
 
 def fetch(values: Array, indices: np.ndarray) -> np.ndarray:
-    """`values[indices]` on the host, for a flat array and indices on the host. A host read."""
+    """Return `values[indices]` in NumPy, for flat values and host indices. It waits for a GPU."""
     return to_host(lookup(values, beside(values, indices.ravel()))).reshape(indices.shape)
 
 
@@ -129,7 +129,10 @@ def starts_of(sizes: Array) -> Array:
 
 
 def spread(starts: Array, sizes: Array) -> tuple[Array, Array]:
-    """For each element of the segments `[start, start + size)`: its segment and its position."""
+    """List the elements of the segments `[start, start + size)`: their segments and positions.
+
+    Starts of 5 and 20 with sizes of 2 and 3 give `0 0 1 1 1` and `5 6 20 21 22`.
+    """
     xp = namespace(sizes)
     segments = xp.repeat(arange(sizes, sizes.shape[0]), sizes)
     shifts = starts - starts_of(sizes)[:-1]
@@ -137,7 +140,7 @@ def spread(starts: Array, sizes: Array) -> tuple[Array, Array]:
 
 
 def runs(costs: Array, budget: int) -> list[slice]:
-    """Consecutive items in runs that cost under `budget` each, but for a run's last item."""
+    """Divide consecutive items into runs, each of which costs under `budget` without its last."""
     xp = namespace(costs)
     starts = starts_of(costs)
     marks = arange(costs, -(-int(starts[-1]) // budget)) * budget
@@ -146,5 +149,5 @@ def runs(costs: Array, budget: int) -> list[slice]:
 
 
 def where_true(mask: Array) -> Array:
-    """The positions at which a one-dimensional mask holds. A host read on a GPU."""
+    """Return the positions at which a one-dimensional mask holds. It waits for a GPU."""
     return namespace(mask).nonzero(mask)[0]

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 
 _PROCESS = Path("/proc/self")
-_NO_LIMIT = 2**60  # Version 1 writes "none" as a number above this.
+_NO_LIMIT = 2**60  # Version 1 of cgroups writes "no limit" as a number above this.
 
 
 class _CgroupNames(NamedTuple):
@@ -34,7 +34,7 @@ _CGROUP_NAMES = {
 
 
 def _own_cgroups(process: Path) -> Iterator[tuple[Path, _CgroupNames]]:
-    """The folders of the process's memory cgroup, and of all those above it that are in sight."""
+    """Yield the folder of the process's memory cgroup, and of each visible one above it."""
     groups = {}
     for line in (process / "cgroup").read_text().splitlines():
         _, controllers, group = line.split(":", 2)
@@ -93,7 +93,8 @@ def free_host_bytes() -> int:
 def keep_freed_blocks() -> None:
     """Have glibc keep freed arrays for the next ones, rather than fault their pages in again.
 
-    It does so once it has seen a larger block freed, of up to 32 MiB. This one is never touched.
+    It does so for sizes up to the largest block that it has seen freed, at most 32 MiB. So this
+    allocates and frees such a block, whose pages are never touched.
     """
     with suppress(MemoryError):
         np.empty(2**25 - 2**16, np.uint8)

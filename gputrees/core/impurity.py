@@ -8,7 +8,10 @@ from gputrees.core.arrays import to_host
 
 
 def _relative(counts: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Counts over the largest, which cannot overflow and makes equal ones exactly 1; their sum."""
+    """Return the counts divided by the largest, and their sum.
+
+    That cannot overflow, and makes equal counts exactly 1.
+    """
     counts = np.asarray(
         to_host(counts) if hasattr(counts, "__cuda_array_interface__") else counts, float
     )

@@ -16,11 +16,14 @@ HIGHEST_KEY = MISSING_KEY - 1
 MISSING_CODE = 2**31 - 1
 
 # The worth of a float32's last mantissa bit, for each exponent field.
-_FLOAT32_STEPS = np.ldexp(1.0, np.maximum(np.arange(256), 1) - 150)
+_FLOAT32_UNITS = np.ldexp(1.0, np.maximum(np.arange(256), 1) - 150)
 
 
 def float32_codes(values: Array) -> Array:
-    """int32 that sort as the float32 `values` do. Integer steps only: GPUs flush subnormals."""
+    """Return int32 codes that sort as the float32 `values` do.
+
+    It uses only integer operations, as a GPU may flush subnormal floats to zero.
+    """
     xp = namespace(values)
     bits = bit_cast(values, "int32")
     codes, signs = bits & 0x7FFFFFFF, bits >> 31
@@ -36,7 +39,7 @@ def keys_of_codes(codes: Array) -> Array:
     magnitude = xp.abs(xp.astype(codes, xp.int64))
     exponent = magnitude >> 23
     mantissa = (magnitude & 0x7FFFFF) + (xp.astype(exponent > 0, xp.int64) << 23)
-    values = xp.astype(mantissa, xp.float64) * lookup(beside(codes, _FLOAT32_STEPS), exponent)
+    values = xp.astype(mantissa, xp.float64) * lookup(beside(codes, _FLOAT32_UNITS), exponent)
     bits = bit_cast(values, "int64")
     return xp.where(codes == MISSING_CODE, MISSING_KEY, xp.where(codes < 0, -bits, bits))
 
@@ -59,7 +62,7 @@ def floats_of(keys: Array) -> Array:
 
 
 def midpoints(low: Array, high: Array, is_integer: Array) -> Array:
-    """The key halfway between two keys: at least `low`, and below `high` where that is higher."""
+    """Return the keys halfway between two: at least `low`, and below `high` if that is higher."""
     xp = namespace(low)
     # Halve first: the sum of two large values overflows.
     whole = (low >> 1) + (high >> 1) + (low & high & 1)

@@ -12,7 +12,7 @@ from gputrees.core.arrays import Array, full, namespace
 
 
 class Communicator(Protocol):
-    """What joins one worker to the others."""
+    """Adds up arrays over all the workers of a fit, as an all-reduce does in MPI or NCCL."""
 
     rank: int  # this worker's number
     n_workers: int

@@ -13,14 +13,17 @@ from gputrees.core.arrays import Array, namespace, sum_by
 
 
 class Rounders(NamedTuple):
-    """Numbers whose last bit is worth a unit. Adding one and taking it away rounds to that."""
+    """Two large numbers, whose last bits are worth the coarse and the fine unit.
+
+    Adding one to a term and subtracting it again rounds the term to that unit.
+    """
 
     coarse: float
     fine: float
 
     @staticmethod
     def of(bound: float, n_terms: int) -> "Rounders":
-        """For sums of up to `n_terms` terms, whose magnitudes add up to at most `bound`."""
+        """Choose units for sums of up to `n_terms` terms, whose sizes add up to at most `bound`."""
         coarse = math.ldexp(1.0, math.frexp(bound)[1] + 1 - SUM_BITS)
         fine = math.ldexp(coarse, n_terms.bit_length() - SUM_BITS)
         return Rounders(coarse * 1.5 * 2**SUM_BITS, fine * 1.5 * 2**SUM_BITS)
@@ -30,7 +33,7 @@ class Rounders(NamedTuple):
         return coarse, ((terms - coarse) + self.fine) - self.fine
 
     def sum_by(self, groups: Array, terms: Array, n_groups: int) -> Array:
-        """(2, n_groups): the coarse and the fine sum of each group's terms."""
+        """Return the coarse and the fine sum of each group's terms, as (2, n_groups)."""
         return namespace(terms).stack(
             [sum_by(groups, part, n_groups) for part in self.split(terms)]
         )

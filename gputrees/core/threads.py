@@ -1,7 +1,8 @@
-"""Threads that help one caller, and that no error or Ctrl-C leaves behind.
+"""Helper threads for one caller, which no error or Ctrl-C leaves behind.
 
 Ctrl-C can strike between any two calls. `threading.Thread.start` and futures take their locks in
-Python, so it can leave one held and a thread stuck on it. Here each step is a single call into C.
+Python, so it can leave one held and a thread stuck on it. Here each operation on a lock or a queue
+is a single call into C.
 """
 
 import _thread
@@ -18,7 +19,10 @@ Result = TypeVar("Result")
 
 
 class Helpers:
-    """Threads that make the calls put in `calls`, until they meet None or idle for `patience` s."""
+    """Threads that run the functions put in `calls`.
+
+    They end when they get None, or have been idle for `patience` seconds.
+    """
 
     def __init__(self, patience: float | None = None) -> None:
         self.calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
@@ -36,7 +40,7 @@ class Helpers:
             running.release()
 
     def start(self, n_threads: int) -> int:
-        """Have this many threads, or as many as the system allows. Returns how many that is."""
+        """Start threads until `n_threads` run or the system refuses, and return how many run."""
         self._running = [running for running in self._running if running.locked()]
         with suppress(RuntimeError, MemoryError):
             while len(self._running) < n_threads:
@@ -47,7 +51,7 @@ class Helpers:
         return min(len(self._running), n_threads)
 
     def close(self) -> None:
-        """Drop the calls that wait, and wait for those under way."""
+        """Drop the calls that have not started, and wait for those that have."""
         self._is_closed = True
         self.calls.put(None)
         while self._running:

@@ -41,13 +41,16 @@ TEST_SHIFT, FEATURE_SHIFT = 32, 33
 
 
 class Nodes(NamedTuple):
-    """Reads and writes (n, 2) packed nodes."""
+    """A view of (n, 2) packed nodes, which gives their fields by name."""
 
     words: Array
 
     @staticmethod
     def packed(tests: Array, thresholds: Array, jumps: Array, entries: Array) -> "Nodes":
-        """From int64 fields. A leaf, whose test is negative, gets the one entry at `entries`."""
+        """Pack nodes from int64 fields. A leaf, whose test is negative, gets one entry.
+
+        `entries` gives the position of that entry.
+        """
         xp, is_split = namespace(tests), tests >= 0
         first = xp.where(is_split, thresholds, entries + 2**32)
         links = xp.where(is_split, tests * 2**TEST_SHIFT + jumps, LEAF * 2**TEST_SHIFT)
@@ -63,7 +66,7 @@ class Nodes(NamedTuple):
 
     @property
     def features(self) -> Array:
-        """-1 at a leaf."""
+        """The feature that each node splits on, or -1 at a leaf."""
         return self.words[:, 1] >> FEATURE_SHIFT
 
     @property
@@ -72,21 +75,22 @@ class Nodes(NamedTuple):
 
     @property
     def jumps(self) -> Array:
-        """0 at a leaf."""
+        """How many nodes further on each left child lies, or 0 at a leaf."""
         return self.words[:, 1] & LOW_WORD
 
     @property
     def thresholds(self) -> Array:
-        """Unspecified at a leaf."""
+        """The highest key that each split sends left. It is unspecified at a leaf."""
         return self.words[:, 0]
 
     @property
     def first_entries(self) -> Array:
-        """Counted from the tree's first entry. Unspecified at a split, as is `n_entries`."""
+        """Each leaf's first entry, counted from its tree's. It is unspecified at a split."""
         return self.words[:, 0] & LOW_WORD
 
     @property
     def n_entries(self) -> Array:
+        """The number of entries in each leaf. It is unspecified at a split."""
         return self.words[:, 0] >> 32
 
 
@@ -123,7 +127,7 @@ class Trees(NamedTuple):
         return Trees(*(move(array) for array in self))
 
     def between(self, start: int, stop: int) -> "Trees":
-        """Trees `start` to `stop`, as views."""
+        """Return trees `start` up to `stop`, which share the large arrays with these."""
         first_node, end_node = int(self.tree_starts[start]), int(self.tree_starts[stop])
         first_entry, end_entry = int(self.entry_starts[start]), int(self.entry_starts[stop])
         # A tree of n nodes has (n + 1) / 2 leaves.
@@ -148,7 +152,10 @@ class Trees(NamedTuple):
 
 
 def renumbered(trees: Trees, numbers: np.ndarray, level_starts: np.ndarray, n_levels: int) -> Trees:
-    """Host trees whose feature f has become `numbers[f]`, among features with these levels."""
+    """Return host trees in which feature f has become `numbers[f]`.
+
+    `level_starts` and `n_levels` describe the category levels of the new features.
+    """
     nodes, before = trees.nodes.copy(), Nodes(trees.nodes)
     features = before.features[before.is_split]
     nodes[before.is_split, 1] += (numbers[features] - features) << FEATURE_SHIFT
@@ -177,7 +184,7 @@ def no_trees(level_starts: np.ndarray, n_levels: int) -> Trees:
 
 
 class Outline(NamedTuple):
-    """The nodes of `Trees` with nothing that can be derived, and so no index that can be wrong."""
+    """The nodes of `Trees` as files hold them: with no index, so that none can be wrong."""
 
     tree_sizes: Array  # (n_trees,) int64
     tests: Array  # (n_nodes,) int32
@@ -186,7 +193,7 @@ class Outline(NamedTuple):
 
 
 def link_nodes(outline: Outline) -> tuple[Array, Array, Array]:
-    """The `nodes`, `tree_starts` and `entry_starts` of the outlined trees."""
+    """Compute the `nodes`, `tree_starts` and `entry_starts` of the outlined trees."""
     xp = namespace(outline.tests)
     tree_starts = starts_of(outline.tree_sizes)
     tree_numbers = arange(tree_starts, outline.tree_sizes.shape[0])
@@ -217,7 +224,7 @@ def link_nodes(outline: Outline) -> tuple[Array, Array, Array]:
 
 
 def outline_of(trees: Trees) -> Outline:
-    """The inverse of `link_nodes`, for trees on the host."""
+    """Return the `Outline` of trees on the host. This is the inverse of `link_nodes`."""
     nodes = Nodes(trees.nodes)
     tests = nodes.tests.astype(np.int32)
     leaf_sizes = nodes.n_entries[tests < 0].astype(np.uint16)

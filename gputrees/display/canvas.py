@@ -1,4 +1,4 @@
-"""What the pictures share."""
+"""Imports Matplotlib when it is first needed, and makes the axes for a chart."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -46,13 +46,13 @@ def plot_importances(
         names, sizes = column_names(fit_of(model).schema, 36), model.feature_importances_
         spreads, worded, label = np.zeros(len(sizes)), percent, "share of the impurity removed"
     order = np.argsort(-sizes, kind="stable")
-    shown, places = order[:max_features], np.arange(len(order[:max_features]))
+    shown, positions = order[:max_features], np.arange(len(order[:max_features]))
     ax = ax or new_chart(6.4, min(1.0 + 0.25 * len(shown), 100))
     bars = ax.barh(
-        places, sizes[shown], xerr=spreads[shown] if is_permuted else None, ecolor="silver"
+        positions, sizes[shown], xerr=spreads[shown] if is_permuted else None, ecolor="silver"
     )
     ax.bar_label(bars, [worded(size) for size in sizes[shown]], padding=3, **LITERAL)
-    ax.set_yticks(places, [names[column] for column in shown], **LITERAL)
+    ax.set_yticks(positions, [names[column] for column in shown], **LITERAL)
     low, high = (sizes - spreads)[shown].min(initial=0), (sizes + spreads).max(initial=0)
     margin = 0.15 * (high - low) or 1
     limits = low - margin * (sizes[shown].min() < 0), high + margin
@@ -102,5 +102,5 @@ def plot_loss(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def _draw_curve(ax: "Axes", steps: np.ndarray, losses: np.ndarray, label: str) -> None:
-    ax.plot(steps, losses, marker="." if len(steps) < 30 else "", label=label)
+def _draw_curve(ax: "Axes", xs: np.ndarray, losses: np.ndarray, label: str) -> None:
+    ax.plot(xs, losses, marker="." if len(xs) < 30 else "", label=label)

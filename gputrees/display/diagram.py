@@ -1,4 +1,4 @@
-"""A tree as a picture. It grows from left to right, so that each leaf has a row for its words."""
+"""Draws a tree. It grows from left to right, so that each leaf has a row for its label."""
 
 import textwrap
 from typing import TYPE_CHECKING, Any
@@ -11,11 +11,11 @@ from gputrees.display.node_labels import Brevity, Line, NodeLabels
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# In points, at full size.
+# These lengths are in points, for a picture that need not shrink.
 _FONT, _SMALLEST_FONT, _LINE, _PADDING, _GAP, _TITLE = 9.0, 2.5, 11.5, 4.0, 18.0, 32.0
 _LARGEST_SIDE, _OUTLINE_SIZE = 72.0 * 50, (72.0 * 9, 72.0 * 6)
 _MOST_LABELS = 512
-_LETTERS = 40  # in a line of a box
+_LETTERS = 40  # the longest line in a node's box
 
 
 def plot_tree(
@@ -115,7 +115,11 @@ def _width(label: list[str]) -> float:
 
 
 def _rows(lines: list[Line]) -> np.ndarray:
-    """A row for each end of a branch, in order. A split lies midway between its children."""
+    """Return each node's vertical position in rows.
+
+    The nodes that end a branch take one row each, in order. A split lies midway between its
+    children.
+    """
     children: dict[int, list[float]] = {}
     rows, next_row = np.zeros(len(lines)), len(lines) // 2
     for at, line in reversed(list(enumerate(lines))):
@@ -128,7 +132,7 @@ def _rows(lines: list[Line]) -> np.ndarray:
 
 
 def _colours(labeller: NodeLabels, lines: list[Line]) -> np.ndarray:
-    """(n_lines, 3) tints, pale enough for black text: of the leading class, or of the value."""
+    """Return an RGB tint for each node, pale enough for black text, by its class or its value."""
     values, maps = labeller.values[[line.node for line in lines]], pyplot().colormaps
     if labeller.has_shares:
         if columns := labeller.fit.label_columns:
@@ -143,8 +147,8 @@ def _colours(labeller: NodeLabels, lines: list[Line]) -> np.ndarray:
 def _draw_branches(
     ax: "Axes", lines: list[Line], lefts: np.ndarray, rights: np.ndarray, middles: np.ndarray
 ) -> None:
-    places = {line.node: at for at, line in enumerate(lines)}
-    parents = np.array([places[line.parent] for line in lines[1:]], int)
+    positions = {line.node: at for at, line in enumerate(lines)}
+    parents = np.array([positions[line.parent] for line in lines[1:]], int)
     bends, breaks = (rights[parents] + lefts[1:]) / 2, np.full(len(parents), np.nan)
     across = np.stack([rights[parents], bends, bends, lefts[1:], breaks], axis=1)
     down = np.stack([middles[parents], middles[parents], middles[1:], middles[1:], breaks], axis=1)

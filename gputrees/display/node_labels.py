@@ -13,17 +13,21 @@ from gputrees.model.tree_view import TreeView
 
 
 class Brevity(NamedTuple):
+    """The limits on how much a label says."""
+
     name_width: int
-    n_levels: int | None  # listed in a set
-    n_outputs: int  # classes or targets listed in a node
-    digits: int | None  # of a float threshold; None is exact
+    n_levels: int | None  # the most levels that a set lists; None for all
+    n_outputs: int  # the most classes or targets that a node lists
+    digits: int | None  # the significant digits of a float threshold; None for an exact one
 
 
 class Line(NamedTuple):
+    """What is shown of one node."""
+
     node: int
     parent: int  # -1 for the root
     depth: int
-    condition: str  # that leads here from the parent
+    condition: str  # what a row must meet to come here from the parent
     outcome: str
     size: str
 
@@ -40,7 +44,7 @@ def _checked_names(title: str, names: Any, count: int) -> list[Any]:
 
 
 def _class_names(fit: Fit, class_names: Any, width: int) -> list[str]:
-    """For each of `fit.classes`. As in scikit-learn, a regressor ignores them."""
+    """Return a name for each of `fit.classes`. As in scikit-learn, a regressor has none."""
     if fit.classes is None:
         return []
     columns = fit.label_columns or [fit.classes]
@@ -98,7 +102,7 @@ class NodeLabels:
         return f"{title} of {self._classes[self.index % fit.n_outputs if fit.n_outputs > 1 else 1]}"
 
     def lines(self, max_depth: int | None) -> Iterator[Line]:
-        """Each node down to `max_depth`, before its children and left before right."""
+        """Yield each node down to `max_depth`, before its children, and left before right."""
         check_limit("max_depth", max_depth, 0)
         tree = self.tree
         # For each column split on so far: which of its levels, and lastly missing, can come here.
@@ -168,7 +172,7 @@ class NodeLabels:
         return listed([f"[{shares}]" for shares in each], len(columns))
 
     def _shares(self, values: np.ndarray, names: list[str]) -> str:
-        """The largest few, in the order of the classes, so that nodes compare at a glance."""
+        """List the largest few class shares, in class order so that nodes are easy to compare."""
         present = np.flatnonzero(values)
         largest = present[np.argsort(-values[present], kind="stable")[: self.brevity.n_outputs]]
         shares = [f"{percent(values[at])} {names[at]}" for at in np.sort(largest)]

@@ -15,19 +15,19 @@ _GLANCE_SIZE = 2**22  # nodes × outputs
 
 
 def depths(trees: Trees) -> np.ndarray:
-    """Each tree's depth: the steps up from its last node, which lies at its greatest depth."""
+    """Return each tree's depth, by climbing to the root from its last node, which is a deepest."""
     roots, splits = trees.tree_starts[:-1], np.flatnonzero(Nodes(trees.nodes).is_split)
     first_splits, nodes = np.searchsorted(splits, roots), np.diff(trees.tree_starts) - 1
-    steps = np.zeros(trees.n_trees, np.int64)
+    found = np.zeros(trees.n_trees, np.int64)
     while len(climbing := np.flatnonzero(nodes)):
         parents = splits[first_splits[climbing] + (nodes[climbing] - 1) // 2]
         nodes[climbing] = parents - roots[climbing]
-        steps[climbing] += 1
-    return steps
+        found[climbing] += 1
+    return found
 
 
 def _count_glanced(fit: Fit) -> int:
-    """A forest's first trees are a fair sample of it. A booster's are not."""
+    """Return how many trees to read. A forest's first are a fair sample, but a booster's aren't."""
     if fit.boosted:
         return fit.model.n_trees
     sizes = fit.model.on_host().tree_starts[1:] * fit.n_outputs
@@ -45,7 +45,7 @@ def quick_importances(model: Any) -> tuple[np.ndarray, int]:
 
 
 def impurity_by_depth(fit: Fit) -> tuple[np.ndarray, int]:
-    """The mean impurity of trees cut off at each depth, and how many trees gave it."""
+    """Return the mean impurity of the trees if cut off at each depth, and how many were read."""
     n_trees = _count_glanced(fit)
     totals = np.zeros(depths(fit.model.on_host().between(0, n_trees)).max() + 1)
     for index in range(n_trees):

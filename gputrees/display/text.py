@@ -4,7 +4,7 @@ from typing import Any
 
 from gputrees.display.node_labels import Brevity, NodeLabels, check_limit
 
-_DEEPEST_INDENT = 12  # below it, a line states its depth
+_DEEPEST_INDENT = 12  # A deeper node is indented no further, and states its depth.
 
 
 class Text(str):

@@ -1,4 +1,4 @@
-"""Names and numbers as a reader sees them."""
+"""Formats names and numbers for text and pictures."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,20 +9,20 @@ from gputrees.tables import Schema
 
 
 def _printable(text: str) -> str:
-    """With line breaks and terminal codes spelt out, so that a name stays on its own line."""
+    """Escape line breaks and terminal codes, so that a name stays on its own line."""
     if text.isprintable():
         return text or '""'
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def _shortened(text: str, width: int) -> str:
-    # From the middle: generated names tend to differ at their ends.
+    # Cut from the middle, as generated names tend to differ at their ends.
     kept = (width - 3) // 2
     return text if len(text) <= width else f"{text[: width - 3 - kept]}...{text[-kept:]}"
 
 
 def names_of(values: Iterable[Any], width: int) -> list[str]:
-    """One line of about `width` for each value. Those that would look alike get their index."""
+    """Return a one-line name of about `width` for each value. Alike ones get their index."""
     names = [_shortened(_printable(str(value)), width) for value in values]
     counts = Counter(names)
     return [name if counts[name] == 1 else f"{name} #{at}" for at, name in enumerate(names)]
@@ -39,19 +39,19 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 
 
 def listed(items: Sequence[str], total: int) -> str:
-    """The first few of `total` items."""
+    """Join the first few of `total` items with commas, and say how many more there are."""
     return ", ".join([*items, f"+{total - len(items):,} more"] if total > len(items) else items)
 
 
 def number(value: float, digits: int = 4) -> str:
-    """To `digits` significant digits, or more where a large offset would hide the units."""
+    """Format a number to `digits` significant digits, but never round away its whole part."""
     if 10 ** (digits - 1) <= abs(value) < 1e15:
         return f"{value:.1f}".removesuffix(".0")
     return f"{value + 0.0:.{digits}g}"
 
 
 def percent(share: float) -> str:
-    """Only all is 100%, and only nothing is 0%."""
+    """Format a share as a whole percentage. It shows 0% and 100% only where they are exact."""
     return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 

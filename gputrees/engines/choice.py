@@ -20,12 +20,15 @@ _n_walks_so_far = 0
 
 @cache
 def _usable_cores(_affinity: frozenset[int]) -> int:
-    """joblib also reads a container's quota, which is too slow to do for each prediction."""
+    """Ask joblib, once for each affinity. It reads a container's quota, which is slow."""
     return joblib.cpu_count()
 
 
 def count_threads(n_jobs: int | None) -> int:
-    """-1 means all usable cores, -2 all but one, and None all up to OMP_NUM_THREADS."""
+    """Turn `n_jobs` into a count: -1 is all usable cores, and -2 is all but one.
+
+    None is all of them too, but at most OMP_NUM_THREADS.
+    """
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
     affinity = os.sched_getaffinity(0) if sys.platform == "linux" else ()
@@ -61,14 +64,17 @@ def choose_gpu(device: str, data_gpu: int | None, is_required: bool) -> int | No
 
 
 def are_cpu_kernels_worth_loading(n_walks: int) -> bool:
-    """For a prediction. A process that only predicts a few rows never imports Numba or compiles."""
+    """Count a prediction's walks, and say whether the process should now use the CPU kernels.
+
+    So a process that only ever predicts a few rows never imports Numba or compiles.
+    """
     global _n_walks_so_far
     _n_walks_so_far += max(n_walks, _LEAST_WALKS)
     return "gputrees.engines.cpu" in sys.modules or _n_walks_so_far > _WALKS_WITHOUT_KERNELS
 
 
 def make_engine(kind: str, gpu: int | None, n_jobs: int | None) -> Engine:
-    """`kind` is "fused" or "array"."""
+    """Make the engine of this `kind`, "fused" or "array", for a GPU's number or for the CPU."""
     if gpu is not None:
         return cuda.cuda_engine(gpu) if kind == "fused" else cuda.cupy_array_engine(gpu)
     if kind == "array":

@@ -1,7 +1,8 @@
 """Breiman's importances: how each tree's out-of-bag error rises when a column is shuffled.
 
 The rows are shuffled once. In each tree, an out-of-bag row then takes a column from the one that
-lies a drawn number of places further on. So no row is its own donor, and memory is read in order.
+lies a random number of rows further on. So no row gets its own value back, and memory is read in
+order.
 """
 
 from collections.abc import Callable
@@ -24,8 +25,8 @@ from gputrees.model.leaf_outputs import ballots, winners
 from gputrees.model.prediction import Model, cells_of, find_leaves
 from gputrees.training.sampling import Sampling
 
-# A large table is dealt into random blocks, which supply their own donors. These numbers shape the
-# result, so they follow neither the device nor its memory.
+# A large table is dealt into random blocks of rows, and columns are permuted within each. These
+# numbers shape the result, so they must not depend on the device or its memory.
 _BLOCK_CELLS, _MOST_BLOCKS, _LEAST_BLOCK_ROWS = 2**24, 16, 1024
 
 
@@ -62,17 +63,20 @@ def _suits_leaves(training: Training, tree: Trees, leaves: np.ndarray, truth: np
     held = numbers.repeat(nodes.n_entries[numbers]) * n_outputs + tree.entry_columns
     if training.fit.classes is not None:
         return np.array_equal(np.unique(leaves[:, None] * n_outputs + truth), held)
-    places = (leaves[:, None] * n_outputs + np.arange(n_outputs)).ravel()
+    positions = (leaves[:, None] * n_outputs + np.arange(n_outputs)).ravel()
     lowest, highest = (np.full(len(tree.nodes) * n_outputs, end) for end in (np.inf, -np.inf))
-    np.minimum.at(lowest, places, truth.ravel())
-    np.maximum.at(highest, places, truth.ravel())
+    np.minimum.at(lowest, positions, truth.ravel())
+    np.maximum.at(highest, positions, truth.ravel())
     lowest, highest, means = lowest[held], highest[held], tree.entry_values
     slack = 2.0**-40 * np.maximum(np.abs(lowest), np.abs(highest))
     return bool(((lowest - slack <= means) & (means <= highest + slack)).all())
 
 
 def check(engine: Engine, training: Training) -> None:
-    """Refuse rows that do not fill the leaves of the first and last tree as their bags did."""
+    """Raise if the table or targets are not those of the fit.
+
+    The in-bag rows of the first and the last tree must fill the leaves as they did in training.
+    """
     has_plain_leaves = training.fit.signs is None  # Monotone bounds move leaves off their rows.
     for number in {0, training.fit.model.n_trees - 1}:
         tree = training.tree(number)
@@ -88,7 +92,7 @@ def check(engine: Engine, training: Training) -> None:
 class _Block(NamedTuple):
     """Some rows in their shuffled order, on the engine's device. See `Trial`."""
 
-    numbers: Array  # among the rows that trees draw
+    numbers: Array  # each row's number among those that trees can draw
     keys: Array
     truth: Array
     weights: Array
@@ -103,7 +107,7 @@ class Permutations:
         self.n_blocks = max(min(n_blocks, _MOST_BLOCKS, len(truth) // _LEAST_BLOCK_ROWS), 1)
         self._weights = np.ldexp(training.weights, -np.frexp(training.weights.max())[1])
         self._rounders = Rounders.of(truth.size, len(truth))
-        # Two classes differ by 1 or more, which a trial counts as 1. Two values must not.
+        # A trial caps each error at 1. That suits classes, but values must be scaled to stay below.
         self._origin, self._unit = np.zeros(truth.shape[1]), 1.0
         if fit.classes is None:
             self._origin = truth.min(axis=0)
@@ -121,6 +125,7 @@ class Permutations:
         )
 
     def _with_answers(self, tree: Trees) -> Trees:
+        """Rewrite a tree's entries as the predictions that a `Trial` compares with the truth."""
         fit = self._training.fit
         if fit.classes is None:
             means = tree.entry_values.reshape(-1, fit.n_outputs)
@@ -131,7 +136,11 @@ class Permutations:
         return tree._replace(entry_values=answers)
 
     def _try(self, engine: Engine, block: _Block, number: int) -> tuple[int, np.ndarray, Array]:
-        """A tree's columns; the split sums of their rises, and last of its rows' weights."""
+        """Permute each column of one tree, on those of a block's rows that are out of its bag.
+
+        Returns the tree's number, the columns that it uses, and split sums: the rise in error for
+        each of those columns, and lastly the weight of the rows.
+        """
         xp, fit, tree = engine.xp, self._training.fit, self._training.tree(number)
         counts = self._training.sampling.counts(engine, number, number + 1)[0, :]
         if int(xp.count_nonzero(counts)) != tree.leaf_rows.sum():
@@ -159,7 +168,7 @@ class Permutations:
         return number, columns, sums
 
     def rises(self, engine: Engine, report: Callable[[int], None]) -> np.ndarray:
-        """(n_columns, n_trees): the rise in mean error, for each tree with rows out of its bag."""
+        """Return the rise in mean error, as (n_columns, n_trees with rows out of their bag)."""
         fit, n_targets = self._training.fit, self._training.truth.shape[1]
         found: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 

@@ -1,8 +1,8 @@
 """Meinshausen's quantile regression forest.
 
-Each tree spreads the same mass over the training rows that share a row's leaf, by their weights.
-A quantile is the least target up to which that share of all the mass lies. Masses are whole
-numbers, so no order of adding them can show.
+For a row to predict, each tree spreads the same mass over the training rows in that row's leaf, its
+*members*, by their weights. The q-quantile is the least target up to which a share q of all the
+mass lies. Masses are whole numbers, so the order of adding them changes nothing.
 """
 
 from collections.abc import Callable
@@ -33,14 +33,14 @@ from gputrees.engines.contract import Engine
 from gputrees.model.kept_targets import KeptTargets
 from gputrees.model.prediction import Model, by_blocks
 
-_MASS_BITS = 44  # of a row's total, so that those of 2**18 rows add up in int64
+_MASS_BITS = 44  # A row's total mass fits in these bits, so that 2**18 rows add up in int64.
 _CPU_CHUNK, _GPU_CHUNK, _LEAST_ROW_COST = 2**16, 2**24, 2**6
-_CHUNK_BYTES = 128  # for each member in a chunk
+_CHUNK_BYTES = 128  # the work space that each member of a chunk takes
 _LARGE_LEAF = 48  # members for each quantile, beyond which bisection is quicker than sorting
 
 
 class Members(NamedTuple):
-    """For one target: the training rows of each leaf, in ascending order of that target."""
+    """The training rows of each leaf, in ascending order of one target."""
 
     targets: Array  # ascending
     ranks: Array  # int32: leaf after leaf, each member's index in `targets`
@@ -71,7 +71,10 @@ class Members(NamedTuple):
         return Members(targets, ranks, starts.cumsum(out=starts), running.cumsum(out=running))
 
     def shares(self, firsts: Array, ends: Array, at: Array) -> Array:
-        """Of the weight of the members from `firsts` to `ends`, the share before `at`."""
+        """Return the share of a leaf's weight that lies before member `at`.
+
+        The leaf's members run from `firsts` up to `ends`.
+        """
         xp = namespace(at)
         if self.running.shape[0]:
             firsts, ends, at = (lookup(self.running, each) for each in (firsts, ends, at))
@@ -79,7 +82,10 @@ class Members(NamedTuple):
 
 
 class _Search(NamedTuple):
-    """Finds ranks for rows whose leaves' members run from `firsts` to `ends`: (n_rows, n_trees)."""
+    """Finds the rank of each quantile among the targets, in one of two ways.
+
+    Both take (n_rows, n_trees) `firsts` and `ends`, which bound the members of each row's leaves.
+    """
 
     members: Members
     tree_mass: int
@@ -90,6 +96,7 @@ class _Search(NamedTuple):
         return xp.astype(self.members.shares(firsts, ends, at) * float(self.tree_mass), xp.int64)
 
     def by_sorting(self, firsts: Array, ends: Array) -> Array:
+        """Sort all the members of a row's leaves, and search their running mass."""
         xp, (n_rows, n_trees) = namespace(firsts), firsts.shape
         leaves, at = spread(flat(firsts), flat(ends - firsts))
         firsts, ends = lookup(flat(firsts), leaves), lookup(flat(ends), leaves)
@@ -101,7 +108,7 @@ class _Search(NamedTuple):
         return xp.reshape(lookup(keys, lookup(order, found)) & LOW_WORD, goals.shape)
 
     def by_bisection(self, firsts: Array, ends: Array) -> Array:
-        """Bit by bit, the highest rank below which too little of the mass lies."""
+        """Find, a bit at a time, the highest rank below which too little of the mass lies."""
         xp, ranks = namespace(firsts), self.members.ranks
         size_bits = int(xp.max(ends - firsts)).bit_length()
         found = full(firsts, (firsts.shape[0], self.goals.shape[0]), 0, xp.int64)
@@ -117,7 +124,7 @@ class _Search(NamedTuple):
 
 
 def _quantiles(engine: Engine, members: Members, nodes: Array, quantiles: np.ndarray) -> Array:
-    """(n_rows, n_quantiles), for rows that end at these (n_rows, n_trees) nodes."""
+    """Return (n_rows, n_quantiles) quantiles for rows that end at (n_rows, n_trees) `nodes`."""
     xp, (n_rows, n_trees) = namespace(nodes), nodes.shape
     tree_mass = 2 ** (_MASS_BITS - n_trees.bit_length())
     # Each tree's mass is rounded down, and a share that is met exactly must not fail by that.

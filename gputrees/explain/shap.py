@@ -21,15 +21,16 @@ from gputrees.model.prediction import by_blocks
 from gputrees.model.summaries import Summary
 
 _PART_NODES = 2**21
-# Nodes × points × rows in one call of an engine. Between calls, the bar moves and Ctrl-C is heard.
+# The most work in one call of an engine, as nodes × points × rows. Only between calls can the
+# progress bar move, or Ctrl-C take effect.
 _THREAD_WORK, _GPU_WORK = 2**29, 2**33
 _GPU_THREADS = 2**17  # Each takes one row through one tree, and fewer would finish no sooner.
 _LEAST_THREAD_ROWS = 64
-_COPIES = 8  # of a row's values, while its two sums are made, added and laid out
+_COPIES = 8  # This many copies of a row's values exist while its sums are made and laid out.
 
 
 class _Part(NamedTuple):
-    """Some consecutive trees. See `Game`."""
+    """Some consecutive trees, with the arrays that a `Game` needs for them."""
 
     trees: Trees
     shares: np.ndarray
@@ -109,20 +110,20 @@ class ShapPlan:
         )
 
     def _costs(self, part: _Part) -> np.ndarray:
-        """Of each pair, for one row."""
+        """Estimate the work of explaining one row, for each pair of a tree and an output."""
         return np.diff(part.trees.tree_starts)[part.pairs[:, 0]] * self._points.shape[1]
 
     def _calls(self, engine: Engine, n_rows: int) -> Iterator[tuple[Game, Array, slice, int]]:
-        """A game, some of its pairs, some rows, and what those cost."""
+        """Divide the work into calls of the engine. Yield each one's game, pairs, rows and cost."""
         for part in self._parts:
             if len(costs := self._costs(part)):
                 game, pairs = self._game(engine, part), engine.asarray(part.pairs)
                 work = _THREAD_WORK * engine.n_threads
                 if engine.name != "cpu":
                     work = max(_GPU_WORK, _GPU_THREADS * int(costs.max()))
-                step = max(work // int(costs.sum()), _LEAST_THREAD_ROWS * engine.n_threads)
-                for start in range(0, n_rows, step):
-                    size = min(step, n_rows - start)
+                block_rows = max(work // int(costs.sum()), _LEAST_THREAD_ROWS * engine.n_threads)
+                for start in range(0, n_rows, block_rows):
+                    size = min(block_rows, n_rows - start)
                     for run in runs(costs, max(work // size, 1)):
                         cost = size * int(costs[run].sum())
                         yield game, pairs[run, :], slice(start, start + size), cost
@@ -130,7 +131,11 @@ class ShapPlan:
     def values(
         self, engine: Engine, table: Table, on_device: bool, report: Callable[[int], None]
     ) -> Array:
-        """(n_rows, n_columns, n_outputs). `report` hears of each row's worth of work done."""
+        """Compute the SHAP values of a table, as (n_rows, n_columns, n_outputs).
+
+        `report` is called as the work goes on, with the number of rows that the new work amounts
+        to.
+        """
         xp, n_outputs, n_players = engine.xp, self.n_outputs, len(self._columns)
         row_cost, n_reported = sum(int(self._costs(part).sum()) for part in self._parts), 0
 

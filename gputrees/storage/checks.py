@@ -1,4 +1,4 @@
-"""The terms in which stored state is refused."""
+"""Checks the values that a file or a pickle holds, and raises ValueError for a wrong one."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -23,7 +23,7 @@ def check_version(version: Any) -> None:
 
 
 def check_within(values: np.ndarray, low: float, high: float, name: str) -> None:
-    """NaN is within no bounds."""
+    """Require that all the values lie from `low` to `high`. NaN never does."""
     is_within = not values.size or (low <= values.min() and values.max() <= high)
     require(is_within, f"{name} must lie between {low:g} and {high:g}.")
 
@@ -45,13 +45,13 @@ class Record:
         return value
 
     def number(self, name: str, low: float, high: float) -> Any:
-        """A number of the type of its bounds."""
+        """Take a number from `low` to `high`, which must also have the type of `low`."""
         value = self.take(name, type(low))
         require(low <= value <= high, f"{name} must lie between {low:g} and {high:g}.")
         return value
 
     def array(self, name: str, dtype: type, *shape: int | None) -> np.ndarray:
-        """An array as kernels need it: contiguous and aligned. None stands for any length."""
+        """Take an array, and make it contiguous and aligned. None in `shape` allows any length."""
         array = self.take(name)
         require(
             isinstance(array, np.ndarray) and array.dtype.newbyteorder("=") == dtype,

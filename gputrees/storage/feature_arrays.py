@@ -1,4 +1,4 @@
-"""Features as stored arrays. A model whose features are its columns stores none."""
+"""Packs and unpacks a model's features. If they are simply its columns, nothing is stored."""
 
 import numpy as np
 
@@ -20,7 +20,11 @@ def pack_features(features: Features, schema: Schema) -> dict[str, np.ndarray]:
 
 
 def unpack_features(arrays: Record, schema: Schema) -> tuple[Features, np.ndarray]:
-    """The features, and their stored `level_starts`, whose length vouches for their number."""
+    """Return the features and their `level_starts`.
+
+    That array has an element for each feature, so a damaged count cannot make this allocate more
+    than the file holds.
+    """
     if not arrays.has("feature_columns"):
         starts = arrays.array("level_starts", np.int64, schema.n_columns)
         return Features(np.arange(schema.n_columns)), starts

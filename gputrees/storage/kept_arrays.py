@@ -1,4 +1,4 @@
-"""Kept targets as stored arrays. A model without them stores none."""
+"""Packs and unpacks the targets that a forest keeps for `predict_quantiles`, if it keeps any."""
 
 import math
 

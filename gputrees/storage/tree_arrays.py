@@ -1,4 +1,4 @@
-"""Trees as stored arrays. Kernels check no bounds, so all that they rely on is proved here."""
+"""Packs and unpacks trees. Kernels check no bounds, so all that they rely on is checked here."""
 
 import sys
 
@@ -106,7 +106,10 @@ def _check_contents(trees: Trees, kind: LeafKind, n_outputs: int) -> None:
 
 
 def check_label_weights(trees: Trees, n_classes: np.ndarray) -> None:
-    """For several label columns, of this many classes each."""
+    """Require that a leaf holds the same weight in each label column.
+
+    `n_classes` has the number of classes of each column.
+    """
     k, sizes = len(n_classes), outline_of(trees).leaf_sizes
     problem = "Each label column must hold the same weight in a leaf."
     require(sizes.min() >= k, problem)
@@ -119,7 +122,7 @@ def check_label_weights(trees: Trees, n_classes: np.ndarray) -> None:
 def _threshold_bounds(
     is_integer: np.ndarray, n_levels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each feature, the lowest and highest threshold but for `HIGHEST_KEY`."""
+    """Return the lowest and highest valid threshold of each feature, `HIGHEST_KEY` aside."""
     kinds = [is_integer, n_levels > 0]
     return (
         np.select(kinds, [LOWEST_KEY, 0], -_LARGEST_KEY),
@@ -128,7 +131,10 @@ def _threshold_bounds(
 
 
 def _check_splits(outline: Outline, bounds: tuple[np.ndarray, np.ndarray]) -> None:
-    """With n // 2 splits among n nodes, each before its children, every walk ends at a leaf."""
+    """Require valid thresholds, and trees in which every walk ends at a leaf.
+
+    That holds if a tree of n nodes has n // 2 splits, and each comes before its children.
+    """
     splits, n_splits = np.flatnonzero(outline.tests >= 0), outline.tree_sizes // 2
     require(
         np.array_equal(splits.searchsorted(starts_of(outline.tree_sizes)), starts_of(n_splits)),

@@ -23,12 +23,14 @@ _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
 class Codec(NamedTuple):
-    split: Callable[[Any], Any]  # into parts that `encode` takes
-    build: Callable[..., Any]  # from those parts
+    """Turns values of one type into parts that `encode` takes, and builds them from those again."""
+
+    split: Callable[[Any], Any]
+    build: Callable[..., Any]
 
 
 def _array(dtype: str, data: bytes) -> np.ndarray:
-    """Built from its own bytes, an array is never larger than the file."""
+    """Build an array from its bytes, so that it can never be larger than the file."""
     require(_PLAIN_DTYPE.fullmatch(dtype), f"{dtype!r:.40} is not a plain dtype.")
     array = np.frombuffer(data, dtype).copy()
     if array.dtype.kind == "U":
@@ -54,7 +56,7 @@ def _range(*bounds: int) -> range:
 
 
 def _zone(moment: Any) -> str | dt.timedelta | None:
-    """The name of a time zone of zoneinfo or pytz. Any other is kept as its offset."""
+    """Return the name of a zoneinfo or pytz time zone, or the offset of any other."""
     name = getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None)
     return name or moment.utcoffset()
 
@@ -119,7 +121,7 @@ _TIME_TYPES = (dt.date, dt.time, dt.datetime, dt.timedelta)
 
 
 def _tagged(value: Any) -> tuple[str, Any]:
-    """A value's tag, and the value as that tag's codec takes it."""
+    """Return a value's tag, and the value in the form that the tag's codec takes."""
     kind = type(value)
     is_pandas = kind.__module__.partition(".")[0] == "pandas"
     if kind in _TYPES + _TIME_TYPES or (is_pandas and kind.__name__ in _CODECS):
@@ -150,7 +152,7 @@ def encode(value: Any) -> Any:
 
 
 def decode(data: Any) -> Any:
-    """The inverse of `encode`. Anything else is a ValueError."""
+    """Invert `encode`. Data that it could not have written raises ValueError."""
     if isinstance(data, list):
         return [decode(item) for item in data]
     if not isinstance(data, dict):

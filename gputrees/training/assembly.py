@@ -8,7 +8,7 @@ from gputrees.engines.contract import SIZE, START, TEST, THRESHOLD, TREE, WEIGHT
 
 
 class Frontiers:
-    """Keeps of each grown node the third of its record that outlives the growth."""
+    """Collects the grown frontiers, but only the few fields that finished trees need."""
 
     def __init__(self, n_trees: int) -> None:
         self.n_trees = n_trees
@@ -24,7 +24,7 @@ class Frontiers:
         self._fields[THRESHOLD].append(xp.where(is_split, nodes[:, THRESHOLD], nodes[:, WEIGHT]))
 
     def take(self, field: int) -> Array:
-        """A field of all the nodes. It is handed over, so that it can be freed."""
+        """Return one field of all the nodes, and forget it, so that the caller can free it."""
         parts = self._fields.pop(field)
         return namespace(parts[0]).concat(parts)
 
@@ -73,12 +73,12 @@ class Skeleton:
         self.leaf_weights = xp.astype(lookup(words, leaves), xp.float64)
 
     def leaf_trees(self) -> Array:
-        """The tree of each leaf."""
+        """Return the number of each leaf's tree."""
         xp = namespace(self.tests)
         return xp.repeat(arange(self.tests, self.tree_sizes.shape[0]), self.tree_sizes // 2 + 1)
 
     def filled(self, leaves: Leaves, level_starts: Array, places: Array, units: Array) -> Trees:
-        """The finished trees. This uses up the skeleton."""
+        """Return the finished trees. The skeleton cannot be used afterwards."""
         del self.leaves, self.leaf_starts, self.mixed
         return Trees(
             *link_nodes(Outline(self.tree_sizes, self.tests, self.thresholds, leaves.sizes)),

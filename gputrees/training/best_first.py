@@ -11,7 +11,7 @@ import numpy as np
 def _first_below(
     values: np.ndarray, starts: np.ndarray, bars: np.ndarray, reach: int
 ) -> np.ndarray:
-    """From each start, the first value under its bar. It looks at least `reach` ahead."""
+    """From each start, find the first value below its bar, looking at least `reach` ahead."""
     least = [np.append(values, -np.inf)]  # least[k][i] is the least of 2**k values from i on
     for bit in range(min(reach, len(values)).bit_length() - 1):
         ahead = np.append(least[bit][1 << bit :], np.full(1 << bit, -np.inf))
@@ -22,16 +22,17 @@ def _first_below(
 
 
 class BestFirstOrder:
-    """Each tree's first `n_splits` so far. It is small, so it lives on the host.
+    """The first `n_splits` splits of each tree so far, in order. They are kept on the host.
 
     Ties go to the shallower node, and then to the left.
     """
 
     def __init__(self, n_trees: int, n_splits: int) -> None:
         self._n_splits, self._n_nodes = n_splits, 0
-        self.nodes = np.zeros(0, np.int64)  # numbered through all the frontiers
+        self.nodes = np.zeros(0, np.int64)  # the splits' nodes, numbered through all the frontiers
         self._trees, self._decreases = np.zeros(0, np.int64), np.zeros(0)
-        self._earliest = np.zeros(n_trees, np.int64)  # for each node of the next frontier
+        # The earliest position in the order that each node of the next frontier can take.
+        self._earliest = np.zeros(n_trees, np.int64)
 
     def add(self, is_split: np.ndarray, trees: np.ndarray, decreases: np.ndarray) -> np.ndarray:
         """Take in a frontier. Returns whether each child could still be among the best."""

@@ -1,4 +1,7 @@
-"""What each split of a frontier removes, in the units of the sums. Engines do not report it."""
+"""Measures the impurity that each split removes, which engines do not report.
+
+The results are in the units of the fixed-point sums.
+"""
 
 from collections.abc import Callable
 
@@ -8,7 +11,7 @@ from gputrees.engines.array.gains import Side
 from gputrees.engines.array.rows import Amounts, Rows
 from gputrees.engines.contract import SIZE, TOTAL, WEIGHT, Growth, Targets
 
-# From the left and the right children of some splits, a float64 for each.
+# A measure takes the left and the right children of some splits, and gives each a float64.
 Measure = Callable[[Array, Array], Array]
 _CHUNK_SIZE = 2**20
 
@@ -32,7 +35,7 @@ def _decrease(criterion: int, left: Side, right: Side) -> Array:
 
 
 def impurity_decreases(criterion: int, growth: Growth, targets: Targets) -> Measure:
-    """What `min_impurity_decrease` is compared with."""
+    """Return a measure of a forest's splits: the one that `min_impurity_decrease` limits."""
     n_channels = targets.n_classes or targets.sums.shape[2] - 1
 
     def measure(lefts: Array, rights: Array) -> Array:
@@ -49,7 +52,10 @@ def impurity_decreases(criterion: int, growth: Growth, targets: Targets) -> Meas
 
 
 def newton_gains(l2: Array, l1: Array | None) -> Measure:
-    """The rise in the sum of (|gradient| - l1)² / (hessian + l2), from the nodes' records alone."""
+    """Return a measure of boosted splits: the rise in Σ (|gradient| - l1)² / (hessian + l2).
+
+    It needs only the nodes' records, and no rows.
+    """
 
     def measure(lefts: Array, rights: Array) -> Array:
         left, right = _from_records(lefts), _from_records(rights)

@@ -39,13 +39,13 @@ def _least(values: Array) -> float:
 
 
 class Room(NamedTuple):
-    """The most that one tree can draw."""
+    """Bounds on one tree's bag, from which follows how large its fixed-point sums can get."""
 
-    n_draws: int
-    times: int  # of any one row
+    n_draws: int  # the most draws in all
+    times: int  # the most draws of any one row
 
     def scale(self, magnitudes: Array) -> float:
-        """The largest power of two by which every bag's sum of these can be scaled."""
+        """Return the largest power of two that keeps every bag's sum of these within SUM_BITS."""
         total = to_host(exact_sum(magnitudes))
         most = np.minimum(self.n_draws * _largest(magnitudes), self.times * total)
         return float(np.ldexp(1.0, SUM_BITS - 1 - int(exponent_above(most)[0])))
@@ -61,13 +61,13 @@ class FixedPointTargets(NamedTuple):
 
 
 def _fractions(values: Array) -> Array:
-    """Positive where a value is further from a whole number than rounding explains."""
+    """Return numbers that are positive where a value is not whole, beyond a rounding error."""
     xp = namespace(values)
     return xp.abs(values - xp.round(values)) - values * 2.0**-50
 
 
 def _fixed_weights(weights: Array, room: Room) -> tuple[Array, float, bool]:
-    """Whole weights, their unit, and whether they are exact multiples of it.
+    """Round the weights to whole numbers. Also return their unit, and whether that was exact.
 
     Weights that are counts, at any scale, stay counts. They then break ties as repeated rows do.
     """
@@ -84,7 +84,7 @@ def _fixed_weights(weights: Array, room: Room) -> tuple[Array, float, bool]:
 
 
 def one_row_weight(weights: np.ndarray) -> float:
-    """The weight that stands for one row: the least if all are counts of it, else the median."""
+    """Return the weight of an ordinary row: the least if it divides all, or else the median."""
     least, most = weights.min(), weights.max()
     if most == least or (most / _LARGEST_COUNT <= least and _fractions(weights / least).max() <= 0):
         return float(least)
@@ -92,7 +92,10 @@ def one_row_weight(weights: np.ndarray) -> float:
 
 
 def weighted_quantile(values: Array, weights: Array, share: float) -> float:
-    """The middle of the values that minimise the pinball loss, for whole weights."""
+    """Return the `share` quantile of values that have whole weights.
+
+    Where a range of values minimises the pinball loss, it is the middle of that range.
+    """
     xp, n_rows = namespace(values), values.shape[0]
     if _least(weights) == _largest(weights):
         ordered = xp.sort(values, stable=False)
@@ -127,6 +130,7 @@ def _present(labels: Array) -> tuple[np.ndarray, Array]:
 def classification(
     labels: Array, weights: Array | None, criterion: int, room: Room
 ) -> FixedPointTargets:
+    """Put class labels and their weights in fixed point."""
     xp, (whole, unit, _) = namespace(labels), _weights(weights, labels, room)
     classes, labels = _present(labels)
     if criterion == SQUARES and len(classes) <= 2:
@@ -141,9 +145,10 @@ def classification(
 def label_columns(
     labels: Array, weights: Array | None, criterion: int, room: Room
 ) -> FixedPointTargets:
-    """For (n_rows, k) labels, numbered through all k columns. Each class is a channel.
+    """Put (n_rows, k) labels in fixed point, with a channel for each class of each column.
 
-    A row weighs k times as much, so that the channels sum to the weight, as entropy needs.
+    The classes are numbered on through all k columns. A row weighs k times as much, so that the
+    channels sum to the weight, as entropy needs.
     """
     xp, (n_rows, k) = namespace(labels), labels.shape
     whole, unit, _ = _weights(weights, labels, Room(k * room.n_draws, k * room.times))
@@ -159,12 +164,12 @@ def label_columns(
 
 
 def regression(y: Array, weights: Array | None, criterion: int, room: Room) -> FixedPointTargets:
-    """For (n_rows, n_outputs) targets."""
+    """Put (n_rows, n_outputs) targets and their weights in fixed point."""
     xp, (n_rows, n_outputs) = namespace(y), y.shape
     whole, unit, is_exact = _weights(weights, y, room)
     columns, is_poisson = [y[:, at] for at in range(n_outputs)], criterion == POISSON
     if not is_poisson:
-        # Centred on the median, neither an offset nor one outlier eats the precision of the rest.
+        # Centre on the median, so that neither a large offset nor an outlier costs precision.
         columns = [column - weighted_quantile(column, whole, 0.5) for column in columns]
     scale = room.scale(reduce(xp.maximum, map(xp.abs, columns)) * whole)
     sums = xp.empty((1, n_rows, 1 + n_outputs), dtype=xp.float64, device=y.device)
@@ -172,7 +177,7 @@ def regression(y: Array, weights: Array | None, criterion: int, room: Room) -> F
     for at, column in enumerate(columns, 1):
         scaled = column * scale
         sums[0, :, at] = xp.round(scaled) * whole if is_exact else xp.round(scaled * whole)
-        if is_poisson:  # No positive target may round to zero, which no side may total.
+        if is_poisson:  # A side may not total zero, so a positive target must not round to it.
             sums[0, :, at] = xp.maximum(sums[0, :, at], xp.sign(column))
     labels = keys_of(xp.reshape(flat(y), y.shape))  # contiguous
     decrease_unit = (1 / scale if is_poisson else 1 / scale / scale) / n_outputs
@@ -180,9 +185,10 @@ def regression(y: Array, weights: Array | None, criterion: int, room: Room) -> F
 
 
 def balanced_weights(y: Array, rows: Array | slice, bag: Array) -> Array:
-    """Each row's factor, by which every class weighs the same in a bag that is drawn from `rows`.
+    """Return a factor for each row, with which every class weighs the same in one bag.
 
-    With several label columns, it is the product of theirs.
+    `bag` counts how often each of `rows` was drawn. With several label columns, the factor is the
+    product of theirs.
     """
     xp, factors = namespace(y), 1.0
     columns, n_classes = xp.reshape(y, (y.shape[0], -1)), int(xp.max(y)) + 1

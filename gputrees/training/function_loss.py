@@ -15,7 +15,7 @@ class NotFiniteError(ValueError):
 
 
 class FunctionLoss(Loss):
-    """It has derivatives but no values. Its link and its longest step are those of `like`."""
+    """A loss that has derivatives but no values. Its link and limit on steps come from `like`."""
 
     has_values = False
 
@@ -24,7 +24,7 @@ class FunctionLoss(Loss):
         self.link, self.n_outputs = like.link, like.n_outputs
 
     def baseline(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Only where the search for it starts."""
+        """Return zeros, from which the search for the true baseline starts."""
         return np.zeros(self.n_outputs)
 
     def constant_part(self, y: np.ndarray, weights: np.ndarray) -> float:
@@ -61,7 +61,7 @@ class FunctionLoss(Loss):
 
 
 def _like(raw: Array, returned: Any, name: str) -> Array:
-    """A finite float64 array with the shape and device of `raw`."""
+    """Check what a loss function returned, and make it float64 with the shape of `raw`."""
     xp = namespace(raw)
     values = beside(raw, returned)
     if not xp.isdtype(values.dtype, ("real floating", "integral", "bool")):

@@ -8,12 +8,12 @@ from gputrees.training.ranks import least_reaching
 
 
 class LeafResiduals:
-    """Those of each leaf that holds any weight, in ascending order, one leaf after another."""
+    """The residuals of each leaf that holds any weight, in ascending order, leaf after leaf."""
 
     def __init__(
         self, nodes: Array, draws: Array, residuals: Array, weights: Array, shard: Shard
     ) -> None:
-        """`residuals` and whole `weights` are by row."""
+        """`residuals` and `weights` have an element for each row, and the weights are whole."""
         xp, self._shard = namespace(nodes), shard
         self.nodes = where_true((nodes[:, TEST] < 0) & (nodes[:, WEIGHT] > 0))
         sizes = lookup(nodes[:, SIZE], self.nodes)
@@ -31,7 +31,7 @@ class LeafResiduals:
         self.weights = xp.astype(shard.sum(bounds[1:] - bounds[:-1]), xp.float64)
 
     def quantiles(self, share: float) -> Array:
-        """`weighted_quantile` for each leaf."""
+        """Return the `weighted_quantile` of each leaf's residuals."""
         xp, goal = namespace(self.weights), self.weights * share
         goals = xp.stack([xp.ceil(goal), xp.floor(goal) + 1.0], axis=1)
         goals = xp.astype(xp.minimum(goals, self.weights[:, None]), xp.int64)
@@ -41,7 +41,7 @@ class LeafResiduals:
         return 0.0 + ends[:, 0] * 0.5 + ends[:, 1] * 0.5
 
     def clipped_means(self, centres: Array, limit: Array) -> Array:
-        """Each leaf's weighted mean of its residuals less its centre, held to ±`limit`."""
+        """Return each leaf's weighted mean of `residual - centre`, each clipped to ±`limit`."""
         xp = namespace(centres)
         gaps = lookup(self._residuals, self._order) - lookup(centres, self._owners)
         shares = xp.minimum(xp.maximum(gaps, -limit), limit) / limit

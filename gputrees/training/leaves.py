@@ -1,4 +1,4 @@
-"""What a forest's leaves hold: class weights, or means and an impurity."""
+"""Computes what a forest's leaves hold: class weights, or means and an impurity."""
 
 from typing import NamedTuple
 
@@ -40,7 +40,7 @@ class LeafRows(NamedTuple):
         return lookup(targets.labels, lookup(self.draws, self.starts) & LOW_WORD)
 
     def rows(self, leaves: Array, targets: Targets) -> tuple[Array, Array, Array]:
-        """For each row of these leaves: its index in `leaves`, its labels and its weight."""
+        """List the rows of these leaves: each one's index in `leaves`, labels and weight."""
         xp = namespace(leaves)
         sizes = xp.astype(lookup(self.sizes, leaves), xp.int64)
         owners, positions = spread(lookup(self.starts, leaves), sizes)
@@ -89,7 +89,7 @@ def class_weights(leaves: LeafRows, targets: Targets, classes: Array) -> Leaves:
 
 
 def _sums(owners: Array, terms: Array, n_terms: Array) -> Array:
-    """Each owner's sum, in a fixed point of its own: a far outlier costs other leaves nothing."""
+    """Sum each owner's terms in a fixed point of its own, so an outlier harms no other leaf."""
     xp, n_owners = namespace(terms), n_terms.shape[0]
     exponents = xp.astype(exponent_above(xp.abs(terms)), xp.int32)
     largest = xp.astype(max_by(owners, exponents, n_owners, -900), xp.int64)
@@ -99,7 +99,7 @@ def _sums(owners: Array, terms: Array, n_terms: Array) -> Array:
 
 
 def _half_deviances(y: Array, means: Array) -> Array:
-    """Poisson's. The guards are against rounding below zero."""
+    """Return each row's half Poisson deviance. `abs` and `maximum` guard against rounding."""
     xp = namespace(y)
     return xp.maximum(y * (log(y) - log(xp.abs(means))) - (y - means), 0.0)
 

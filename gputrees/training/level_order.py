@@ -24,7 +24,10 @@ class LevelOrder:
         self.starts, self.stops = lookup(bounds, self.columns), lookup(bounds, self.columns + 1)
 
     def _column_sums(self, sums: Array) -> Array:
-        """For each level, the sum over its column. Unsigned, the running sum may wrap round."""
+        """Give each level the sum over all the levels of its column.
+
+        The running sum is unsigned, so it may wrap round without harm.
+        """
         xp = self.engine.xp
         whole = xp.astype(xp.astype(sums, xp.int64), xp.uint64)
         running = xp.cumulative_sum(whole, axis=2, include_initial=True)
@@ -40,7 +43,10 @@ class LevelOrder:
         prior: Array | float = 0.0,
         shard: Shard = WHOLE,
     ) -> Batch:
-        """The batch with these roots. `prior` is a weight that draws rare levels to the middle."""
+        """Make a `Batch` from these roots, with each tree's order of the levels.
+
+        `prior` is a weight that is added to every level, and draws rare ones toward the middle.
+        """
         xp = self.engine.xp
         places = full(roots, (roots.shape[0], self.n_levels), 0, xp.uint16)
         batch = Batch(draws, roots, limits, places, shard)
@@ -50,7 +56,7 @@ class LevelOrder:
         return batch._replace(places=self._places(sums, prior))
 
     def _places(self, sums: Array, prior: Array | float) -> Array:
-        """(n_trees, n_levels) places from (1 + n_channels, n_trees, n_levels) sums."""
+        """Compute (n_trees, n_levels) places from (1 + n_channels, n_trees, n_levels) sums."""
         xp = self.engine.xp
         n_channels, n_trees = sums.shape[0] - 1, sums.shape[1]
         weights = sums[:1, ...]

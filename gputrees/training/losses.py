@@ -1,4 +1,4 @@
-"""What boosting minimises. The fused gradient kernels repeat `pointwise` operation for operation.
+"""The losses that boosting minimises. Fused kernels repeat `pointwise` operation for operation.
 
 Raw predictions are (n_outputs, n_rows). `y` is float64, and a classifier's holds class indices.
 """
@@ -23,10 +23,10 @@ from gputrees.training.leaf_residuals import LeafResiduals
 from gputrees.training.links import Link, softmax
 from gputrees.training.ranks import least_reaching
 
-# A confidently wrong row has next to no hessian, and its Newton step no bound.
+# A confidently wrong row has next to no hessian, so its Newton step must be bounded.
 _LONGEST_LOGIT_STEP = 30.0
 _NEAR_SHARE, _TINY = 0.25, 2.0**-1000
-_LEAST_SHARE = 2.0**-52  # of a class that has no weight
+_LEAST_SHARE = 2.0**-52  # the share given to a class that has no weight
 # What a model records as its loss, for a regressor and a classifier, if that was a function.
 FUNCTION, CLASS_FUNCTION = "function", "class_function"
 
@@ -64,10 +64,10 @@ class Loss:
     link: Link
     kernel: int | None = None  # its number among the fused gradient kernels, if it has one
     n_outputs = 1
-    refits_leaves = False  # by `refitted`, in place of a Newton step
+    refits_leaves = False  # whether leaves take their steps from `refitted`, not Newton's rule
     takes_l2 = True
-    has_values = True  # and not only derivatives
-    shard = WHOLE  # over which `derivatives` and `constant_part` take their sums
+    has_values = True  # whether the loss itself is known, and not only its derivatives
+    shard = WHOLE  # `derivatives` and `constant_part` take their sums over its workers.
 
     def over(self, shard: Shard) -> Self:
         loss = copy(self)
@@ -77,11 +77,14 @@ class Loss:
     def absorbing(
         self, y: np.ndarray, weights: np.ndarray, offsets: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Targets and weights that pose the same problem with no offsets, where there are such."""
+        """Fold the offsets into the targets and weights, if the loss allows that exactly.
+
+        Otherwise the targets and weights come back unchanged.
+        """
         return y, weights
 
     def baseline(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """(n_outputs,): the best constant raw predictions."""
+        """Return the best constant raw predictions, as (n_outputs,)."""
         raise NotImplementedError
 
     def pointwise(self, raw_predictions: Array, y: Array) -> tuple[Array, Array, Array]:
@@ -96,14 +99,17 @@ class Loss:
         return 0.0
 
     def row_hessian(self, baseline: np.ndarray) -> float:
-        """The unit of L2 and of a leaf's least hessian. It must follow y's, as hessians do."""
+        """Return the hessian of an ordinary row, which is the unit of L2 and `min_child_weight`.
+
+        Where hessians depend on the unit of y, this must depend on it in the same way.
+        """
         return 1.0
 
     def steps(self, newton_steps: Array) -> Array:
         return newton_steps
 
     def refitted(self, leaves: LeafResiduals, scales: Array, l2: Array) -> Array:
-        """Each leaf's step. `l2` is in the units of the leaves' weights."""
+        """Compute each leaf's step from its residuals. `l2` is in the units of their weights."""
         raise NotImplementedError
 
 
@@ -145,9 +151,9 @@ class Pinball(_OfResiduals):
         signs = xp.sign(residuals)
         slopes = signs * xp.where(signs > 0.0, signs * self.share, signs * (self.share - 1.0))
         losses = (slopes * residuals * self.factor)[0, :]
-        # Steps near a tied target without reaching it, so its rows would keep their full slope and
-        # hide rows that are far off. So slopes fade below a typical residual: the power mean of
-        # order 1/8 of those that are not 0, which outliers move little.
+        # Predictions approach a tied target but never reach it, so its rows would keep their full
+        # slope and hide rows that are far off. So slopes fade below a typical residual: the power
+        # mean of order 1/8 of those that are not 0, which outliers move little.
         sizes = xp.abs(residuals)
         typical = exact_sum(xp.sqrt(xp.sqrt(xp.sqrt(sizes[0, :]))), self.shard)
         typical /= xp.maximum(self.shard.sum(xp.sum(xp.sign(sizes), axis=1)), 1.0)
@@ -175,7 +181,10 @@ class Huber(_OfResiduals):
         return np.array([weighted_quantile(y, _whole(weights), 0.5)])
 
     def _bend(self, sizes: Array, weights: Array) -> Array:
-        """Never 0 while any residual is not, since then no row would have a gradient."""
+        """Return the residual size at which the loss turns linear.
+
+        It is never 0 while any residual is not, since then no row would have a gradient.
+        """
         xp = namespace(sizes)
         order = xp.argsort(sizes, stable=False)
         running = starts_of(lookup(_whole(weights, self.shard), order))
@@ -195,7 +204,7 @@ class Huber(_OfResiduals):
         return Derivatives(sums, xp.concat([scales, bend]))
 
     def refitted(self, leaves: LeafResiduals, scales: Array, l2: Array) -> Array:
-        # From the median, as a Newton step could go no further than the bend.
+        # Start from the median, as a Newton step could go no further than the bend.
         medians = leaves.quantiles(0.5)
         steps = medians + leaves.clipped_means(medians, scales[3:])
         return steps * (leaves.weights / (leaves.weights + l2))
@@ -237,7 +246,7 @@ class Tweedie(Loss):
         return float(exp(self.below_two * baseline)[0])
 
     def steps(self, newton_steps: Array) -> Array:
-        # A Newton step can overshoot far. The best is log(falling / rising), and follows from it.
+        # A Newton step can overshoot far. The best step, log(falling / rising), follows from it.
         xp = namespace(newton_steps)
         falling = xp.maximum(1.0 + self.below_two * newton_steps, _TINY)
         rising = xp.maximum(1.0 - self.above_one * newton_steps, _TINY)
@@ -259,7 +268,7 @@ class Poisson(Tweedie):
         return float(_mean(y * log(y) - y, weights, self.shard)[0])
 
     def steps(self, newton_steps: Array) -> Array:
-        # The same with one logarithm, as only an upward step can overshoot.
+        # This is Tweedie's rule with one logarithm, as only an upward step can overshoot.
         xp = namespace(newton_steps)
         return xp.minimum(newton_steps, log(1.0 + xp.maximum(newton_steps, 0.0)))
 
@@ -325,7 +334,10 @@ class SoftmaxLogLoss(_LogLoss):
 
 
 def make_loss(name: str, n_outputs: int, alpha: float = 0.5, power: float = 1.5) -> Loss:
-    """For a function, a loss that has its link, and no more of it than a fitted model needs."""
+    """Make the loss of this name.
+
+    For a model that was fitted with a function, this is only a stand-in that has the right link.
+    """
     loss: Loss
     if name in ("log_loss", CLASS_FUNCTION):
         loss = BinaryLogLoss() if n_outputs == 1 else SoftmaxLogLoss(n_outputs)

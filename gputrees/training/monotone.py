@@ -29,22 +29,26 @@ from gputrees.training.links import Link
 # Some nodes of one depth, and their (2, n) children. A leaf among them is both of its own children.
 Family = tuple[Array, Array]
 
-# A class's weight is a share of so many bits times a leaf's weight of so many: an exact float64.
+# A class's weight is its share times the leaf's weight. With these bits each, the product is exact.
 _SHARE_BITS, _WEIGHT_BITS = 26, 27
-_TREE_BITS = 62 - _SHARE_BITS  # of the weight of a whole tree, before that product
+_TREE_BITS = 62 - _SHARE_BITS  # the bits of a whole tree's weight, before it is multiplied
 # `exp` may put two neighbouring floats in the wrong order, but never two that are this far apart.
-_LINKED_STEP = 2.0**-40
+_STEP_GRID = 2.0**-40
 
 
 def _signs_of_splits(tests: Array, thresholds: Array, signs: Array) -> Array:
-    """0 at a leaf, and where present values are split from missing ones."""
+    """Return each node's constraint: 0 at a leaf, or a split of present values from missing."""
     xp = namespace(tests)
     features = xp.astype(xp.maximum(tests, 0) >> 1, xp.int64)
     return xp.where((tests >= 0) & (thresholds != HIGHEST_KEY), lookup(signs, features), 0)
 
 
 def _clipped(values: Array, weights: Array, signs: Array, families: list[Family]) -> Array:
-    """For arrays by node. A split's entry in `values` is overwritten by the mean of its leaves."""
+    """Return each node's value, clipped to the bounds that the splits above it set.
+
+    The arrays have an element for each node. In `values`, a split's is overwritten by the mean of
+    its leaves.
+    """
     xp = namespace(values)
     for parents, children in reversed(families):
         sides = lookup(values, children)
@@ -62,7 +66,7 @@ def _clipped(values: Array, weights: Array, signs: Array, families: list[Family]
 
 
 def clipped_steps(nodes: Array, sizes: list[int], steps: Array, signs: Array, link: Link) -> Array:
-    """The steps of a round whose frontiers have these sizes. It reads nothing from the device."""
+    """Clip the steps of a round whose frontiers have these sizes. It never waits for a GPU."""
     xp, numbers, families = namespace(nodes), arange(nodes, nodes.shape[0]), []
     for start, stop in pairwise(accumulate(sizes[:-1], initial=0)):
         own, lefts = numbers[start:stop], nodes[start:stop, CHILD] + stop
@@ -71,7 +75,7 @@ def clipped_steps(nodes: Array, sizes: list[int], steps: Array, signs: Array, li
     signs = _signs_of_splits(nodes[:, TEST], nodes[:, THRESHOLD], signs)
     steps = _clipped(steps, xp.astype(nodes[:, WEIGHT], xp.float64), signs, families)
     if link is not Link.IDENTITY:
-        steps = xp.round(steps / _LINKED_STEP) * _LINKED_STEP
+        steps = xp.round(steps / _STEP_GRID) * _STEP_GRID
     return steps + 0.0  # Devices differ on which of two zeros is the larger.
 
 
@@ -98,12 +102,12 @@ def _clipped_leaves(skeleton: Skeleton, of_leaves: Array, signs: Array) -> Array
 
 
 def clipped_means(skeleton: Skeleton, leaves: Leaves, signs: Array) -> Leaves:
-    """For one target."""
+    """Clip the leaves of regression trees that have one target."""
     return leaves._replace(values=_clipped_leaves(skeleton, leaves.values, signs))
 
 
 def clipped_classes(skeleton: Skeleton, leaves: Leaves, signs: Array) -> tuple[Leaves, Array]:
-    """For two classes. Also returns, for each tree, what a new weight of 1 is in the old ones.
+    """Clip the leaves of two-class trees. Also return each tree's new unit of weight.
 
     Leaves of any weight must give the very same share at a bound, and their class weights must be
     whole. So shares are rounded to a grid, and weights are scaled up until it divides them.

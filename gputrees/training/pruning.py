@@ -27,15 +27,15 @@ _JUST_OVER = 1 + 2.0**-40
 
 
 class Pruning:
-    """A `Growth` around another. It closes the nodes that can no longer be among the best."""
+    """Wraps a `Growth` to measure its splits, and closes nodes that cannot be among the best."""
 
     def __init__(
         self, growth: Growth, measure: Measure, n_trees: int, max_leaves: int | None
     ) -> None:
         self._growth, self._measure = growth, measure
         self._order = BestFirstOrder(n_trees, max_leaves - 1) if max_leaves else None
-        self._is_open: np.ndarray | None = None  # in the next frontier, unless all are
-        self.decreases: list[Array] = []  # of each frontier, with 0 at a leaf
+        self._is_open: np.ndarray | None = None  # which next nodes may be split; None if all may
+        self.decreases: list[Array] = []  # what each node of each frontier removes; 0 at a leaf
 
     def best_splits(self, nodes: Array, depth: int) -> Any:
         if self._is_open is not None:
@@ -72,7 +72,7 @@ class Pruning:
         return self._growth.draws()
 
     def _best_first(self, frontiers: list[Array]) -> list[Array]:
-        """For each frontier, the splits that are within the limit of leaves."""
+        """Mark, in each frontier, the splits that best-first growth takes within `max_leaves`."""
         if not self._order:
             return [nodes[:, TEST] >= 0 for nodes in frontiers]
         ends = np.cumsum([nodes.shape[0] for nodes in frontiers])
@@ -83,7 +83,7 @@ class Pruning:
     def _worth_their_leaves(
         self, frontiers: list[Array], kept: list[Array], alpha: float
     ) -> list[Array]:
-        """Of the `kept` splits, those whose best branch removes over `alpha` for each split."""
+        """Keep those of the `kept` splits whose best branch removes over `alpha` for each split."""
         xp = namespace(frontiers[0])
         prices = xp.astype(frontiers[0][:, WEIGHT], xp.float64) * (alpha * _JUST_OVER)
         kept, below = list(kept), self.decreases[-1] * 0.0
@@ -96,7 +96,7 @@ class Pruning:
         return kept
 
     def pruned(self, frontiers: list[Array], alpha: float = 0.0) -> Iterator[Array]:
-        """What is left of all the grown frontiers, to which `decreases` is cut down too.
+        """Yield the grown frontiers after pruning, and cut `decreases` down to match.
 
         `alpha` is what a split must remove for each unit of its tree's weight.
         """

@@ -1,7 +1,7 @@
-"""Exact weighted ranks, among values that may be spread over workers. No value travels.
+"""Finds exact weighted quantiles of values that may be spread over workers, without moving them.
 
-Over workers, the answer's key is found four bits at a time: each tells how much of its weight lies
-below fifteen probes, and the sums show between which two the goal is reached.
+The answer's key is then found four bits at a time. Each worker tells how much of its weight lies
+below each of fifteen probes, and the sums show between which two probes the goal is reached.
 """
 
 from gputrees.core.arrays import Array, arange, flat, lookup, namespace
@@ -13,7 +13,7 @@ _HALF = 2 ** (_BITS - 1)
 
 
 def _count_below(ordered: Array, probes: Array) -> Array:
-    """`searchsorted`, for probes of any shape."""
+    """Call `searchsorted` with probes of any shape."""
     xp = namespace(probes)
     return xp.reshape(xp.searchsorted(ordered, flat(probes)), probes.shape)
 
@@ -21,11 +21,11 @@ def _count_below(ordered: Array, probes: Array) -> Array:
 def least_reaching(
     shard: Shard, values: Array, order: Array, groups: Array, running: Array, goals: Array
 ) -> Array:
-    """For each of the (n_groups, k) int64 goals, the least value at which its group reaches it.
+    """Find the least value up to which a group's weight reaches each (n_groups, k) int64 goal.
 
-    `order` sorts this worker's `values` by group, and within each. In that order, `groups` has each
-    one's group, and `running` the whole weight before it, and last that of all. A goal is from 1 to
-    its group's weight.
+    `order` sorts this worker's `values` by group, and by value within each. In that order, `groups`
+    holds each value's group, and `running` the whole-number weight before it, with the total at its
+    end. A goal lies between 1 and its group's weight.
     """
     xp, numbers = namespace(goals), arange(goals, goals.shape[0])
     before = lookup(running, xp.searchsorted(groups, numbers))[:, None]

@@ -9,13 +9,13 @@ from gputrees.core.arrays import Array, arange, flat, full, lookup, to_host, whe
 from gputrees.engines.contract import Engine
 from gputrees.training.fixed_point import Room
 
-# A row is drawn this many times its due with a chance under 1e-35.
+# The chance that a row is drawn this many times more often than expected is under 1e-35.
 _MOST_TIMES_DUE = 32
 
 
 class Sampling(NamedTuple):
     seed: int
-    n_rows: int  # those of positive weight, among which trees draw
+    n_rows: int  # the number of rows of positive weight, among which trees draw
     n_draws: int | None  # None for no bootstrap: every tree sees each row once
     kept_rows: np.ndarray | None  # the numbers of those rows in X, if they are not all of them
 
@@ -38,9 +38,9 @@ class Sampling(NamedTuple):
     def counts(
         self, engine: Engine, start: int, stop: int, among: np.ndarray | None = None
     ) -> Array:
-        """(stop - start, n_rows) int32: how often each of these trees draws each row.
+        """Count how often trees `start` to `stop` draw each row, as (n_trees, n_rows) int32.
 
-        With `among`, for only those ascending rows, which must include all that are drawn.
+        `among` limits the result to those ascending rows, which must include all that are drawn.
         """
         if among is not None:
             bags = (among.searchsorted(np.sort(self._drawn(tree))) for tree in range(start, stop))
@@ -71,7 +71,7 @@ class Sampling(NamedTuple):
 
 
 def draws_of(engine: Engine, counts: Array) -> tuple[Array, np.ndarray]:
-    """`Batch.draws` for these counts, and how many belong to each tree."""
+    """Turn (n_trees, n_rows) counts into `Batch.draws`, and say how many each tree has."""
     xp = engine.xp
     n_trees, n_rows = counts.shape
     draws = where_true(flat(counts > 0))

@@ -11,7 +11,7 @@ import pytest
 
 import gputrees as gt
 from gputrees.core.threads import run_in_order
-from gputrees.engines.cpu import team
+from gputrees.engines.cpu import thread_pool
 from tests.engines.choice import assert_same_trees
 from tests.problems import numbers
 
@@ -42,17 +42,17 @@ def _interrupted(work, moment):
     return False
 
 
-def _as_a_team():
-    with team.Team(3) as together:
+def _in_a_pool():
+    with thread_pool.ThreadPool(3) as threads:
         for _ in range(2):
-            together.run(lambda board, worker: team.FINISHED, 10**9, 8)
+            threads.run(lambda board, thread: thread_pool.FINISHED, 10**9, 8)
 
 
 def _in_order():
     run_in_order(abs, range(6), lambda _: None, 3, threading.Event())
 
 
-@pytest.mark.parametrize("work", [_as_a_team, _in_order])
+@pytest.mark.parametrize("work", [_in_a_pool, _in_order])
 def test_ctrl_c_at_any_moment_leaves_no_thread(work):
     before, moment = set(sys._current_frames()), 0
     while _interrupted(work, moment):

@@ -1,6 +1,6 @@
-"""The array engine: every operation in the array API. It defines what the fused engines compute.
+"""The array engine, written in the array API. It defines what the fused engines must compute.
 
-Start with `search.py`.
+Start reading at `search.py`.
 """
 
 from collections.abc import Callable
@@ -50,7 +50,7 @@ from gputrees.engines.contract import (
 
 
 class ArrayEngine:
-    """Runs on any array API namespace. `chunk_size` bounds the size of its temporary arrays."""
+    """An `Engine` for any array API library. `chunk_size` bounds its temporary arrays."""
 
     def __init__(
         self,

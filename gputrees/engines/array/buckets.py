@@ -1,7 +1,8 @@
 """Three ways to put rows into histogram buckets: by bin, by exact value, or by a drawn threshold.
 
-Each takes (width, n_nodes) features. A *pair* is one of them with its node, numbered in that
-array's order. A pair's buckets are consecutive: that of missing values, then the others ascending.
+Each takes `features` of shape (width, n_nodes): several features for every node. A *pair* is one
+feature of one node, and pairs are numbered in that array's order. A pair's buckets are consecutive:
+first that of missing values, and then the others in ascending order.
 """
 
 from collections.abc import Callable
@@ -29,7 +30,7 @@ MISSING_CUT = -(2**31)
 class Buckets(NamedTuple):
     of_rows: Array  # (width, n_rows): each row's bucket, for each feature
     n_buckets: int
-    # For buckets: their pairs, and the highest bin or code that each holds (or MISSING_CUT).
+    # Given some buckets, it returns each one's pair, and its highest bin or code (or MISSING_CUT).
     describe: Callable[[Array], tuple[Array, Array]]
 
 
@@ -74,7 +75,7 @@ def by_code(reader: Reader, rows: Rows, features: Array) -> Buckets:
 
 
 def draw_thresholds(reader: Reader, rows: Rows, features: Array, codes: Array) -> Array:
-    """For each pair, a key drawn uniformly from its lowest value up to, but not at, its highest."""
+    """Draw a key for each pair, uniformly from its lowest value up to just below its highest."""
     xp = reader.xp
     pairs = flat(rows.each(_pairs(features)))
     n_pairs = features.shape[0] * features.shape[1]

@@ -1,4 +1,4 @@
-"""How good a split is. Every engine repeats these float64 operations in this order.
+"""Computes how good a split is. Every engine repeats these float64 operations in this order.
 
 A class that a node lacks adds an exact zero, so an engine may leave it out.
 """
@@ -35,7 +35,7 @@ def _poisson(side: Side) -> Array:
 
 
 def shrunk(totals: Array, l1: Array | None) -> Array:
-    """Each total moved toward zero by `l1`, but not past it."""
+    """Move each total toward zero by `l1`, but not past it."""
     if l1 is None:
         return totals
     xp = namespace(totals)
@@ -43,7 +43,7 @@ def shrunk(totals: Array, l1: Array | None) -> Array:
 
 
 def gaps(left: Side, right: Side, l2: Array | None, l1: Array | None = None) -> Array:
-    """For each channel, the left side's value less the right's, times both weights."""
+    """Return each channel's left mean less its right mean, multiplied by both sides' weights."""
     left_weight, right_weight = left.weight, right.weight
     if l2 is not None:
         left_weight, right_weight = left_weight + l2, right_weight + l2
@@ -73,7 +73,7 @@ def squares(left: Side, right: Side, l2: Array | None = None, l1: Array | None =
 def gain(
     criterion: int, left: Side, right: Side, l2: Array | None, l1: Array | None = None
 ) -> Array:
-    """A number that is highest for the best of a node's splits, and rises with their decrease."""
+    """Return a number that ranks a node's splits: the higher it is, the more impurity goes."""
     xp = namespace(left.weight)
     if criterion == ENTROPY:
         within = sum_in_order(_x_log_x(left.channels) + _x_log_x(right.channels))

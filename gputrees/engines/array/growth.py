@@ -1,4 +1,4 @@
-"""One batch of trees on its way down, in array code."""
+"""Grows one batch of trees in array code, with `search.py` and `partition.py`."""
 
 from gputrees.core.arrays import Array, full, lookup, put, runs, starts_of, sum_by, where_true
 from gputrees.engines.array.partition import partition

@@ -29,7 +29,10 @@ from gputrees.engines.contract import (
 
 
 def _sides_on_edges(reader: Reader, rows: Rows, splits: Splits) -> tuple[Array, Array]:
-    """Which rows go left, and the thresholds: the edge in the middle of the run of empty bins."""
+    """Return which rows go left, and the thresholds, for splits that look only at bins.
+
+    Where empty bins lie between the two sides, the threshold is the bin edge in their middle.
+    """
     xp, values = reader.xp, reader.table.values
     takes_all = splits.next_cut == MISSING_CODE
     cut = xp.where(takes_all, MISSING_BIN - 1, (splits.cut + splits.next_cut - 1) // 2)
@@ -46,7 +49,7 @@ def _sides_on_edges(reader: Reader, rows: Rows, splits: Splits) -> tuple[Array, 
 def _sides_on_values(
     reader: Reader, rows: Rows, splits: Splits, search: int
 ) -> tuple[Array, Array]:
-    """Which rows go left, and the thresholds: between the node's two neighbouring values."""
+    """Return which rows go left, and thresholds between the values on the two sides of a cut."""
     xp, n_nodes = reader.xp, rows.nodes.shape[0]
     codes = compared = reader.codes(rows, splits.feature)
     if search == BINNED and (reader.table.codes.shape[1] or reader.has_categories):

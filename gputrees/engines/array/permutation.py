@@ -1,4 +1,4 @@
-"""How a tree's error rises when its rows take one player's features from other rows."""
+"""Measures how a tree's error rises when its rows take one player's features from other rows."""
 
 from gputrees.core.arrays import Array, arange, full, lookup, namespace
 from gputrees.core.trees import Nodes
@@ -19,9 +19,9 @@ def error_rises(trial: Trial, rows: Array, shift: int, chunk_size: int) -> Array
     xp, n_rows = namespace(rows), rows.shape[0]
     sums = full(rows, (2, trial.n_players), 0.0, xp.float64)
     donors = lookup(rows, (arange(rows, n_rows) + shift) % n_rows)
-    step = max(4 * chunk_size // trial.keys.shape[1], 1)
-    for start in range(0, n_rows, step):
-        some = slice(start, min(start + step, n_rows))
+    block_rows = max(4 * chunk_size // trial.keys.shape[1], 1)
+    for start in range(0, n_rows, block_rows):
+        some = slice(start, min(start + block_rows, n_rows))
         own, truth, weights = (
             lookup(values, rows[some]) for values in (trial.keys, trial.truth, trial.weights)
         )

@@ -1,4 +1,4 @@
-"""Histograms and their prefix sums: the two sides of every cut of every feature of some nodes."""
+"""Builds histograms, and from their prefix sums the two sides of every candidate split."""
 
 from typing import NamedTuple
 
@@ -19,9 +19,10 @@ from gputrees.engines.array.rows import Amounts, Rows, histogram
 
 
 class Histograms(NamedTuple):
-    """The buckets that hold some of their node's weight, but not all of it, pair after pair.
+    """The buckets that hold some of their node's weight but not all of it, pair after pair.
 
-    Sums are stacked: weight, the channels, and last the rows if they are counted.
+    The first axis of the sums runs over the weight, each channel, and the rows if those are
+    counted.
     """
 
     pairs: Array
@@ -31,7 +32,7 @@ class Histograms(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """Splits, each with the buckets up to `last` of its pair on its left."""
+    """Possible splits. Each sends the buckets of its pair up to `last` to the left."""
 
     node: Array
     pair: Array
@@ -75,7 +76,7 @@ def histograms(
             lookup(a, varying) for a in (kept, pairs, cuts, own_weights)
         )
     if amounts.n_channels > 2:
-        # Number the kept buckets afresh, so that the many channels skip the others, now bucket 0.
+        # To save memory on many channels, renumber the kept buckets from 1, and the rest as 0.
         numbers = xp.zeros_like(weights)
         put(numbers, kept, arange(kept, kept.shape[0]) + 1)
         renumbered = lookup(numbers, buckets.of_rows)
@@ -89,13 +90,13 @@ def histograms(
 
 
 def candidates(found: Histograms, may_have_missing: bool) -> Candidates:
-    """Every cut between two buckets of a pair, with missing values on either side."""
+    """List every cut between two buckets of a pair, with missing values on either side."""
     xp, pairs = namespace(found.pairs), found.pairs
     is_last = xp.concat([pairs[1:] != pairs[:-1], full(pairs, 1, True, xp.bool)])
     ends = where_true(is_last) + 1
     starts = xp.concat([full(pairs, 1, 0, xp.int64), ends[:-1]])
     last = where_true(~is_last)
-    # All but one bucket of each pair is in `last`, so what is left over counts the pairs before.
+    # `last` omits one bucket of each pair, so an element less its index is the number of its pair.
     first = lookup(starts, last - arange(last, last.shape[0]))
     has_missing = skips_missing = full(last, last.shape, False, xp.bool)
     if may_have_missing:
@@ -107,8 +108,8 @@ def candidates(found: Histograms, may_have_missing: bool) -> Candidates:
         has_missing = lookup(has_missing, both)
         last, first = (lookup(a, both) + xp.astype(skips_missing, xp.int64) for a in (last, first))
 
-    # One running sum over all the buckets, of which a pair's own part is a difference. Unsigned, it
-    # may wrap round without harm.
+    # A left side is the difference of two points of one running sum over all the buckets. That sum
+    # is unsigned, so it may wrap round without harm.
     running = xp.cumulative_sum(bit_cast(found.sums, "uint64"), axis=1, include_initial=True)
     left = pick(running, last + 1)
     left -= pick(running, first)

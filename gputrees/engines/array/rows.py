@@ -1,4 +1,4 @@
-"""The rows of some nodes, and what the table holds for them."""
+"""Gathers the rows of some nodes, and reads their bins, codes and targets from the table."""
 
 from typing import NamedTuple
 
@@ -26,9 +26,9 @@ class Rows(NamedTuple):
 
     nodes: Array  # (n_nodes, N_NODE_FIELDS)
     owners: Array  # for each row, its index in `nodes`
-    positions: Array  # in the batch's draws
+    positions: Array  # each row's position in the batch's draws
     draws: Array
-    numbers: Array  # in the table
+    numbers: Array  # each row's number in the table
 
     @staticmethod
     def of(nodes: Array, draws: Array) -> "Rows":
@@ -37,9 +37,9 @@ class Rows(NamedTuple):
         return Rows(nodes, owners, positions, drawn, drawn & LOW_WORD)
 
     def each(self, per_node: Array) -> Array:
-        """(..., n_nodes) values repeated for each row, as (..., n_rows)."""
+        """Repeat (..., n_nodes) values for each of a node's rows, to give (..., n_rows)."""
         if isinstance(per_node, np.ndarray) and len(self.owners) > 8 * len(self.nodes):
-            return per_node.repeat(self.nodes[:, SIZE], axis=-1)  # quicker there, for long runs
+            return per_node.repeat(self.nodes[:, SIZE], axis=-1)  # quicker in NumPy, for long runs
         return pick(per_node, self.owners)
 
 
@@ -63,7 +63,7 @@ class Amounts(NamedTuple):
         return Amounts(weights, channels, classes, targets.n_classes or width - 1)
 
     def channel_sums(self, buckets: Array, n_buckets: int) -> Array:
-        """(n_channels, n_buckets): the sums in each bucket, given the rows' buckets."""
+        """Sum each channel by the rows' buckets, into (n_channels, n_buckets)."""
         xp = namespace(buckets)
         if self.classes is None:
             return xp.stack([histogram(buckets, channel, n_buckets) for channel in self.targets])
@@ -80,7 +80,7 @@ def histogram(buckets: Array, amounts: Array, n_buckets: int) -> Array:
 
 
 class Reader:
-    """Reads the table at (..., n_nodes) features, as (..., n_rows) arrays for the nodes' rows."""
+    """Reads the table for some rows. Given (..., n_nodes) features, it returns (..., n_rows)."""
 
     def __init__(self, table: EncodedTable, places: Array) -> None:
         self.table, self.places = table, places
@@ -98,7 +98,7 @@ class Reader:
         return lookup(flat(self.table.bins), at)
 
     def stored_codes(self, rows: Rows, features: Array) -> Array:
-        """Codes as int32, with categories as their levels."""
+        """Return the rows' int32 codes, where a category's code is its level."""
         xp, codes = self.xp, self.table.codes
         columns = self.field(CODE_COLUMN, features)
         if codes.shape[1]:
@@ -113,7 +113,7 @@ class Reader:
         return xp.where(rows.each(columns >= 0), coded, bins) if codes.shape[1] else bins
 
     def codes(self, rows: Rows, features: Array) -> Array:
-        """Codes as int32, with categories as their places."""
+        """Return the rows' int32 codes, where a category's code is its place in the tree."""
         xp, codes = self.xp, self.stored_codes(rows, features)
         if not self.has_categories:
             return codes
@@ -124,7 +124,7 @@ class Reader:
         return xp.where(is_level, xp.where(places == MISSING_PLACE, MISSING_CODE, places), codes)
 
     def bins(self, rows: Rows, features: Array) -> Array:
-        """Bins as uint8."""
+        """Return the rows' uint8 bins, where a category's bin follows from its place."""
         xp, bins = self.xp, self._stored_bins(rows, features)
         if not self.has_categories:
             return bins

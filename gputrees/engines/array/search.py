@@ -59,18 +59,18 @@ class Splits(NamedTuple):
     """One split for each of some nodes."""
 
     node: Array  # its index in the frontier
-    position: Array  # of the feature, in the node's order
+    position: Array  # the feature's position in the node's order
     feature: Array
-    by_bin: Array  # the cuts are bins, not codes
-    cut: Array  # the highest that goes left
-    next_cut: Array  # the next that holds any weight, or MISSING_CODE
+    by_bin: Array  # whether `cut` and `next_cut` are bins, and not codes
+    cut: Array  # the highest bin or code that goes left
+    next_cut: Array  # the next one that holds any weight, or MISSING_CODE
     missing_left: Array
     left_weight: Array
     left_total: Array
     gain: Array
-    tie_gain: Array
-    balance: Array
-    worthwhile: Array
+    tie_gain: Array  # what decides between equal gains
+    balance: Array  # the weight of the lighter side
+    worthwhile: Array  # whether the gain is enough for the node to take the split
 
     def at(self, indices: Array) -> "Splits":
         return Splits(*(lookup(field, indices) for field in self))
@@ -118,7 +118,7 @@ class Search:
         self.n_channels = targets.n_classes or targets.sums.shape[2] - 1
 
     def best_splits(self, nodes: Array, open_nodes: Array) -> Splits | None:
-        """The splits that the nodes at the indices `open_nodes` take, in their order."""
+        """Return the splits taken by the nodes at the indices `open_nodes`, in node order."""
         xp, search = self.xp, self.rule.search
         if search == BINNED:
             is_large = lookup(nodes[:, SIZE], open_nodes) > SMALL_NODE
@@ -151,9 +151,10 @@ class Search:
     def by_groups(
         self, nodes: Array, waiting: Array, make_buckets: MakeBuckets, last: int | None = None
     ) -> tuple[list[Splits], Array]:
-        """Candidates that include each waiting node's best, and the nodes that have none.
+        """Search the waiting nodes, a group of features at a time, until each can be split.
 
-        `last` ends the search early, at that position.
+        Returns candidates that include each node's best, and the nodes for which there are none.
+        `last` ends the search early, at that position in the nodes' order of features.
         """
         found = []
         can_split = full(nodes, nodes.shape[0], False, self.xp.bool)
@@ -168,9 +169,11 @@ class Search:
                 indices = waiting[run]
                 rows = Rows.of(lookup(nodes, indices), self.batch.draws)
                 amounts = Amounts.of(rows, self.targets)
-                step = max(2 * self.chunk_size // int(self.xp.sum(costs[run])), 1)
-                for first in range(start, stop, step):
-                    splits = self.scan(rows, amounts, first, min(first + step, stop), make_buckets)
+                at_once = max(2 * self.chunk_size // int(self.xp.sum(costs[run])), 1)
+                for first in range(start, stop, at_once):
+                    splits = self.scan(
+                        rows, amounts, first, min(first + at_once, stop), make_buckets
+                    )
                     if splits is not None:
                         found.append(splits._replace(node=lookup(indices, splits.node)))
                         put(can_split, found[-1].node, found[-1].node >= 0)
@@ -180,14 +183,14 @@ class Search:
         return found, waiting
 
     def features(self, nodes: Array, start: int, stop: int) -> Array:
-        """(stop - start, n_nodes): the features at these positions of each node's order."""
+        """Return the features at these positions of each node's order: (stop - start, n_nodes)."""
         orders, seeds = self.rule.feature_orders, nodes[:, SEED]
         positions = arange(nodes, stop - start)[:, None] + start
         shuffles, shifts = (seeds & 0xFFFFFFFF) % orders.shape[0], (seeds >> 32) % self.n_features
         return lookup(self.orders_twice, shuffles * 2 * self.n_features + shifts + positions)
 
     def _allowed(self, found: Candidates, min_weights: Array) -> Candidates:
-        """The candidates that leave both sides large enough."""
+        """Keep the candidates that leave both sides large enough."""
         xp, least = self.xp, self.rule.min_rows_leaf
         if self.rule.criterion == POISSON:
             totals = self._side(xp.minimum(found.left, found.right)).channels
@@ -208,7 +211,7 @@ class Search:
     def _in_order(
         self, found: Candidates, buckets: Histograms, features: Array, limits: Array
     ) -> Candidates:
-        """The candidates that their feature's sign allows. The last channel decides."""
+        """Keep the candidates whose last channel obeys their feature's monotone constraint."""
         if self.rule.signs is None:
             return found
         sides = self._side(found.left), self._side(found.right)

@@ -37,8 +37,8 @@ class _Frontier(NamedTuple):
     """The nodes at one depth of a tree. The next frontier lists the children of its splits."""
 
     nodes: slice
-    splits: Array  # counted from its first node
-    players: Array  # of the splits
+    splits: Array  # the nodes that are splits, counted from the frontier's first node
+    players: Array  # each split's player
     earlier: Array  # the node just below each split's last ancestor on its player, or the root
     covers: Array  # (n_splits, 1, 1)
     shares: Array  # (n_splits, 2, 1, 1)
@@ -53,7 +53,7 @@ def _one_by_one(pairs: Array) -> Array:
 
 
 def _frontiers(tree: Trees, shares: Array, players_of: Array) -> list[_Frontier]:
-    """Those that have splits."""
+    """List the frontiers of one tree that have any split, from the root down."""
     xp, frontiers, start, stop = namespace(shares), [], 0, 1
     covers = xp.ones_like(shares)
     # For each node of the frontier: the nodes on its path, and the player that led to each.
@@ -74,16 +74,17 @@ def _frontiers(tree: Trees, shares: Array, players_of: Array) -> list[_Frontier]
     return frontiers
 
 
-class _Step(NamedTuple):
-    """What some rows do at the splits of a frontier. The last axes are points and rows."""
+class _Passage(NamedTuple):
+    """How some rows pass the splits of one frontier. The last two axes are points and rows."""
 
     reach: Array  # the chance of getting to each split, times its weight in the integral
-    chances: Array  # (n_splits, 2, ...): of going on to each side
+    chances: Array  # (n_splits, 2, ...): the chance of going on to each side
     pull: Array  # (n_splits, n_rows): how knowing the player shifts the row to the right
 
 
-def _down(tree: Trees, frontiers: list[_Frontier], points: Array, keys: Array) -> list[_Step]:
-    xp, n_rows, steps = namespace(keys), keys.shape[1], []
+def _down(tree: Trees, frontiers: list[_Frontier], points: Array, keys: Array) -> list[_Passage]:
+    """Go from the root to the leaves, and find each row's chance of taking each branch."""
+    xp, n_rows, passages = namespace(keys), keys.shape[1], []
     t, not_t, weights = (points[row, :][:, None] for row in range(3))
     follows = full(keys, (tree.nodes.shape[0], n_rows), True, xp.bool)
     reach = full(keys, (1, t.shape[0], n_rows), 1.0, xp.float64)
@@ -102,17 +103,20 @@ def _down(tree: Trees, frontiers: list[_Frontier], points: Array, keys: Array) -
         chances = (unknown * scale)[:, None, ...] * shares + (t * scale)[:, None, ...] * if_known
         pull = own[:, 1, :] * shares[:, 0, 0, :] - own[:, 0, :] * shares[:, 1, 0, :]
         reach = lookup(reach, frontier.splits)
-        steps.append(_Step(frontier.covers * scale * scale * weights * reach, chances, pull))
+        passages.append(_Passage(frontier.covers * scale * scale * weights * reach, chances, pull))
         reach = _one_by_one(reach[:, None, ...] * chances)
-    return steps
+    return passages
 
 
-def _up(frontiers: list[_Frontier], steps: list[_Step], values: Array) -> Array:
-    """(n_splits, n_rows): what each split adds to its player, for these values of the leaves."""
+def _up(frontiers: list[_Frontier], passages: list[_Passage], values: Array) -> Array:
+    """Go from the leaves to the root, and return what each split adds to its player.
+
+    `values` holds the output of each leaf. The result is (n_splits, n_rows).
+    """
     xp, terms = namespace(values), []
-    ones = xp.ones_like(steps[0].reach)
+    ones = xp.ones_like(passages[0].reach)
     expected = values[frontiers[-1].nodes.stop :][:, None, None] * ones
-    for frontier, (reach, chances, pull) in zip(frontiers[::-1], steps[::-1], strict=True):
+    for frontier, (reach, chances, pull) in zip(frontiers[::-1], passages[::-1], strict=True):
         left, right = (_in_pairs(expected)[:, side, ...] for side in (0, 1))
         gaps = reach * (right - left)
         total = gaps[:, 0, :]
@@ -125,7 +129,7 @@ def _up(frontiers: list[_Frontier], steps: list[_Step], values: Array) -> Array:
 
 
 def _values(tree: Trees, output: int) -> Array:
-    """For each node, its entry for this output, or 0."""
+    """Return each node's entry for this output, or 0 where it has none."""
     xp, leaves = namespace(tree.nodes), where_true(~Nodes(tree.nodes).is_split)
     nodes = Nodes(lookup(tree.nodes, leaves))
     owners, entries = spread(nodes.first_entries, nodes.n_entries)
@@ -148,13 +152,13 @@ def shap_sums(game: Game, pairs: Array, cells: Array, chunk_size: int) -> Array:
         n_nodes = tree.nodes.shape[0]
         frontiers = _frontiers(tree, game.shares[first : first + n_nodes], game.players)
         players = xp.concat([frontier.players for frontier in frontiers])[:, None]
-        step = max(4 * chunk_size // (n_nodes * game.points.shape[1]), 1)
-        for start in range(0, n_rows, step):
-            stop = min(start + step, n_rows)
-            steps = _down(tree, frontiers, game.points, keys[:, start:stop])
+        block_rows = max(4 * chunk_size // (n_nodes * game.points.shape[1]), 1)
+        for start in range(0, n_rows, block_rows):
+            stop = min(start + block_rows, n_rows)
+            passages = _down(tree, frontiers, game.points, keys[:, start:stop])
             groups = flat(players * (stop - start) + arange(players, stop - start))
             for output in outputs[number]:
-                terms = flat(_up(frontiers, steps, _values(tree, output)))
+                terms = flat(_up(frontiers, passages, _values(tree, output)))
                 added = game.rounders.sum_by(groups, terms, game.n_players * (stop - start))
                 sums[:, output, :, start:stop] += xp.reshape(added, (2, game.n_players, -1))
     return sums

@@ -18,7 +18,7 @@ from gputrees.engines.contract import SHARES, VALUES
 
 
 def _placed(trees: Trees, tree: Array | int, features: Array, keys: Array) -> Array:
-    """`keys`, with the levels of categories turned into their places."""
+    """Return `keys` with the levels of categories replaced by their places."""
     xp = namespace(keys)
     starts = lookup(trees.level_starts, features)
     is_level = (starts >= 0) & (keys != MISSING_KEY)
@@ -29,7 +29,7 @@ def _placed(trees: Trees, tree: Array | int, features: Array, keys: Array) -> Ar
 
 
 def goes_left(trees: Trees, tree: Array | int, splits: Nodes, keys: Array) -> Array:
-    """For splits of these trees, each with a key of its feature."""
+    """Whether each key goes left at its split. `tree` is the number of each split's tree."""
     if trees.places.shape[1]:
         keys = _placed(trees, tree, splits.features, keys)
     is_missing = keys == MISSING_KEY
@@ -37,7 +37,10 @@ def goes_left(trees: Trees, tree: Array | int, splits: Nodes, keys: Array) -> Ar
 
 
 def walk(trees: Trees, keys: Array, start: int, stop: int) -> Array:
-    """(stop - start, n_rows): the node in `trees.nodes` at which each row ends in these trees."""
+    """Send all rows down trees `start` to `stop`, and return their leaves in `trees.nodes`.
+
+    The result is (stop - start, n_rows).
+    """
     xp = namespace(keys)
     n_rows, n_features = keys.shape
     walks = arange(keys, (stop - start) * n_rows)
@@ -56,8 +59,10 @@ def walk(trees: Trees, keys: Array, start: int, stop: int) -> Array:
 
 
 def _tree_runs(trees: Trees, n_rows: int, chunk_size: int) -> list[tuple[int, int]]:
-    step = max(chunk_size // n_rows, 1)
-    return [(start, min(start + step, trees.n_trees)) for start in range(0, trees.n_trees, step)]
+    at_once = max(chunk_size // n_rows, 1)
+    return [
+        (start, min(start + at_once, trees.n_trees)) for start in range(0, trees.n_trees, at_once)
+    ]
 
 
 def find_leaves(trees: Trees, cells: Array, chunk_size: int) -> Array:

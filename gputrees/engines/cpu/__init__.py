@@ -1,4 +1,7 @@
-"""The CPU engine: the array engine's results from Numba kernels, on all cores."""
+"""The CPU engine, which computes the array engine's results with Numba kernels on many cores.
+
+Forests, and any exact search, grow in `growth.py`. Boosting rounds on bins grow in `rounds.py`.
+"""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -29,22 +32,22 @@ from gputrees.engines.cpu.growth import NodeGrowth
 from gputrees.engines.cpu.rounds import RoundGrowth, RoundSpace, space_bytes
 from gputrees.engines.cpu.search import BUNDLE
 from gputrees.engines.cpu.shard_rounds import ShardGrowth, ShardSpace
-from gputrees.engines.cpu.team import Team
+from gputrees.engines.cpu.thread_pool import ThreadPool
 
 
 class CpuEngine:
-    """Serves one fit or one prediction at a time."""
+    """An `Engine` for the CPU. It keeps work space, so it serves one caller at a time."""
 
     xp: Namespace = np
     name = "cpu"
 
     def __init__(self, n_threads: int = 1) -> None:
         self.n_threads = n_threads
-        self.team = Team(n_threads)
+        self.threads = ThreadPool(n_threads)
         self._space: tuple[Rule, RoundSpace] | None = None
 
     def scope(self) -> AbstractContextManager[Any]:
-        return self.team
+        return self.threads
 
     def asarray(self, array: Array) -> Array:
         return np.ascontiguousarray(to_host(array))
@@ -84,7 +87,7 @@ class CpuEngine:
             targets.n_classes,
             sums,
         )
-        self.team.run(
+        self.threads.run(
             lambda board, _: counting.sum_levels(board, *arguments),
             2 * len(batch.draws) * len(features),
             len(batch.roots) * len(features),
@@ -94,7 +97,7 @@ class CpuEngine:
     def start(self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch) -> Growth:
         keep_freed_blocks()
         if rule.search != BINS_ONLY:
-            return NodeGrowth(self.team, table, targets, rule, batch)
+            return NodeGrowth(self.threads, table, targets, rule, batch)
         # The rounds of one fit come with the same rule and table.
         if not self._space or self._space[0] is not rule or self._space[1].table is not table:
             problem = table, rule, batch, self.free_bytes()
@@ -104,8 +107,8 @@ class CpuEngine:
                 RoundSpace(*problem) if is_whole else ShardSpace(*problem, self.n_threads),
             )
         if isinstance(self._space[1], ShardSpace):
-            return ShardGrowth(self.team, self._space[1], targets, rule, batch)
-        return RoundGrowth(self.team, self._space[1], targets, rule, batch)
+            return ShardGrowth(self.threads, self._space[1], targets, rule, batch)
+        return RoundGrowth(self.threads, self._space[1], targets, rule, batch)
 
     def derivatives(
         self,
@@ -118,21 +121,21 @@ class CpuEngine:
     ) -> Derivatives:
         if loss not in gradients.LOSSES:
             return define()
-        return gradients.derivatives(self.team, loss, raw_predictions, y, weights, shard)
+        return gradients.derivatives(self.threads, loss, raw_predictions, y, weights, shard)
 
     def add_steps(self, raw_predictions: Array, draws: Array, nodes: Array, steps: Array) -> None:
-        gradients.add_steps(self.team, raw_predictions, draws, nodes, steps)
+        gradients.add_steps(self.threads, raw_predictions, draws, nodes, steps)
 
     def find_leaves(self, trees: Trees, cells: Array) -> Array:
-        return traversal.find_leaves(self.team, trees, cells)
+        return traversal.find_leaves(self.threads, trees, cells)
 
     def add_leaves(
         self, trees: Trees, cells: Array, totals: Array, mode: int, skip: Array | None = None
     ) -> None:
-        traversal.add_leaves(self.team, trees, cells, totals, mode, skip)
+        traversal.add_leaves(self.threads, trees, cells, totals, mode, skip)
 
     def shap_sums(self, game: Game, pairs: Array, cells: Array) -> Array:
-        return shap.shap_sums(self.team, game, pairs, cells)
+        return shap.shap_sums(self.threads, game, pairs, cells)
 
     def error_rises(self, trial: Trial, rows: Array, shift: int) -> Array:
         return permutation.error_rises(trial, rows, shift)

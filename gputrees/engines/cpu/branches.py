@@ -1,4 +1,4 @@
-"""Which side of a split a key takes, for kernels that look at one split at a time."""
+"""Finds the side of a split that a key takes, for kernels that look at one split at a time."""
 
 import numpy as np
 
@@ -9,7 +9,10 @@ from gputrees.engines.cpu.native import Pointer, float64_of, inline, select
 
 @inline
 def placed(key: int, level_start: int, places: Pointer) -> int:
-    """A level's place in a tree that has some. Any other key stays as it is."""
+    """Replace a category's level by its place, and return any other key as it is.
+
+    `places` is read in either case, so it must not be empty.
+    """
     is_level = (level_start >= 0) & (key != MISSING_KEY)
     place = np.int64(places[select(is_level, level_start + np.int64(float64_of(key)), 0)])
     return select(is_level, select(place == MISSING_PLACE, MISSING_KEY, place), key)
@@ -17,5 +20,5 @@ def placed(key: int, level_start: int, places: Pointer) -> int:
 
 @inline
 def side_of(key: int, threshold: int, link: int) -> int:
-    """0 for left and 1 for right."""
+    """Return 0 if the key goes left at this split, and 1 if it goes right."""
     return select(key == MISSING_KEY, link >> TEST_SHIFT & 1, np.int64(key > threshold))

@@ -1,4 +1,4 @@
-"""A node's histogram for one feature: adding rows to its buckets, and scanning them.
+"""Adds a node's rows to the histogram of one feature, and scans its buckets for the best cut.
 
 A scan visits only the buckets that were counted into, and leaves them empty again.
 """
@@ -24,38 +24,38 @@ from gputrees.engines.cpu.native import (
 from gputrees.engines.cpu.rows import Rows
 from gputrees.engines.cpu.vectors import add_to_bucket, counted_mask, lane_sum, load, quad, store
 
-# What a bucket holds, `search.width` floats in all:
+# `search.kind` says what the `search.width` floats of a bucket are.
 PAIRS = 0  # a weight and a total
 CLASSES = 1  # a weight for each class
 TARGETS = 2  # a total for each target, and then the weight
 
-# Buckets from one feature's histogram to the next. A power of two would crowd cache sets.
+# Histograms lie this many buckets apart. A power of two would put them in the same cache sets.
 STRIDE = 272
-ROUND = 2 * 256  # the ranks that one scan takes
+RANKS_PER_SCAN = 2 * 256  # two for each bucket, as `rank_of` explains
 
 
 class Scratch(NamedTuple):
-    """One thread's work space."""
+    """Pointers to one thread's work space, which `work_space.py` allocates."""
 
-    buckets: Any  # several histograms, empty between uses
-    counts: Any
-    totals: Any  # of the node's channels
-    passed: Any  # their sums over the buckets that were scanned so far
+    buckets: Any  # several histograms, which are empty between uses
+    counts: Any  # the rows in each bucket
+    totals: Any  # the node's sum for each channel
+    passed: Any  # each channel's sum over the buckets that were scanned so far
     prefixes: Prefixes
-    bundle: Any
-    slot_codes: Any
-    digits: Any
-    lanes: Any
-    # As long as a node:
-    codes: Any
-    slots: Any
-    spare: Any  # three times as long
+    bundle: Any  # the features that wait to be searched together: see `search.py`
+    slot_codes: Any  # the code that each slot stands for: see `slots.py`
+    digits: Any  # the counts of the radix sort
+    lanes: Any  # the work space of `small.py`
+    codes: Any  # one feature's code for each row of the node
+    slots: Any  # the bucket of each row
+    spare: Any  # three words for each row, for sorting and moving
 
 
 @inline
 def add_row(
     kind: int, search: Record, rows: Rows, i: int, scratch: Scratch, bucket: int, width: int
 ) -> None:
+    """Add row `i` of the node to one bucket of the thread's first histogram."""
     weight, target = rows.amounts[2 * i], rows.amounts[2 * i + 1]
     if kind == PAIRS:
         scratch.counts[bucket] += weight > 0.0
@@ -74,7 +74,7 @@ def add_row(
 
 @inline
 def _counted(counts: Pointer, first: int) -> int:
-    """A bit for each of the 64 bins from `first` on that was counted into."""
+    """Return a bit for each of the 64 bins from `first` on, set if the bin holds any row."""
     return counted_mask(ahead(counts, first)) | counted_mask(ahead(counts, first + 32)) << 32
 
 
@@ -150,9 +150,9 @@ def scan(
     totals: Pointer,
     passed: Pointer,
 ) -> bool:
-    """Offer the cuts in a histogram, from `rank` on. Returns whether one is now the best.
+    """Offer a histogram's cuts, which are ranked from `rank` on. Return whether one is now best.
 
-    A feature of more values than buckets takes several scans, each going on from the one before.
+    A feature with more values than buckets takes several scans, each going on from the one before.
     """
     compile_apart()
     keep_loops_plain()
@@ -178,14 +178,14 @@ def scan(
     if is_last and search.missing_rows:
         for at in range(search.width):
             missing[at] = 0.0
-    return rank <= search.best_rank < rank + ROUND
+    return rank <= search.best_rank < rank + RANKS_PER_SCAN
 
 
 @inline
 def scan_slots(
     search: Record, scratch: Scratch, index: int, n_bins: int, rank: int, is_last: int
 ) -> bool:
-    """`scan` for one of the thread's histograms."""
+    """Call `scan` on the histogram that has this `index` in the thread's work space."""
     buckets = ahead(scratch.buckets, index * STRIDE * search.width)
     counts, totals, passed = ahead(scratch.counts, index * STRIDE), scratch.totals, scratch.passed
     return scan(

@@ -1,4 +1,4 @@
-"""Keeps compiled kernels on disk. A file that is stale, damaged or unwritable is only a miss.
+"""Keeps compiled kernels on disk. If a file is stale, damaged or unwritable, they compile again.
 
 Numba's own files would not do: it watches only a kernel's own source file, runs whatever machine
 code it reads, and raises on a full disk.
@@ -29,7 +29,7 @@ _CHECKSUM_BYTES = 32
 
 
 class _CheckedFiles:
-    """A file for each version of a kernel, which starts with a checksum of its name and code."""
+    """Stores each version of a kernel in a file that starts with a checksum of name and code."""
 
     def __init__(self, folder: str, kernel: str) -> None:
         self.folder, self.kernel = Path(folder), kernel

@@ -1,6 +1,6 @@
-"""The gains of cuts where there are several channels: classes, or several targets.
+"""Computes the gains of cuts where there are several channels: classes, or several targets.
 
-Sums come in rows of `search.width` floats, a multiple of four.
+The sums of one bucket or cut take `search.width` floats, which is a multiple of four.
 """
 
 import numpy as np
@@ -48,6 +48,7 @@ def _squares(search: Record, left: Pointer, totals: Pointer, weight: float) -> f
 
 @inline
 def _rough_squares(search: Record, left: Pointer, totals: Pointer, weight: float) -> float:
+    """Compute `_squares` for four channels at a time, which may change its last bits."""
     keep_loops_plain()
     right_weight, squares = search.weight - weight, quad(0.0)
     for at in range(0, search.width, 4):
@@ -58,7 +59,7 @@ def _rough_squares(search: Record, left: Pointer, totals: Pointer, weight: float
 
 @routine
 def _other_gain(search: Record, left: Pointer, totals: Pointer, weight: float) -> float:
-    """The gain under any criterion but SQUARES."""
+    """Compute the gain of one cut under ENTROPY, POISSON or ERRORS."""
     compile_apart()
     keep_loops_plain()
     if search.criterion == ENTROPY:
@@ -84,7 +85,7 @@ def _other_gain(search: Record, left: Pointer, totals: Pointer, weight: float) -
 def _refuse_disorder(
     search: Record, prefixes: Prefixes, start: int, stop: int, more_weight: float, totals: Pointer
 ) -> float:
-    """Give -inf to the cuts that the feature's sign forbids. Returns the highest gain."""
+    """Give -inf to the cuts that break a monotone constraint, and return the highest gain."""
     compile_apart()
     keep_loops_plain()
     top, last = -np.inf, search.n_channels - 1
@@ -101,7 +102,10 @@ def _refuse_disorder(
 def offer_channel_prefixes(
     search: Record, prefixes: Prefixes, n_prefixes: int, totals: Pointer, missing: Pointer
 ) -> None:
-    """Offer the best cut of a feature. A quick pass finds the few that can be it."""
+    """Offer the best cut of a feature.
+
+    A quick pass gives every cut a rough gain. Only those near the top then get their exact one.
+    """
     keep_loops_plain()
     bins, _, weights, lefts, gains = prefixes
     more_rows, more_weight, width = 0, 0.0, search.width
@@ -139,6 +143,7 @@ def offer_channel_prefixes(
 
 @routine
 def decrease_of_best(search: Record, totals: Pointer) -> float:
+    """Compute `array.gains.decrease` for the best split that the search has found."""
     compile_apart()
     keep_loops_plain()
     if search.criterion == SQUARES:

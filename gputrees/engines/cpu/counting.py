@@ -1,4 +1,4 @@
-"""The counts that come before any growth: bins, bags and the sums of category levels."""
+"""Kernels that run before the trees grow: they bin values, draw bags and sum category levels."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from gputrees.engines.contract import (
 )
 from gputrees.engines.cpu.native import ahead, kernel, pointer
 from gputrees.engines.cpu.numbers import derive
-from gputrees.engines.cpu.team import claim, claim_next
+from gputrees.engines.cpu.thread_pool import claim, claim_next
 from gputrees.engines.cpu.vectors import add_to_bucket
 
 
@@ -26,7 +26,7 @@ def assign_bins(keys: np.ndarray, cuts: np.ndarray, bins: np.ndarray) -> None:
             ahead(pointer(bins), column * n_rows),
         )
         own_cuts = ahead(pointer(cuts), column * MISSING_BIN)
-        # Step by step over a stretch of rows, so that no search waits on its own last load.
+        # Bisect for many rows, one bit at a time, so that no search waits on its own last load.
         for start in range(0, n_rows, 1024):
             stop = min(start + 1024, n_rows)
             for row in range(start, stop):
@@ -56,7 +56,7 @@ def sum_levels(
     n_classes: int,
     out: np.ndarray,
 ) -> int:
-    """A task is one category column for one tree."""
+    """Compute `Engine.level_sums` into `out`. Each task is one category column of one tree."""
     bins, codes, columns = table
     roots, draws, sums, labels = batch
     (n_sets, n_rows, n_sums), (_, n_levels, width) = sums.shape, out.shape

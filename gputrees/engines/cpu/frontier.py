@@ -1,4 +1,4 @@
-"""The kernel for a forest's frontier: each node is searched, then moved while it is in cache."""
+"""Splits a forest's frontier. A node's rows move right after its search, while they are cached."""
 
 from typing import Any
 
@@ -38,7 +38,7 @@ from gputrees.engines.cpu.native import (
 from gputrees.engines.cpu.partition import LEFT_SIZE, N_SPLIT_FIELDS, partition, record_split
 from gputrees.engines.cpu.rows import Rows
 from gputrees.engines.cpu.search import search_node
-from gputrees.engines.cpu.team import claim, claim_next
+from gputrees.engines.cpu.thread_pool import claim, claim_next
 from gputrees.engines.cpu.vectors import lane_sum, load, quad, store
 from gputrees.engines.cpu.work_space import WorkSpace, scratch_in
 
@@ -55,7 +55,7 @@ def weigh_draws(
     n_classes: int,
     amounts: np.ndarray,
 ) -> None:
-    """Fill `Rows.amounts`, and total the roots."""
+    """Fill `Rows.amounts` for every draw, and set the WEIGHT and TOTAL of the roots."""
     n_sets, n_rows, width = sums.shape
     out = pointer(amounts)
     for tree in range(len(roots)):
@@ -82,9 +82,10 @@ def _is_pure(rows: Rows, labels: Pointer, width: int) -> bool:
 
 @routine
 def _total_classes(rows: Rows, totals: Pointer, numbers: Pointer, fours: Pointer) -> int:
-    """Total a node's classes, and return how many it has.
+    """Sum a node's weight by class into `totals`, and return how many classes it has.
 
-    They are numbered afresh, in order, so that deeper nodes deal with ever fewer.
+    The classes that are present are renumbered from 0, in order, so that deeper nodes have fewer to
+    go through.
     """
     compile_apart()
     keep_loops_plain()
@@ -120,7 +121,7 @@ def _total_targets(search: Record, rows: Rows, totals: Pointer) -> None:
 
 @inline
 def _fetch_ahead(node: Pointer, rows: Rows, first_draw: Pointer, by_row: np.ndarray) -> None:
-    """Start loading the first rows of a node that comes later: deep nodes lie all over memory."""
+    """Prefetch the first rows of a later node, as those of deep nodes lie all over memory."""
     n_features = by_row.shape[1]
     for i in range(select(node[SIZE] < SMALL_NODE, node[SIZE], SMALL_NODE) * (node[SIZE] > 1)):
         row = first_draw[node[START] + i] & LOW_WORD
@@ -136,9 +137,9 @@ def _fetch_ahead(node: Pointer, rows: Rows, first_draw: Pointer, by_row: np.ndar
 def split_nodes(
     board: np.ndarray, work: WorkSpace, frontier: tuple[Any, ...], fit: tuple[Any, ...]
 ) -> int:
-    """Split the nodes of a frontier, `step` of them to a task."""
+    """Search and partition the nodes of a frontier. Each task is `task_nodes` of them."""
     keep_loops_plain()
-    (nodes, splits, step), (table, batch, rule) = frontier, fit
+    (nodes, splits, task_nodes), (table, batch, rule) = frontier, fit
     bins, bins_by_row, codes, columns, values = table
     draws, amounts, limits, places, sums, labels, orders = batch
     method, max_features, min_rows_split, boosting, signs = rule
@@ -148,7 +149,7 @@ def split_nodes(
     is_far = bins.size + 4 * codes.size > _CACHED_BYTES
     task = claim(pointer(board))
     while task >= 0:
-        for index in range(task * step, min((task + 1) * step, len(nodes))):
+        for index in range(task * task_nodes, min((task + 1) * task_nodes, len(nodes))):
             node = ahead(pointer(nodes), index * N_NODE_FIELDS)
             start, size = node[START], node[SIZE]
             # Read the layout in which this node's bins take fewer cache lines.

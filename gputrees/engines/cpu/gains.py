@@ -1,4 +1,7 @@
-"""Works out the gains of the cuts of one feature in one node, and keeps the best so far."""
+"""Computes the gains of one feature's cuts in one node, and keeps the best split so far.
+
+A cut is *offered* to the node's search, which keeps it if it beats the best so far.
+"""
 
 from typing import Any, NamedTuple
 
@@ -32,7 +35,7 @@ from gputrees.engines.cpu.native import (
 from gputrees.engines.cpu.numbers import log
 from gputrees.engines.cpu.vectors import Quad, lane_max, lane_numbers, load, quad, store, where
 
-# The search of one node: what it holds, the feature in hand, and the best split so far.
+# The state of one node's search. It starts with the node's sums, limits and order of features.
 NODE_SEARCH = np.dtype(
     [
         *((name, "f8") for name in ("weight", "total", "l2", "min_weight", "min_decrease")),
@@ -41,18 +44,18 @@ NODE_SEARCH = np.dtype(
             for name in ("n_rows", "min_rows", "criterion", "kind", "n_channels", "width")
         ),
         *((name, "i8") for name in ("seed", "order_start", "order_shift")),
-        # The feature in hand. Its values come in rounds of up to 255, if they are too many.
+        # The feature being searched. If it has over 255 values, "passed" sums its earlier scans.
         *((name, "f8") for name in ("missing_weight", "missing_total")),
         *((name, "f8") for name in ("passed_weight", "passed_total")),
         *((name, "i8") for name in ("missing_rows", "passed_rows", "rank")),
-        # The best. Of equals, the one of lowest rank wins: see `rank_of`.
+        # The best split so far. Of equal ones, that of the lowest rank wins: see `rank_of`.
         *((name, "f8") for name in ("gain", "tie_gain", "balance", "left_weight", "left_total")),
         *((name, "i8") for name in ("best_rank", "feature", "by_bin", "cut", "next_cut")),
         *((name, "i8") for name in ("missing_left", "threshold")),
         # Options. They revise the gains in a second pass, which costs nothing where none is on.
         ("l1", "f8"),
-        ("has_own_gain", "i8"),  # with L1 or POISSON
-        ("sign", "i8"),  # of the feature in hand
+        ("has_own_gain", "i8"),  # set under L1 or POISSON
+        ("sign", "i8"),  # the monotone constraint of the feature being searched
     ],
     align=True,
 )
@@ -60,7 +63,7 @@ PREFIX_LENGTH = 264  # every bin, and the vector lanes past the last
 
 
 class Prefixes(NamedTuple):
-    """For each bin that holds any weight: its number, and the sums up to and with it."""
+    """The running sums of a histogram: for each bin that holds weight, those up to and with it."""
 
     bins: Any
     rows: Any
@@ -71,7 +74,10 @@ class Prefixes(NamedTuple):
 
 @inline
 def prefixes_in(floats: np.ndarray, integers: np.ndarray) -> Prefixes:
-    """For (2, PREFIX_LENGTH) integers, and that many floats twice and again for each channel."""
+    """Lay out `Prefixes` in two arrays whose rows are PREFIX_LENGTH long.
+
+    `integers` has two rows. `floats` has two, and one more for each float of a bucket.
+    """
     first, whole = pointer(floats), pointer(integers)
     second, third = ahead(first, PREFIX_LENGTH), ahead(first, 2 * PREFIX_LENGTH)
     return Prefixes(whole, ahead(whole, PREFIX_LENGTH), first, third, second)
@@ -79,13 +85,16 @@ def prefixes_in(floats: np.ndarray, integers: np.ndarray) -> Prefixes:
 
 @inline
 def rank_of(position: int) -> int:
-    """The rank of the first cut at a position in the order of features. Each cut adds 2."""
+    """Return the rank of the first cut of the feature at this position in the node's order.
+
+    Ranks break ties, and the lowest wins. Each later bin adds 2, and sending missing values left 1.
+    """
     return position << 34
 
 
 @inline
 def squared_gap(left: Any, total: Any, left_weight: Any, right_weight: Any) -> Any:
-    """One channel's term of `array.gains.squares`, for floats or for quads alike."""
+    """Compute one channel's term of `array.gains.squares`, for floats or for quads alike."""
     gap = left * right_weight - (total - left) * left_weight
     return gap * gap
 
@@ -97,7 +106,7 @@ def gain_of(squared_gaps: Any, left_weight: Any, right_weight: Any) -> Any:
 
 @inline
 def pair_gains(search: Record, left: Quad, left_weight: Quad) -> Quad:
-    """The gains of four cuts, where there is one channel."""
+    """Compute the gains of four cuts at once, where there is one channel."""
     l2 = quad(search.l2)
     left_weight, right_weight = left_weight + l2, (quad(search.weight) - left_weight) + l2
     gaps = squared_gap(left, quad(search.total), left_weight, right_weight)
@@ -106,7 +115,7 @@ def pair_gains(search: Record, left: Quad, left_weight: Quad) -> Quad:
 
 @inline
 def poisson_term(total: float, weight: float) -> float:
-    """One side's part of a gain under POISSON. It is -inf for a side that is not allowed."""
+    """Compute one side's part of a POISSON gain, which is -inf unless its total is positive."""
     return select(total > 0.0, total * log(total / weight), -np.inf)
 
 
@@ -117,7 +126,7 @@ def _shrunk(total: float, l1: float) -> float:
 
 @inline
 def _gap(search: Record, left: float, total: float, weight: float) -> float:
-    """`array.gains.gaps`, for a left side of this weight."""
+    """Compute `array.gains.gaps` for a cut whose left side has this sum and weight."""
     l1, l2 = search.l1, search.l2
     of_left = _shrunk(left, l1) * ((search.weight - weight) + l2)
     return of_left - _shrunk(total - left, l1) * (weight + l2)
@@ -125,7 +134,7 @@ def _gap(search: Record, left: float, total: float, weight: float) -> float:
 
 @inline
 def is_in_order(search: Record, left: float, total: float, weight: float) -> bool:
-    """Whether the sign of the feature in hand allows a cut."""
+    """Whether a cut keeps the monotone constraint of the feature that is being searched."""
     return _gap(search, left, total, weight) * search.sign <= 0.0
 
 
@@ -143,7 +152,7 @@ def gain_with_l1(search: Record, left: float, weight: float) -> float:
 def _revise_gains(
     search: Record, prefixes: Prefixes, start: int, stop: int, more_weight: float, more_total: float
 ) -> float:
-    """Apply the options to the gains of these prefixes. Returns the highest, or -inf."""
+    """Apply POISSON, L1 and monotone constraints to these cuts. Return the top gain, or -inf."""
     compile_apart()
     top = -np.inf
     for at in range(start, stop):
@@ -162,6 +171,7 @@ def _revise_gains(
 
 @inline
 def open_node(search: Record, node: Pointer, limits: Pointer, orders: np.ndarray) -> None:
+    """Start the search of a node: load its sums, its tree's limits and its order of features."""
     search.weight, search.total = node[WEIGHT], node[TOTAL]
     limits = ahead(limits, N_LIMITS * node[TREE])
     search.l2, search.min_weight, search.min_decrease = (
@@ -186,7 +196,10 @@ def feature_at(search: Record, orders: Pointer, n_features: int, position: int) 
 def offer(
     search: Record, gain: float, tie_gain: float, weight: float, cut: int, with_missing: int
 ) -> bool:
-    """Take a split whose gain is no less than the best, if it also wins any tie."""
+    """Keep a cut as the best unless it loses a tie, and return whether it was kept.
+
+    The caller has checked that its gain is at least that of the best so far.
+    """
     balance = select(weight + weight < search.weight, weight, search.weight - weight)
     rank = search.rank + 2 * cut + with_missing
     if gain == search.gain:
@@ -205,7 +218,7 @@ def offer(
 
 @inline
 def is_allowed(search: Record, n_rows: int, weight: float) -> bool:
-    """Whether a side of this size is large enough."""
+    """Whether one side of a split, with these rows and this weight, is large enough for a leaf."""
     return (n_rows >= search.min_rows) & (weight >= search.min_weight)
 
 
@@ -213,7 +226,10 @@ def is_allowed(search: Record, n_rows: int, weight: float) -> bool:
 def allowed_prefixes(
     search: Record, prefixes: Prefixes, n_prefixes: int, more_rows: int, more_weight: float
 ) -> tuple[int, int]:
-    """The range of prefixes that, with this much more, leave both sides large enough."""
+    """Return the range of prefixes that leave both sides large enough.
+
+    `more_rows` and `more_weight` are those of the missing values if they go left, and otherwise 0.
+    """
     rows, weights = prefixes.rows, prefixes.weights
     start, stop = 0, n_prefixes - (weights[n_prefixes - 1] + more_weight == search.weight)
     if search.min_rows > 1 or search.min_weight > 0.0:
@@ -265,6 +281,7 @@ def offer_prefixes(search: Record, prefixes: Prefixes, n_prefixes: int) -> None:
 
 @inline
 def has_newton_gain(search: Record) -> bool:
+    """Whether the best split of a boosting node passes `array.gains.is_worthwhile`."""
     share = search.l2 / (search.weight + search.l2) + GAIN_FLOOR
     least = search.min_decrease * (search.weight + 2.0 * search.l2)
     total = _shrunk(search.total, search.l1)

@@ -1,4 +1,7 @@
-"""The two ends of a boosting round: `losses.in_fixed_point` of a smooth loss, and adding steps."""
+"""Computes the derivatives that start a boosting round, and adds the steps that end it.
+
+The derivatives repeat `losses.in_fixed_point` for the losses in `LOSSES`.
+"""
 
 import numpy as np
 
@@ -30,10 +33,10 @@ from gputrees.engines.cpu.native import (
     select,
 )
 from gputrees.engines.cpu.numbers import exp, log
-from gputrees.engines.cpu.team import Team, claim, claim_next
+from gputrees.engines.cpu.thread_pool import ThreadPool, claim, claim_next
 
-LOSSES = (SQUARED_LOSS, POISSON_LOSS, BINARY_LOSS, SOFTMAX_LOSS)  # those written out here
-_STEP = 2048  # rows to a task
+LOSSES = (SQUARED_LOSS, POISSON_LOSS, BINARY_LOSS, SOFTMAX_LOSS)
+_TASK_ROWS = 2048
 _MAGNITUDE = 2**63 - 1
 
 
@@ -47,6 +50,7 @@ def _one_output(
     negative_gradients: Pointer,
     losses: Pointer,
 ) -> None:
+    """Write the hessians, negative gradients and losses of `n` rows, for any loss but softmax."""
     if loss == SQUARED_LOSS:
         for i in range(n):
             residual = y[i] - raw_predictions[i]
@@ -60,7 +64,7 @@ def _one_output(
                 mean - y[i] * raw_predictions[i],
             )
     else:
-        # In several short loops, a processor keeps more of the long chains in flight.
+        # With several short loops, the processor overlaps the `exp` and `log` of more rows.
         for i in range(n):
             losses[i] = exp(-abs(raw_predictions[i]))
         for i in range(n):
@@ -83,7 +87,10 @@ def _softmax(
     terms: Pointer,
     losses: Pointer,
 ) -> None:
-    """`terms` holds n hessians and then n gradients for each output, 2 * n_rows apart."""
+    """Write the hessians, negative gradients and losses of `n` rows under softmax.
+
+    Each output has n hessians and then n gradients in `terms`, from `2 * output * n_rows` on.
+    """
     highest, totals = terms, losses
     for i in range(n):
         highest[i], totals[i] = raw_predictions[i], 0.0
@@ -119,7 +126,7 @@ def _softmax(
 
 @routine
 def _weigh(terms: Pointer, weights: Pointer, n: int, largest: Pointer) -> None:
-    """Also raises `largest`, the bits of the largest magnitude."""
+    """Multiply terms by their weights, and keep the bits of the largest size in `largest[0]`."""
     most = largest[0]
     for i in range(n):
         terms[i] *= weights[i]
@@ -145,14 +152,18 @@ def _derive(
     given: tuple[np.ndarray, ...],
     found: tuple[np.ndarray, ...],
 ) -> int:
-    """First each stretch of rows finds its terms, then, with the largest known, it rounds them."""
+    """Compute the derivatives in two phases, each with one task for every stretch of rows.
+
+    The first finds the weighted terms. The second rounds them, to a unit that depends on the
+    largest.
+    """
     (raw_predictions, y, weights), (sums, losses, largest, loss_totals, scales) = given, found
     (n_outputs, n_rows), n_tasks, has_scales = raw_predictions.shape, len(largest), False
     task = claim(pointer(board))
     while task >= 0:
         task += first_task
-        first = task % n_tasks * _STEP
-        n = min(_STEP, n_rows - first)
+        first = task % n_tasks * _TASK_ROWS
+        n = min(_TASK_ROWS, n_rows - first)
         terms, own_losses = ahead(pointer(sums), 2 * first), ahead(pointer(losses), first)
         if task < n_tasks:
             own_raw, own_y = ahead(pointer(raw_predictions), first), ahead(pointer(y), first)
@@ -166,7 +177,7 @@ def _derive(
                 _weigh(ahead(terms, 2 * output * n_rows + n), own_weights, n, ahead(most, 1))
             _weigh(own_losses, own_weights, n, ahead(most, 2))
         else:
-            if not has_scales:  # Every thread writes the same.
+            if not has_scales:  # This is no race: every thread writes the same numbers.
                 for term in range(3):
                     scales[term] = _quantum(largest, term, headroom)
                 has_scales = True
@@ -189,14 +200,14 @@ def _derive(
 
 
 def derivatives(
-    team: Team,
+    threads: ThreadPool,
     loss: int,
     raw_predictions: np.ndarray,
     y: np.ndarray,
     weights: np.ndarray,
     shard: Shard,
 ) -> Derivatives:
-    n_rows, n_tasks = len(y), -(-len(y) // _STEP)
+    n_rows, n_tasks = len(y), -(-len(y) // _TASK_ROWS)
     sums, loss_totals, units = np.empty((*raw_predictions.shape, 2)), np.empty(n_tasks), np.empty(3)
     largest, headroom = (
         np.zeros((n_tasks, 3), np.int64),
@@ -205,8 +216,10 @@ def derivatives(
     arrays = (raw_predictions, y, weights), (sums, np.empty(n_rows), largest, loss_totals, units)
 
     def run(first: int, *phases: int) -> None:
-        team.run(
-            lambda board, _: _derive(board, np.empty(2 * _STEP), loss, headroom, first, *arrays),
+        threads.run(
+            lambda board, _: _derive(
+                board, np.empty(2 * _TASK_ROWS), loss, headroom, first, *arrays
+            ),
             4 * raw_predictions.size,
             *phases,
         )
@@ -223,6 +236,7 @@ def derivatives(
 
 @inline
 def _first_from(draws: Pointer, size: int, row: int) -> int:
+    """Find by bisection the first of these ascending draws whose row is at least `row`."""
     low = 0
     while low < size:
         middle = (low + size) >> 1
@@ -236,13 +250,13 @@ def _first_from(draws: Pointer, size: int, row: int) -> int:
 @kernel
 def _add_steps(
     board: np.ndarray,
-    step: int,
+    task_rows: int,
     raw_predictions: np.ndarray,
     draws: np.ndarray,
     nodes: np.ndarray,
     steps: np.ndarray,
 ) -> int:
-    """A task is a stretch of rows, so that no two threads write to one cache line."""
+    """Add the leaves' steps. Each task is a range of rows, so threads write far apart."""
     task = claim(pointer(board))
     while task >= 0:
         for index in range(len(nodes)):
@@ -250,19 +264,23 @@ def _add_steps(
             if node[TEST] < 0:
                 own, added = ahead(pointer(draws), node[START]), steps[index]
                 own_raw = ahead(pointer(raw_predictions), node[TREE] * raw_predictions.shape[1])
-                start = _first_from(own, node[SIZE], task * step)
-                for i in range(start, _first_from(own, node[SIZE], (task + 1) * step)):
+                start = _first_from(own, node[SIZE], task * task_rows)
+                for i in range(start, _first_from(own, node[SIZE], (task + 1) * task_rows)):
                     own_raw[own[i] & LOW_WORD] += added
         task = claim_next(pointer(board))
     return task
 
 
 def add_steps(
-    team: Team, raw_predictions: np.ndarray, draws: np.ndarray, nodes: np.ndarray, steps: np.ndarray
+    threads: ThreadPool,
+    raw_predictions: np.ndarray,
+    draws: np.ndarray,
+    nodes: np.ndarray,
+    steps: np.ndarray,
 ) -> None:
-    step = max(2**15, 32 * len(nodes) // len(raw_predictions))
-    team.run(
-        lambda board, _: _add_steps(board, step, raw_predictions, draws, nodes, steps),
+    task_rows = max(2**15, 32 * len(nodes) // len(raw_predictions))
+    threads.run(
+        lambda board, _: _add_steps(board, task_rows, raw_predictions, draws, nodes, steps),
         raw_predictions.size,
-        -(-raw_predictions.shape[1] // step),
+        -(-raw_predictions.shape[1] // task_rows),
     )

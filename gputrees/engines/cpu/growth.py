@@ -1,4 +1,4 @@
-"""One batch of trees on its way down, node by node: forests, and any exact search."""
+"""Grows one batch of trees node by node. This serves forests, and any exact search."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from gputrees.engines.cpu import frontier
 from gputrees.engines.cpu.buckets import CLASSES, PAIRS, TARGETS
 from gputrees.engines.cpu.gains import NODE_SEARCH
 from gputrees.engines.cpu.partition import N_SPLIT_FIELDS, make_children
-from gputrees.engines.cpu.team import Team
+from gputrees.engines.cpu.thread_pool import ThreadPool
 from gputrees.engines.cpu.work_space import WorkSpace, make_work_space
 
 _TASKS_PER_THREAD = 64
@@ -23,10 +23,12 @@ def signs_of(table: EncodedTable, rule: Rule) -> np.ndarray:
 
 
 class NodeGrowth:
+    """A `Growth` in which each node is searched and partitioned by a single thread."""
+
     def __init__(
-        self, team: Team, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch
+        self, threads: ThreadPool, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch
     ) -> None:
-        self.team, self.batch = team, batch
+        self.threads, self.batch = threads, batch
         amounts = np.empty((len(batch.draws), 2))
         frontier.weigh_draws(batch.roots, batch.draws, *targets, amounts)
         n_sums = targets.n_classes or targets.sums.shape[2]
@@ -47,20 +49,20 @@ class NodeGrowth:
         self.longest = int(batch.roots[:, SIZE].max())
         self.work: dict[int, WorkSpace] = {}
 
-    def _work(self, worker: int) -> WorkSpace:
-        if worker not in self.work:
-            self.work[worker] = make_work_space(self.search, self.longest)
-        return self.work[worker]
+    def _work(self, thread: int) -> WorkSpace:
+        if thread not in self.work:
+            self.work[thread] = make_work_space(self.search, self.longest)
+        return self.work[thread]
 
     def best_splits(self, nodes: np.ndarray, depth: int) -> np.ndarray:
-        """Also moves the rows of each node that it splits."""
+        """Find the splits, and move the rows of each split node in the same pass."""
         splits = np.empty((len(nodes), N_SPLIT_FIELDS), np.int64)
-        step = len(nodes) // (_TASKS_PER_THREAD * self.team.size) + 1
-        arguments = (nodes, splits, step), self.fit
-        self.team.run(
-            lambda board, worker: frontier.split_nodes(board, self._work(worker), *arguments),
+        task_nodes = len(nodes) // (_TASKS_PER_THREAD * self.threads.size) + 1
+        arguments = (nodes, splits, task_nodes), self.fit
+        self.threads.run(
+            lambda board, thread: frontier.split_nodes(board, self._work(thread), *arguments),
             self.cost,
-            -(-len(nodes) // step),
+            -(-len(nodes) // task_nodes),
         )
         return splits
 

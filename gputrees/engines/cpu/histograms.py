@@ -1,10 +1,11 @@
-"""Fills a boosting node's histogram of all features. See `layout` for its buckets.
+"""Fills a boosting node's histogram, which covers all features. `layout.py` places its buckets.
 
-`empty` is a tuple of zeros as wide as a bucket, and kernels are compiled for that width: a weight
-and a total, or those, a count of rows and one unused, where `min_rows_leaf` needs the count.
+The argument `empty` is a tuple of zeros as wide as a bucket, and kernels are compiled for that
+width. A bucket holds a weight and a total. Where `min_rows_leaf` needs it, a count of rows and one
+unused float follow.
 
-A node of few rows leaves most buckets empty. It *marks* those that it fills, a byte for each, and
-no other is then read or cleared.
+A node of few rows leaves most buckets empty. It *marks* those that it fills, with a byte for each,
+and no other bucket is then read or cleared.
 """
 
 from typing import Any, NamedTuple
@@ -50,14 +51,14 @@ Sums = tuple[float, float, float]  # a weight, a total and a number of rows
 _LOOKAHEAD = 16  # rows
 _STAGED_ROWS = 1024
 _STAGED_COLUMNS = 64
-_GROUP_BYTES = 4 * _STAGED_ROWS + 64  # A power of two would crowd cache sets.
+_GROUP_BYTES = 4 * _STAGED_ROWS + 64  # A power of two would put groups in the same cache sets.
 
 
 class Stage(NamedTuple):
-    """Some rows, gathered so that four columns at a time can fill buckets in the L1 cache."""
+    """A copy of some rows, laid out so that four columns at a time fill from the L1 cache."""
 
-    starts: Any  # in floats, from the histogram in hand to each dense column's first bucket
-    joint: Any  # the buckets of the pairs; empty between uses
+    starts: Any  # each dense column's first bucket, in floats from the histogram being filled
+    joint: Any  # the joint buckets of the pairs, which are empty between uses
     amounts: Any  # what each row adds to a bucket
     bins: Any  # for each group of four columns, four bytes a row
 
@@ -72,6 +73,7 @@ def make_stage(layout: Layout, empty: Bucket) -> Stage:
 
 
 def bucket_of(weight: float, total: float, n_rows: float, empty: Bucket) -> Bucket:
+    """Return these sums as a bucket as wide as `empty`. A narrow one drops `n_rows`."""
     raise NotImplementedError("only for compiled code")
 
 
@@ -113,25 +115,26 @@ def _stage_rows(
     stage: Stage,
     empty: Bucket,
 ) -> Sums:
-    """Stage the first `n_rows` draws that are not passengers, and return their sums.
+    """Copy the first `n_rows` draws to the stage, but for passengers, and return their sums.
 
-    It adds them to the buckets of `n_direct` columns, and stages `n_groups` fours after those.
+    The first `n_direct` columns go straight to their buckets. The `n_groups` groups of four columns
+    after them are staged.
     """
     compile_apart()
     keep_loops_plain()
-    (draws, n_rows, size, sums), (dense, step, starts, n_direct, n_groups) = rows, columns
+    (draws, n_rows, size, sums), (dense, stride, starts, n_direct, n_groups) = rows, columns
     width, n_staged, weight, total = len(empty), 0, 0.0, 0.0
     amounts, bins, last = pointer(stage.amounts), pointer(stage.bins), n_direct + 4 * n_groups - 1
     for i in range(n_rows):
         coming = _row_ahead(draws, i, size, _LOOKAHEAD)
         prefetch(ahead(sums, 2 * coming))
-        prefetch(ahead(dense, coming * step))
-        prefetch(ahead(dense, coming * step + last))
+        prefetch(ahead(dense, coming * stride))
+        prefetch(ahead(dense, coming * stride + last))
         row = draws[i] & LOW_WORD
         added = bucket_of(sums[2 * row], sums[2 * row + 1], 1.0, empty)
         if added[0] == 0.0:
             continue
-        weight, total, own = weight + added[0], total + added[1], ahead(dense, row * step)
+        weight, total, own = weight + added[0], total + added[1], ahead(dense, row * stride)
         for column in range(n_direct):
             add_to_bucket(ahead(buckets, starts[column] + own[column] * width), added)
         write_bucket(ahead(amounts, n_staged * width), added)
@@ -196,7 +199,7 @@ def _add_listed(
 
 @inline
 def _split_pair(buckets: Pointer, joint: Pointer, pair: Pointer, empty: Bucket) -> None:
-    """Sum a pair's joint buckets along each of its two features."""
+    """Add a pair's joint buckets to those of each of its two features, and empty them."""
     keep_loops_plain()
     width, lows = len(empty), ahead(buckets, pair[LOW_START] * len(empty))
     for high in range(pair[HIGH_SIZE]):
@@ -206,7 +209,7 @@ def _split_pair(buckets: Pointer, joint: Pointer, pair: Pointer, empty: Bucket) 
             write_bucket(joint, bucket_of(0.0, 0.0, 0.0, empty))
             add_to_bucket(ahead(lows, low * width), found)
             weight, total = weight + found[0], total + found[1]
-            n_rows += found[-2]  # which a narrow bucket lacks, and `bucket_of` then drops
+            n_rows += found[-2]  # A narrow bucket has no count, but `bucket_of` then drops this.
             joint = ahead(joint, width)
         added = bucket_of(weight, total, n_rows, empty)
         add_to_bucket(ahead(buckets, (pair[HIGH_START] + high) * width), added)
@@ -269,7 +272,7 @@ def mark(
 
 @routine
 def drain(buckets: Pointer, marks: Pointer, n_buckets: int, whole: Pointer, empty: Bucket) -> None:
-    """Empty a marked histogram, and take it out of `whole`, which may be itself."""
+    """Subtract a marked histogram from `whole`, and empty it. `whole` may be the same one."""
     compile_apart()
     keep_loops_plain()
     width = len(empty)

@@ -1,10 +1,14 @@
-"""A boosting table laid out for histograms of all its features at once.
+"""Lays out a boosting table so that one pass over the rows fills the histograms of all features.
 
 A histogram has one run of buckets for each feature: a bucket for each bin, or for each level of a
-category, and then one for missing values. Most columns are *dense*, and read from a matrix. Two
-that have few bins share a byte there as a *pair*, which halves their additions. Where
-one bin holds most of a column, rows list only their other buckets, and that bin is found from the
-node's totals. That also spares the processor a chain of additions to one address.
+category, and then one for missing values.
+
+Most columns are *dense*, and are read from a matrix. Two that have few bins share a byte there, as
+a *pair*, which halves their additions.
+
+Where one bin holds most of a column, each row *lists* its bucket only if that is another one. The
+sums of the common bin then follow from the node's totals. That also spares the processor a chain of
+additions to one address.
 """
 
 from bisect import bisect_left
@@ -24,8 +28,8 @@ from gputrees.engines.contract import (
 )
 from gputrees.engines.cpu.native import ahead, keep_loops_plain, kernel, pointer, select
 
-TOTAL_BUCKET = 0  # the node's own sums
-# A pair's bins a and b fill bucket a * LOW_SIZE + b of its own, apart from the histogram.
+TOTAL_BUCKET = 0  # holds the sums of the whole node
+# The fields of a pair. Its bins a and b fill joint bucket a * LOW_SIZE + b, outside the histogram.
 HIGH_START, LOW_START, HIGH_SIZE, LOW_SIZE, N_PAIR_FIELDS = range(5)
 _PADDING = 64  # buckets that a vector load may read past the last
 _SAMPLE_ROWS = 2048
@@ -60,7 +64,11 @@ def _list_buckets(
     list_starts: np.ndarray,
     listed: np.ndarray,
 ) -> None:
-    """Set `list_starts`, and fill `listed` unless it is empty. It needs one place to spare."""
+    """Set `list_starts`, and fill `listed` with each row's buckets of these features.
+
+    A first call, with `listed` empty, only counts. After that it needs one spare element at its
+    end.
+    """
     bins, codes, columns = table
     n_listed = 0
     for row in range(len(bins)):
@@ -81,7 +89,10 @@ def _list_buckets(
 def _copy_dense(
     bins: np.ndarray, highs: np.ndarray, lows: np.ndarray, sizes: np.ndarray, dense: np.ndarray
 ) -> None:
-    """The first `len(lows)` columns are pairs. Missing is a feature's last bucket."""
+    """Fill the matrix of dense columns, whose first `len(lows)` columns are pairs.
+
+    A missing value goes to its feature's last bucket.
+    """
     keep_loops_plain()
     for row in range(len(bins)):
         own, out = (
@@ -98,9 +109,11 @@ def _copy_dense(
 
 
 def _pair_up(features: np.ndarray, sizes: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """As many pairs as can be that have up to `most` joint buckets, and are as small as can be.
+    """Form as many pairs of features as possible, each with up to `most` joint buckets.
 
-    Returns their first features and then those that stay single, and their second features.
+    It takes the features with the fewest buckets, and among them pairs the smallest with the
+    largest. Returns two arrays: the first feature of each pair followed by those that stay single,
+    and the second feature of each pair.
     """
     ordered = features[np.argsort(sizes[features], kind="stable")]
 
@@ -113,9 +126,12 @@ def _pair_up(features: np.ndarray, sizes: np.ndarray, most: int) -> tuple[np.nda
 
 
 def _commonest(table: EncodedTable) -> np.ndarray:
-    """The bin that holds most of each numeric column, or -1, if leaving those out pays."""
+    """Return the bin that holds most of each numeric column, where leaving it out saves time.
+
+    Every other column gets -1.
+    """
     columns, n_rows = table.host_columns, table.bins.shape[1]
-    # A bin that holds most of a column holds its median.
+    # If a bin holds most of a column, it holds the median, so only that bin is tried.
     sample = np.sort(table.bins[:, :: n_rows // _SAMPLE_ROWS + 1], axis=1, kind="stable")
     medians = sample[:, sample.shape[1] // 2]
     shares = (sample == medians[:, None]).mean(axis=1)
@@ -125,7 +141,7 @@ def _commonest(table: EncodedTable) -> np.ndarray:
 
 
 def lay_out(table: EncodedTable, n_levels: int, max_depth: int, may_copy: bool) -> Layout:
-    """Unless it `may_copy` the bins, it does so only where it must."""
+    """Choose a layout for the table. Without `may_copy`, bins are copied only if they must be."""
     columns, bins = table.host_columns, table.bins_by_row
     n_rows, n_features = bins.shape
     is_category, is_coded = columns[:, LEVEL_START] >= 0, columns[:, CODE_COLUMN] >= 0
@@ -136,7 +152,7 @@ def lay_out(table: EncodedTable, n_levels: int, max_depth: int, may_copy: bool) 
     is_dense = (common < 0) & ~is_coded
     common = np.where(common < 0, -1, starts[:-1] + np.minimum(common, n_values))
 
-    # Each node pays for every joint bucket, so there are no more than a leaf has rows.
+    # Each node goes through every joint bucket, so a pair gets no more than a leaf has rows.
     most = min(n_rows >> min(max_depth, 31), 256) if may_copy else 0
     sizes = np.maximum(n_values + columns[:, HAS_MISSING], 1)
     highs, lows = _pair_up(np.flatnonzero(is_dense), sizes, most)

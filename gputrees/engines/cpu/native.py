@@ -61,14 +61,14 @@ def by_type(stub: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    """One compiled kernel then serves writable and memory-mapped arrays alike."""
+    """Return a read-only view, so that one compiled kernel serves writable and mapped arrays."""
     view = array.view()
     view.flags.writeable = False
     return view
 
 
 def aligned_zeros(n_floats: int) -> np.ndarray:
-    """From the start of a cache line, so that no vector straddles two."""
+    """Return zeros that start on a cache line, so that no vector straddles two lines."""
     floats = np.zeros(n_floats + 7)
     return floats[-floats.ctypes.data // 8 % 8 :][:n_floats]
 
@@ -77,7 +77,10 @@ _I32, _I64, _F64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
 
 
 def operation(result: Any, arguments: tuple[Any, ...], build: Callable[..., Any]) -> Any:
-    """What `intrinsic` expects, for `build(builder, *values)`."""
+    """Return the signature and code generator of an intrinsic that `build` writes in LLVM.
+
+    `build` is called with the IR builder and the value of each argument.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         built = build(builder, *values)
@@ -93,13 +96,13 @@ def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
 
 @intrinsic
 def compile_apart(_: Any) -> Any:
-    """Keep the calling routine out of its callers, which would take far longer to compile."""
+    """Stop the calling routine from being inlined, which would make compiling far slower."""
     return operation(types.void, (), lambda b: b.function.attributes.add("noinline"))
 
 
 @intrinsic
 def keep_loops_plain(_: Any) -> Any:
-    """Neither unroll nor vectorise in the calling routine: its loops are too short to repay it."""
+    """Stop the calling routine's loops from being unrolled or vectorised: they are too short."""
     return operation(types.void, (), lambda b: b.function.attributes.add("optsize"))
 
 
@@ -115,7 +118,7 @@ def pointer(_: Any, array: Any) -> Any:
 
 @intrinsic
 def ahead(_: Any, address: Any, n: Any) -> Any:
-    """The address `n` elements on."""
+    """The address that lies `n` elements after `address`."""
     return operation(address, (address, types.int64), lambda b, at, n: b.gep(at, [n]))
 
 
@@ -132,7 +135,7 @@ def distance(_: Any, start: Any, stop: Any) -> Any:
 
 @intrinsic
 def as_floats(_: Any, address: Any) -> Any:
-    """The same address, for float64."""
+    """The same address, as a pointer to float64."""
     result = types.CPointer(types.float64)
     return operation(result, (address,), lambda b, at: b.bitcast(at, _F64.as_pointer()))
 
@@ -148,7 +151,7 @@ def prefetch(_: Any, address: Any) -> Any:
 
 @intrinsic
 def select(_: Any, condition: Any, yes: Any, no: Any) -> Any:
-    """`yes if condition else no`, for a condition that a branch predictor would get wrong."""
+    """Return `yes if condition else no` with no branch, for a condition that is hard to predict."""
     kind = types.unliteral(yes)
 
     def build(builder: Any, *values: Any) -> Any:
@@ -177,7 +180,7 @@ def float32_of(_: Any, bits: Any) -> Any:
 
 @intrinsic
 def rounded(_: Any, value: Any) -> Any:
-    """The nearest whole number, ties to even."""
+    """The nearest whole number, with ties going to the even one."""
     kind = types.float64
     return operation(kind, (kind,), lambda b, x: _call(b, "llvm.rint.f64", _F64, x))
 

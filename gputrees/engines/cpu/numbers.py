@@ -1,4 +1,4 @@
-"""`hashing`, `keys` and `arithmetic` for one number at a time, with the same bits."""
+"""Scalar versions of functions in `hashing`, `keys` and `arithmetic`, with the same bits."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Moves a forest node's rows to its two sides, and makes the next frontier from any splits."""
+"""Moves a forest node's rows to its two sides. Also makes the next frontier, for boosting too."""
 
 import numpy as np
 
@@ -35,7 +35,7 @@ from gputrees.engines.cpu.numbers import derive, midpoint
 from gputrees.engines.cpu.rows import Rows, column_of, key_of_code, read_codes
 from gputrees.engines.cpu.vectors import copy_pair
 
-# What a search leaves for `make_children`: the left side of each split.
+# A search describes the left side of each split with these fields, for `make_children`.
 LEFT_SIZE, LEFT_WEIGHT, LEFT_TOTAL, N_SPLIT_FIELDS = 0, 1, 2, 3
 
 
@@ -52,9 +52,9 @@ def record_split(search: Record, node: Pointer, split: Pointer) -> None:
 def _sides_by_bin(search: Record, rows: Rows, near: Pointer, sides: Pointer) -> tuple[int, int]:
     """Mark the rows that go left, and return the codes on the two sides of the cut."""
     cut, next_cut, turn = search.cut, search.next_cut, search.missing_left
-    bins = ahead(rows.bins, search.feature * rows.feature_step)
+    bins = ahead(rows.bins, search.feature * rows.feature_stride)
     for i in range(rows.size):
-        sides[i] = bins[(rows.draws[i] & LOW_WORD) * rows.row_step]
+        sides[i] = bins[(rows.draws[i] & LOW_WORD) * rows.row_stride]
     coded, n_near = column_of(rows, search.feature)[CODE_COLUMN], 0
     low, high = (cut, next_cut) if coded < 0 else (-MISSING_CODE, MISSING_CODE)
     if coded >= 0:
@@ -68,13 +68,14 @@ def _sides_by_bin(search: Record, rows: Rows, near: Pointer, sides: Pointer) -> 
         low = select((sides[i] == cut) & (code > low), code, low)
         high = select((sides[i] != cut) & (code < high), code, high)
     for i in range(rows.size):
-        # Moving the missing bin round to 0 makes one comparison do for both cases.
+        # If missing values go left, `turn` is 1, and wraps their bin from 255 round to 0.
         sides[i] = np.uint8(sides[i] + turn) <= np.uint8(cut + turn)
     return low, high
 
 
 @inline
 def _sides_by_code(search: Record, rows: Rows, codes: Pointer, sides: Pointer) -> tuple[int, int]:
+    """Do what `_sides_by_bin` does, by comparing each row's code with the cut."""
     keep_loops_plain()
     read_codes(rows, search.feature, codes)
     low, high, cut, missing_left = -MISSING_CODE, MISSING_CODE, search.cut, search.missing_left != 0
@@ -88,7 +89,7 @@ def _sides_by_code(search: Record, rows: Rows, codes: Pointer, sides: Pointer) -
 
 @inline
 def _move(rows: Rows, sides: Pointer, spare_draws: Pointer) -> int:
-    """Close up the left rows, and put the right ones back after them. Returns how many are left."""
+    """Put the left rows first and the right ones after them. Return how many went left."""
     keep_loops_plain()
     draws, amounts, spare_amounts = (
         rows.draws,
@@ -97,7 +98,7 @@ def _move(rows: Rows, sides: Pointer, spare_draws: Pointer) -> int:
     )
     n_left = 0
     for i in range(rows.size):
-        # Each row is written to both sides, and only one of them moves on.
+        # To avoid a branch, each row is written to both sides, and the wrong copy is overwritten.
         draws[n_left] = spare_draws[i - n_left] = draws[i]
         copy_pair(ahead(amounts, 2 * i), ahead(spare_amounts, 2 * (i - n_left)))
         copy_pair(ahead(amounts, 2 * i), ahead(amounts, 2 * n_left))
@@ -112,10 +113,10 @@ def _move(rows: Rows, sides: Pointer, spare_draws: Pointer) -> int:
 def partition(
     search: Record, rows: Rows, codes: Pointer, sides: Pointer, spare: Pointer, method: int
 ) -> tuple[int, int]:
-    """Move the rows stably by the best split. Returns how many went left, and the threshold."""
+    """Move the rows stably by the best split. Return how many went left, and the threshold."""
     compile_apart()
     keep_loops_plain()
-    # Passengers may lie between the two bins that the search saw.
+    # With passengers, codes must be compared: they may lie between the bins that the search saw.
     if search.by_bin and search.n_rows == rows.size:
         low, high = _sides_by_bin(search, rows, codes, sides)
     else:
@@ -131,7 +132,7 @@ def partition(
 
 @kernel
 def make_children(nodes: np.ndarray, splits: np.ndarray, children: np.ndarray) -> int:
-    """Write the children of the split nodes, and return how many they are."""
+    """Write the children of the nodes that were split, and return their number."""
     n_children = 0
     for index in range(len(nodes)):
         node = ahead(pointer(nodes), index * N_NODE_FIELDS)

@@ -1,8 +1,11 @@
-"""The rises of `array.permutation`, from only those walks that a donor's value changes.
+"""Computes the rises in error of `array.permutation`, but walks only the paths that change.
 
-A row and its donor's values go down the row's own path. At the first split on each player at which
-they part, a *detour* starts. Walks advance in turns, so that many nodes are on their way at once.
-Lists are compacted in loops of their own: a store whose address waits for a step holds up the rest.
+A row's *donor* is the row that it takes the permuted values from. Both go down the row's own path.
+At the first split on each player that sends them different ways, a *detour* starts: a walk with
+that player's values from the donor.
+
+Many walks advance in turn, so that their nodes load from memory at the same time. Finished walks
+are dropped in a separate loop, as a store whose address waits for such a load holds up the rest.
 """
 
 from typing import Any, NamedTuple
@@ -28,11 +31,15 @@ from gputrees.engines.cpu.native import (
 
 _LANE_BITS = 6
 _LANES = 2**_LANE_BITS  # rows at a time
-_STEPS = 3  # that detours take before those at a leaf are set aside
+_DESCENTS = 3  # nodes that detours go down before those at a leaf are set aside
 
 
 class Walks(NamedTuple):
-    """A walk is two words: its node, and `player << _LANE_BITS | lane`."""
+    """The tree and the rows that walks read.
+
+    A walk itself is two words: its node, and the name `player << _LANE_BITS | lane`. Its *lane* is
+    the number of its row among those in hand.
+    """
 
     nodes: Any
     players: Any
@@ -60,7 +67,7 @@ def _walk_own_paths(
     has_parted: Pointer,
     detours: Pointer,
 ) -> int:
-    """Leaves each row's leaf in `ends`, and returns the number of detours."""
+    """Write each row's own leaf to `ends`, list the detours, and return their number."""
     compile_apart()
     n_moving, n_detours, donated = n_lanes, 0, ahead(moving, 2 * _LANES)
     for lane in range(n_lanes):
@@ -89,10 +96,11 @@ def _walk_own_paths(
 
 @routine
 def _walk_detours(walks: Walks, moving: Pointer, n_moving: int, ended: Pointer) -> None:
+    """Take each detour down to its leaf, and list them all in `ended`."""
     compile_apart()
     n_ended = 0
     while n_moving:
-        for _ in range(_STEPS):
+        for _ in range(_DESCENTS):
             for at in range(n_moving):
                 node, name = ahead(walks.nodes, 2 * moving[2 * at]), moving[2 * at + 1]
                 feature = max(node[1] >> FEATURE_SHIFT, 0)

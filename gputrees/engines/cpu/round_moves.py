@@ -27,12 +27,15 @@ def sort_stretch(
     table: tuple[np.ndarray, ...],
     places: Pointer,
 ) -> np.int64:
-    """Left rows fill `lefts`, and right ones `spare` from its back. Counts the left."""
+    """Sort a stretch of rows by side, and return how many go left.
+
+    The left rows fill `lefts` from its front, and the right ones fill `spare` from its back.
+    """
     bins, codes, columns, _ = table
     column, missing_left = ahead(pointer(columns), (test >> 1) * N_COLUMN_FIELDS), test & 1 == 0
     own_bins, n_left = ahead(pointer(bins), (test >> 1) * bins.shape[1]), np.int64(0)
     level_start, coded = column[LEVEL_START], column[CODE_COLUMN]
-    # Moving the missing bin round to 0 makes one comparison do for both cases.
+    # If missing values go left, `turn` is 1, and wraps their bin from 255 round to 0.
     turn, back = np.int64(missing_left), ahead(spare, size - 1)
     for i in range(size):
         draw = draws[i]
@@ -53,6 +56,7 @@ def sort_stretch(
 def return_stretch(
     move: int, frontier: tuple[np.ndarray, ...], draws: Pointer, spare: Pointer
 ) -> None:
+    """Copy the rows that `sort_stretch` set aside to their final positions in the draws."""
     nodes, splits, plans, _, moves = frontier
     index, start = moves[move, NODE], moves[move, FIRST_ROW]
     size, n_left, node_start = moves[move, N_ROWS], moves[move, RESULT], nodes[index, START]

@@ -1,20 +1,25 @@
-"""Divides a boosting frontier into tasks, and hands out the histograms of the pool."""
+"""Divides the work of a boosting frontier into tasks, and gives nodes histograms from a pool.
+
+A task works on a *stretch* of one node's rows. A *fill* adds them to a histogram, and a *move*
+sorts them by side.
+"""
 
 import numpy as np
 
 from gputrees.engines.contract import N_NODE_FIELDS, SIZE, START, TEST
 from gputrees.engines.cpu.native import Pointer, ahead, kernel, pointer, routine
 
-LEAST_MOVED = 2**13  # rows
+LEAST_MOVED = 2**13  # A node of up to this many rows is always moved by one task.
 
-# What is planned for a node: its histogram in the pool or -1, its stretches, and its cut.
+# The fields of a node's plan: its histogram in the pool or -1, its fills, its moves and its cut.
 SLOT, FIRST_FILL, N_FILLS, FIRST_MOVE, N_MOVES, CUT, N_PLAN_FIELDS = range(7)
-# A stretch of a node's rows. A fill has a histogram; a move counts the rows that it sends left.
+# The fields of a stretch. RESULT is a fill's histogram, or how many rows a move sent left.
 NODE, FIRST_ROW, N_ROWS, RESULT, N_STRETCH_FIELDS = 0, 1, 2, 3, 4
 
 
 @routine
 def _cut_up(node: Pointer, index: int, n_parts: int, stretches: Pointer) -> None:
+    """Divide a node's rows into `n_parts` stretches of about equal length."""
     for part in range(n_parts):
         stretch = ahead(stretches, part * N_STRETCH_FIELDS)
         start, stop = node[SIZE] * part // n_parts, node[SIZE] * (part + 1) // n_parts
@@ -33,7 +38,7 @@ def plan_frontier(
     least_kept: int,
     n_parts: int,
 ) -> tuple[int, int]:
-    """Hand out histograms and cut up the rows. Returns the numbers of fills and of moves."""
+    """Give nodes their histograms and stretches. Return the numbers of fills and of moves."""
     (parents, parent_plans), (nodes, _, plans, fills, moves) = above, frontier
     for slot in range(len(is_free)):
         is_free[slot] = True
@@ -41,7 +46,8 @@ def plan_frontier(
     for index in range(len(nodes)):
         plans[index, SLOT], plans[index, N_FILLS] = -1, 0
         n_rows += nodes[index, SIZE]
-    move_rows = max(n_rows // (4 * n_parts - 3) + 1, LEAST_MOVED)  # whole nodes on one thread
+    # With one thread, `n_parts` is 1, and so no node is divided.
+    move_rows = max(n_rows // (4 * n_parts - 3) + 1, LEAST_MOVED)
     # The larger child takes over its parent's histogram.
     index = 0
     for parent in range(len(parents)):

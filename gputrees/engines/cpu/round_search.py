@@ -1,7 +1,7 @@
 """Finds the best split in a boosting node's histogram.
 
-A feature has few cuts in most nodes, and each loop's end is a wrong guess at a branch. So the cuts
-of many features are listed first, and their gains are worked out together.
+In most nodes a feature has few cuts, and the end of each short loop is a mispredicted branch. So
+the cuts of many features are listed first, and their gains are computed together.
 """
 
 from typing import Any, NamedTuple
@@ -49,18 +49,18 @@ from gputrees.engines.cpu.vectors import (
 
 _ENOUGH_CUTS = 256
 _MOST_CUTS = _ENOUGH_CUTS + 2 * 256 + 8
-# A cut's left sums and its gain lie this far from its place in `CutList.floats`.
+# The left sums and the gain of cut i lie in `CutList.floats`, at i plus these offsets.
 _WEIGHT, _TOTAL, _ROWS, _GAIN = (field * _MOST_CUTS for field in range(4))
 # A cut's name is `position << 10 | side << 8 | bin`, for its feature's position in the node's
 # order, the side that missing values take, and the last bin on its left.
-_MISSING_RIGHT, _MISSING_LEFT = 2, 3  # and 0 if there are none
+_MISSING_RIGHT, _MISSING_LEFT = 2, 3  # The side is 0 if the node has no missing values.
 
 
 class CutList(NamedTuple):
     names: Any
     floats: Any
-    folded: Any  # the bins of a category
-    positions: Any  # of each feature, in the node's order
+    folded: Any  # a category's buckets, once its levels are gathered into bins
+    positions: Any  # the position of each feature in the node's order
 
 
 def make_cut_list(n_features: int, empty: Bucket) -> CutList:
@@ -95,7 +95,7 @@ def _list_cut(cuts: CutList, at: int, name: int, left: Sums, empty: Bucket) -> N
 def _filled(
     bins: Pointer, marks: Pointer, is_marked: bool, first: int, stop: int, empty: Bucket
 ) -> int:
-    """A bit for each bin from `first` on, up to 64 of them, that holds any weight."""
+    """Return a bit for each of up to 64 bins from `first` on, set if the bin holds weight."""
     keep_loops_plain()
     n_bins, mask = select(stop - first < 64, stop - first, 64), 0
     if is_marked:
@@ -110,7 +110,7 @@ def _filled(
 def _fold_levels(
     levels: Pointer, n_levels: int, places: Pointer, bins: Pointer, empty: Bucket
 ) -> int:
-    """Gather the buckets of a category's levels into the bins of their places. Returns how many."""
+    """Add the buckets of a category's levels to the bins of their places. Count those bins."""
     keep_loops_plain()
     width, n_bins = len(empty), select(n_levels < MISSING_BIN, n_levels, MISSING_BIN)
     for at in range(n_bins * width):
@@ -132,7 +132,7 @@ def _list_feature(
     present: Sums,
     empty: Bucket,
 ) -> tuple[int, Sums]:
-    """List a cut after each filled bin. Returns the new length, and the sums below `common`.
+    """List a cut after each filled bin. Return the list's length, and the sums below `common`.
 
     Rows leave out the `common` bin, so the cuts from there on are found backward from `present`.
     """
@@ -162,7 +162,7 @@ def _list_feature(
 
 @inline
 def _next_bin(names: Pointer, n_cuts: int, at: int) -> int:
-    """The first filled bin on the right of a cut."""
+    """Return the first filled bin on the right of cut `at`, or MISSING_CODE if there is none."""
     keep_loops_plain()
     found, other = MISSING_CODE, at
     while other > 0 and names[other - 1] >> 8 == names[at] >> 8:
@@ -175,7 +175,10 @@ def _next_bin(names: Pointer, n_cuts: int, at: int) -> int:
 
 @routine
 def _refuse_disorder(search: Record, cuts: CutList, start: int, stop: int, missing: float) -> None:
-    """Take the weight off the cuts that the feature's sign forbids. `missing` is a weight."""
+    """Rule out the cuts that break a monotone constraint, by setting their left weight to 0.
+
+    `missing` is the weight of the feature's missing values.
+    """
     compile_apart()
     names, floats = pointer(cuts.names), pointer(cuts.floats)
     for at in range(start, stop):
@@ -187,7 +190,7 @@ def _refuse_disorder(search: Record, cuts: CutList, start: int, stop: int, missi
 
 @routine
 def _apply_l1(search: Record, floats: Pointer, n_cuts: int) -> float:
-    """Revise the gains of the cuts that are allowed. Returns the highest."""
+    """Compute the gains of the allowed cuts again with L1, and return the highest."""
     compile_apart()
     top = -np.inf
     for at in range(n_cuts):
@@ -199,6 +202,7 @@ def _apply_l1(search: Record, floats: Pointer, n_cuts: int) -> float:
 
 @routine
 def _offer_cuts(search: Record, cuts: CutList, n_cuts: int, empty: Bucket) -> None:
+    """Compute the gains of the listed cuts, and offer those that have the highest."""
     compile_apart()
     keep_loops_plain()
     names, floats = pointer(cuts.names), pointer(cuts.floats)
@@ -247,7 +251,10 @@ def search_histogram(
     cuts: CutList,
     empty: Bucket,
 ) -> None:
-    """`histogram` is the buckets, their marks, and whether those are in use."""
+    """Search a node's features, a group at a time, and leave its best split in `search`.
+
+    `histogram` holds the buckets, their marks, and whether the marks are in use.
+    """
     compile_apart()
     keep_loops_plain()
     (buckets, marks, is_marked), width, group_stop, n_cuts = histogram, len(empty), max_features, 0

@@ -1,11 +1,12 @@
-"""One boosting round on its way down. All threads share each frontier, in four phases.
+"""Grows the trees of one boosting round. All threads share each frontier, in four phases.
 
-1. Fill the histograms of the smaller children, a stretch of rows to a task.
+1. Fill the histograms of the smaller children, with a task for each stretch of rows.
 2. For each pair of siblings: join the stretches, subtract from the parent, and search both.
 3. Sort each stretch of a split node's rows into left and right, off to the side.
-4. Copy the stretches back, each to its place. A node of one stretch has done so already.
+4. Copy the stretches back into the draws. A node of one stretch has done so in phase 3.
 
-A node of few rows keeps no histogram: phase 2 fills a marked one, and drains it.
+A node of few rows keeps no histogram in the pool. Phase 2 fills the thread's own for it, marks the
+buckets in use, and empties those afterwards.
 """
 
 from typing import Any, NamedTuple
@@ -64,11 +65,11 @@ from gputrees.engines.cpu.round_plan import (
     plan_frontier,
 )
 from gputrees.engines.cpu.round_search import CutList, make_cut_list, search_histogram
-from gputrees.engines.cpu.team import Team, claim, claim_next
+from gputrees.engines.cpu.thread_pool import ThreadPool, claim, claim_next
 
 _MOST_POOL_BYTES = 2**28
-_POOL_SHARE = 8  # of the free memory
-_SPARE_SLOTS = 128  # for nodes that several threads fill
+_POOL_SHARE = 8  # The pool takes at most an eighth of the free memory.
+_SPARE_SLOTS = 128  # extra histograms, for nodes that several threads fill
 
 
 class RoundWork(NamedTuple):
@@ -96,12 +97,13 @@ def _search_family(
     fit: tuple[Any, ...],
     empty: Bucket,
 ) -> None:
+    """Do phase 2 for a root, or for two siblings: the `n_nodes` nodes from `first` on."""
     (nodes, splits, plans, fills, _), (table, batch, layout, pool, rule) = frontier, fit
     (_, _, columns, values), (draws, _, sums, limits, places, orders) = table, batch
     (max_features, least, min_rows, signs), length = rule, pool.shape[1]
     search, marks = work.search[0], pointer(work.marks)
     search.min_rows = min_rows
-    # A child that holds its parent's histogram comes last, when its sibling has been taken out.
+    # A child that holds its parent's histogram comes last, once its sibling has been subtracted.
     last = first + n_nodes - 1
     last = select(plans[first, SLOT] >= 0 and plans[first, N_FILLS] == 0, first, last)
     inherited = ahead(pointer(pool), plans[last, SLOT] * length)
@@ -165,6 +167,7 @@ def split_frontier(
     fit: tuple[Any, ...],
     empty: Bucket,
 ) -> int:
+    """Claim and do the tasks of one frontier. `phases` gives their number in each phase."""
     (nodes, _, plans, fills, moves), (table, batch, layout, pool, _) = frontier, fit
     (draws, spare, sums, _, places, _), (n_fills, n_families, n_moves, _) = batch, phases
     family = len(nodes) // n_families
@@ -210,7 +213,7 @@ def pool_bytes(free: int) -> int:
 
 
 def space_bytes(table: EncodedTable, rule: Rule, n_draws: int, n_threads: int, free: int) -> int:
-    """About the most that a `RoundSpace` takes when this much is free."""
+    """Estimate the most memory that a `RoundSpace` takes, when `free` bytes are left."""
     columns = table.host_columns
     histogram = 8 * len(_empty_bucket(rule)) * int((columns[:, N_BINS] + 1).sum())
     must_copy = columns[:, HAS_MISSING].any() or (columns[:, CODE_COLUMN] >= 0).any()
@@ -218,7 +221,7 @@ def space_bytes(table: EncodedTable, rule: Rule, n_draws: int, n_threads: int, f
 
 
 class RoundSpace:
-    """What all the rounds of a fit share."""
+    """The layout, pool of histograms and work space that all the rounds of a fit share."""
 
     def __init__(self, table: EncodedTable, rule: Rule, batch: Batch, free: int) -> None:
         layout = lay_out(
@@ -237,23 +240,23 @@ class RoundSpace:
         self.spare = np.empty(n_draws, np.int64)
         self._work: dict[int, RoundWork] = {}
 
-    def work(self, worker: int) -> RoundWork:
-        if worker not in self._work:
-            self._work[worker] = RoundWork(
+    def work(self, thread: int) -> RoundWork:
+        if thread not in self._work:
+            self._work[thread] = RoundWork(
                 np.zeros(1, NODE_SEARCH),
                 make_stage(self.layout, self.empty),
                 make_cut_list(len(self.table.bins), self.empty),
                 aligned_zeros(self.pool.shape[1]),
                 np.zeros(self.layout.n_buckets, np.uint8),
             )
-        return self._work[worker]
+        return self._work[thread]
 
 
 class RoundGrowth:
     def __init__(
-        self, team: Team, space: RoundSpace, targets: Targets, rule: Rule, batch: Batch
+        self, threads: ThreadPool, space: RoundSpace, targets: Targets, rule: Rule, batch: Batch
     ) -> None:
-        self.team, self.space, self.batch = team, space, batch
+        self.threads, self.space, self.batch = threads, space, batch
         table = space.table
         self.fit = (
             (table.bins, table.codes, table.columns, table.values),
@@ -272,9 +275,9 @@ class RoundGrowth:
         self.above = batch.roots[:0], np.empty((0, N_PLAN_FIELDS), np.int64)
 
     def best_splits(self, nodes: np.ndarray, depth: int) -> np.ndarray:
-        """Also moves the rows of each node that it splits."""
+        """Find the splits, and move the rows of each split node in the same pass."""
         space, n_nodes, n_draws = self.space, len(nodes), len(self.batch.draws)
-        n_parts = 2 * self.team.size - 1
+        n_parts = 2 * self.threads.size - 1
         splits = np.empty((n_nodes, N_SPLIT_FIELDS), np.int64)
         plans = np.empty((n_nodes, N_PLAN_FIELDS), np.int64)
         fills = np.empty((n_nodes + n_parts, N_STRETCH_FIELDS), np.int64)
@@ -284,9 +287,9 @@ class RoundGrowth:
             self.above, frontier, space.is_free, space.least_kept, n_parts
         )
         phases = n_fills, n_nodes // 2 if depth else n_nodes, n_moves, n_moves
-        self.team.run(
-            lambda board, worker: split_frontier(
-                board, space.work(worker), phases, frontier, self.fit, space.empty
+        self.threads.run(
+            lambda board, thread: split_frontier(
+                board, space.work(thread), phases, frontier, self.fit, space.empty
             ),
             n_draws * space.layout.buckets_per_row // 2 + n_nodes * space.pool.shape[1],
             *phases,

@@ -1,4 +1,4 @@
-"""The rows of one node, and what the table holds for them."""
+"""Reads the codes and keys of one node's rows from the table."""
 
 from typing import Any, NamedTuple
 
@@ -22,10 +22,10 @@ class Rows(NamedTuple):
     draws: Any
     # Two floats for each row, which move with it: its weight, then its weighted target or class.
     amounts: Any
-    # A bin is at bins[feature * feature_step + row * row_step], in the layout that suits the node.
+    # A bin is at bins[feature * feature_stride + row * row_stride]. The node picks the layout.
     bins: Any
-    feature_step: int
-    row_step: int
+    feature_stride: int
+    row_stride: int
     codes: Any
     n_coded: int
     columns: Any
@@ -42,7 +42,7 @@ def column_of(rows: Rows, feature: int) -> Pointer:
 
 @inline
 def read_codes(rows: Rows, feature: int, codes: Pointer) -> None:
-    """Each row's code, with categories as their places."""
+    """Write each row's code for one feature to `codes`. A category's code is its place."""
     keep_loops_plain()
     column, draws = column_of(rows, feature), rows.draws
     if column[CODE_COLUMN] >= 0:
@@ -50,9 +50,9 @@ def read_codes(rows: Rows, feature: int, codes: Pointer) -> None:
         for i in range(rows.size):
             codes[i] = stored[(draws[i] & LOW_WORD) * rows.n_coded]
     else:
-        bins = ahead(rows.bins, feature * rows.feature_step)
+        bins = ahead(rows.bins, feature * rows.feature_stride)
         for i in range(rows.size):
-            found = np.int32(bins[(draws[i] & LOW_WORD) * rows.row_step])
+            found = np.int32(bins[(draws[i] & LOW_WORD) * rows.row_stride])
             codes[i] = select(found == MISSING_BIN, np.int32(MISSING_CODE), found)
     if column[LEVEL_START] >= 0:
         places = ahead(rows.places, column[LEVEL_START])

@@ -1,4 +1,4 @@
-"""The split search of a forest: one thread takes one node through all its features."""
+"""Searches a forest's nodes for splits. One thread takes a node through all its features."""
 
 from gputrees.core.keys import MISSING_CODE
 from gputrees.core.trees import LOW_WORD
@@ -15,7 +15,7 @@ from gputrees.engines.contract import (
 )
 from gputrees.engines.cpu import slots as slotting
 from gputrees.engines.cpu.buckets import (
-    ROUND,
+    RANKS_PER_SCAN,
     STRIDE,
     TARGETS,
     Scratch,
@@ -46,11 +46,11 @@ _POSITIONS, _OFFSETS = BUNDLE, 2 * BUNDLE
 
 @inline
 def _bins_of(rows: Rows, i: int, lowest: int, highest: int) -> Pointer:
-    if rows.row_step > 1:
+    if rows.row_stride > 1:
         coming = rows.draws[select(i + LOOKAHEAD < rows.size, i + LOOKAHEAD, i)] & LOW_WORD
-        prefetch(ahead(rows.bins, coming * rows.row_step + lowest))
-        prefetch(ahead(rows.bins, coming * rows.row_step + highest))
-    return ahead(rows.bins, (rows.draws[i] & LOW_WORD) * rows.row_step)
+        prefetch(ahead(rows.bins, coming * rows.row_stride + lowest))
+        prefetch(ahead(rows.bins, coming * rows.row_stride + highest))
+    return ahead(rows.bins, (rows.draws[i] & LOW_WORD) * rows.row_stride)
 
 
 @routine
@@ -63,9 +63,10 @@ def _fill_bundle(
     width: int,
     is_counted: bool,
 ) -> None:
-    """`add_row` for PAIRS or CLASSES, for several features at once: a forest's hottest loops.
+    """Add the rows to the histograms of several features at once: a forest's hottest loops.
 
-    Unless rows must be counted, a filled bucket counts as one row.
+    It does what `add_row` does for PAIRS or CLASSES. Unless `is_counted`, a bucket's count only
+    says that it is not empty.
     """
     compile_apart()
     lowest = highest = offsets[0]
@@ -143,23 +144,23 @@ def _search_sorted(search: Record, rows: Rows, scratch: Scratch, feature: int, r
         if scan_slots(search, scratch, 0, slot + 1, rank, is_last):
             search.feature, search.by_bin = feature, 0
             search.cut = codes[scratch.slot_codes[search.cut]]
-        rank += ROUND
+        rank += RANKS_PER_SCAN
 
 
 @routine
 def _search_codes(
     search: Record, rows: Rows, scratch: Scratch, feature: int, position: int, method: int
 ) -> None:
-    """Search one feature by its codes. Under BINNED, by its bins."""
+    """Search a single feature, by its codes, or by its bins if `method` is BINNED."""
     compile_apart()
     keep_loops_plain()
     codes, slots, slot_codes, size = scratch.codes, scratch.slots, scratch.slot_codes, rows.size
     column, n_slots, threshold = column_of(rows, feature), size, 0
     is_by_bin, search.sign = method == BINNED and column[LEVEL_START] < 0, rows.signs[feature]
     if is_by_bin:
-        n_slots, bins = column[N_BINS], ahead(rows.bins, feature * rows.feature_step)
+        n_slots, bins = column[N_BINS], ahead(rows.bins, feature * rows.feature_stride)
         for i in range(size):
-            slots[i] = bins[(rows.draws[i] & LOW_WORD) * rows.row_step]
+            slots[i] = bins[(rows.draws[i] & LOW_WORD) * rows.row_stride]
     else:
         read_codes(rows, feature, codes)
         if method == RANDOM:
@@ -205,7 +206,7 @@ def search_node(
     max_features: int,
     method: int,
 ) -> None:
-    """Search group after group by one method, until one of them can split the node."""
+    """Search one group of `max_features` features after another, until one splits the node."""
     compile_apart()
     keep_loops_plain()
     bundle, position, in_lanes = scratch.bundle, 0, _suits_lanes(search, rows, method)
@@ -213,14 +214,14 @@ def search_node(
     max_features = select(rows.size == 2, 1, max_features)
     while position < n_features and search.best_rank < 0:
         stop = select(position + max_features < n_features, position + max_features, n_features)
-        # Even bundles: a last one of a single feature would wait on its own additions.
+        # Make the bundles equal in size: with a single feature, each addition waits on the last.
         n_bundles = (stop - position + BUNDLE - 1) // BUNDLE
         n_waiting, most = 0, 4 if in_lanes else (stop - position + n_bundles - 1) // n_bundles
         while position < stop:
             feature = bundle[n_waiting] = feature_at(search, orders, n_features, position)
             bundle[_POSITIONS + n_waiting] = position
             column = column_of(rows, feature)
-            # With a bin for each value, bins are exact.
+            # If a feature has a bin for each value, searching its bins is exact.
             how = select((method == EXACT) & (column[CODE_COLUMN] < 0), BINNED, method)
             varies = True
             if in_lanes:
@@ -228,7 +229,7 @@ def search_node(
                 varies, is_alone = fill_lane(scratch.codes, rows.size, scratch.lanes, n_waiting)
                 is_alone |= rows.signs[feature] != 0
             else:
-                bundle[_OFFSETS + n_waiting] = feature * rows.feature_step
+                bundle[_OFFSETS + n_waiting] = feature * rows.feature_stride
                 is_alone = how != BINNED or column[LEVEL_START] >= 0 or search.kind == TARGETS
             if is_alone & varies:
                 _search_codes(search, rows, scratch, feature, position, how)

@@ -1,6 +1,7 @@
-"""SHAP values as `array.shap` defines them: a few rows go through a tree together, depth first.
+"""Computes SHAP values as `array.shap` defines them, for a group of rows at a time.
 
-The rows share the walk and its divisions, and take the lanes of vectors.
+The rows go through each tree together, depth first, with a row in each vector lane. So they share
+the walk and its divisions.
 """
 
 import math
@@ -23,7 +24,7 @@ from gputrees.engines.cpu.native import (
     read_only,
     routine,
 )
-from gputrees.engines.cpu.team import Team, claim, claim_next
+from gputrees.engines.cpu.thread_pool import ThreadPool, claim, claim_next
 from gputrees.engines.cpu.vectors import load, quad, store
 
 _MOST_LANES = 64
@@ -50,6 +51,11 @@ def _split_at(path: Pointer, depth: int, n_points: int, n_lanes: int) -> Split:
 
 @inline
 def _weigh(split: Split, points: Pointer, n_points: int) -> None:
+    """Compute four numbers for each quadrature point, which all the rows at a split share.
+
+    They are the chances that the player is unknown and a row goes left, or right; the chance that
+    it is known; and the point's weight in the integral.
+    """
     left_share, right_share, cover = split.numbers[0], split.numbers[1], split.numbers[2]
     for point in range(n_points):
         t, unknown = points[point], cover * points[n_points + point]
@@ -60,6 +66,7 @@ def _weigh(split: Split, points: Pointer, n_points: int) -> None:
 
 @routine
 def _down(split: Split, side: int, reach: Pointer, n_points: int, n_lanes: int) -> None:
+    """Compute the chance of reaching the child on this side, from that of reaching the split."""
     compile_apart()
     keep_loops_plain()
     follows, child = split.follows, ahead(split.children, side * n_points * n_lanes)
@@ -80,7 +87,10 @@ def _up(
     rounders: tuple[float, float],
     sums: Pointer,
 ) -> None:
-    """Add to the player's (2, n_lanes) `sums`. `own` turns from reach into expected output."""
+    """Add what a split contributes to its player's (2, n_lanes) `sums`.
+
+    `own` comes in as the chance of reaching the split, and is left as its expected output.
+    """
     compile_apart()
     keep_loops_plain()
     left_share, right_share = quad(split.numbers[0]), quad(split.numbers[1])
@@ -134,7 +144,10 @@ def _choose_sides(
 
 @inline
 def _value(node: Pointer, columns: Pointer, values: Pointer, output: int) -> float:
-    """A leaf's entry for this output. A split gets here only if its leaves have none."""
+    """Return a leaf's entry for this output, or 0 if it has none.
+
+    A split also gives 0, as it gets here only if no leaf below it adds to the output.
+    """
     first = node[0] & LOW_WORD
     for entry in range(first, first + (node[0] >> 32) * (node[1] < 0)):
         if columns[entry] == output:
@@ -154,7 +167,10 @@ def _explain_tree(
     trail: Pointer,
     sums: Pointer,
 ) -> None:
-    """`trail` holds for each depth a split's player, its left child and the side being visited."""
+    """Add one tree's SHAP values for one output to `sums`.
+
+    For each depth, `trail` holds the split's player, its left child, and the side being visited.
+    """
     keep_loops_plain()
     nodes, tree_starts, entry_starts, columns, values, level_starts, places = arrays[:7]
     shares, outputs, players, points = arrays[7:]
@@ -220,7 +236,7 @@ def _explain(
     keys: np.ndarray,
     sums: np.ndarray,
 ) -> int:
-    """A task is a group of rows and a share of the pairs, and has its own sums."""
+    """Explain the rows. Each task is a group of rows and some of the pairs, with its own sums."""
     n_shares, n_groups, n_outputs, n_players, _, n_lanes = sums.shape
     task = claim(pointer(board))
     while task >= 0:
@@ -234,24 +250,27 @@ def _explain(
     return task
 
 
-def shap_sums(team: Team, game: Game, pairs: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    n_rows, n_steps = len(cells), (game.depth + 1) * (game.points.shape[1] + 1)
-    n_groups = -(-n_rows // min(max(_PATH_BYTES // (16 * n_steps), 4), _MOST_LANES))
+def shap_sums(threads: ThreadPool, game: Game, pairs: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    n_rows, path_length = len(cells), (game.depth + 1) * (game.points.shape[1] + 1)
+    n_groups = -(-n_rows // min(max(_PATH_BYTES // (16 * path_length), 4), _MOST_LANES))
     n_lanes = -(-n_rows // (4 * n_groups)) * 4
     keys = np.pad(keys_of(cells), ((0, n_groups * n_lanes - n_rows), (0, 0)), "edge")
     keys = keys.reshape(n_groups, n_lanes, -1).transpose(0, 2, 1).copy()
     shape = n_groups, game.n_outputs, game.n_players, 2, n_lanes
-    wanted = -(-_TASKS_PER_THREAD * (team.size - 1) // n_groups)
+    wanted = -(-_TASKS_PER_THREAD * (threads.size - 1) // n_groups)
     n_shares = max(min(wanted, len(pairs), _SHARES_BYTES // (8 * math.prod(shape))), 1)
     sums = np.zeros((n_shares, *shape))
     arrays = *game.trees[:7], game.shares, game.outputs, game.players, game.points
     arguments = tuple(map(read_only, arrays)), tuple(game.rounders), read_only(pairs), keys, sums
 
     def job(board: np.ndarray, _: int) -> int:
-        path, trail = np.empty(n_steps * (4 + 2 * n_lanes)), np.empty(3 * game.depth + 3, np.int64)
+        path, trail = (
+            np.empty(path_length * (4 + 2 * n_lanes)),
+            np.empty(3 * game.depth + 3, np.int64),
+        )
         return _explain(board, path, trail, *arguments)
 
     n_nodes = len(game.trees.nodes) * len(pairs) // game.trees.n_trees
-    team.run(job, 2 * n_nodes * n_groups * (n_lanes + 16), n_shares * n_groups)
+    threads.run(job, 2 * n_nodes * n_groups * (n_lanes + 16), n_shares * n_groups)
     by_row = sums.sum(axis=0).transpose(3, 1, 2, 0, 4)
     return by_row.reshape(2, game.n_outputs, game.n_players, -1)[..., :n_rows]

@@ -1,7 +1,9 @@
-"""A boosting round on one worker's rows: the phases of `rounds`, with a sum after the first.
+"""Grows a boosting round on one worker's rows, for a fit that is spread over several workers.
 
-A node's own rows decide how it is filled and moved, and those of all the workers whether it is
-searched and which sibling is the smaller. Every node that is searched has a histogram in the pool.
+It runs the phases of `rounds.py`, and sums the histograms over the workers after the first. A
+node's rows on this worker decide how it is filled and moved. Its rows on all the workers decide
+whether it is searched, and which sibling is the smaller. Every node that is searched has a
+histogram in the pool.
 """
 
 from collections.abc import Iterator
@@ -22,13 +24,13 @@ from gputrees.engines.cpu.round_plan import (
     plan_frontier,
 )
 from gputrees.engines.cpu.rounds import RoundGrowth, RoundSpace, pool_bytes, split_frontier
-from gputrees.engines.cpu.team import Team
+from gputrees.engines.cpu.thread_pool import ThreadPool
 
-_N_SUMS = 3  # of a bucket; a fourth is padding
+_N_SUMS = 3  # A bucket has at most this many sums, and any fourth float is padding.
 
 
 class ShardSpace(RoundSpace):
-    """With as many histograms as every other worker has, and some more for its threads."""
+    """A `RoundSpace` whose pool has `n_slots` histograms on every worker, and some for threads."""
 
     def __init__(
         self, table: EncodedTable, rule: Rule, batch: Batch, free: int, n_threads: int
@@ -43,27 +45,27 @@ class ShardGrowth(RoundGrowth):
     space: ShardSpace
 
     def __init__(
-        self, team: Team, space: ShardSpace, targets: Targets, rule: Rule, batch: Batch
+        self, threads: ThreadPool, space: ShardSpace, targets: Targets, rule: Rule, batch: Batch
     ) -> None:
-        super().__init__(team, space, targets, rule, batch)
+        super().__init__(threads, space, targets, rule, batch)
         self.least = rule.least_rows
-        # Each worker leaves out buckets of its own choice, and puts them back before the sum.
+        # Workers may leave out different common bins, so each fills those in before the sum.
         layout = space.layout._replace(common=np.full_like(space.layout.common, -1))
         self.whole_fit = tuple(layout if each is space.layout else each for each in self.fit)
-        self.n_used = 0  # of the pool's histograms, or more than it has once it has run out
+        self.n_used = 0  # histograms taken from the pool; above `n_slots` once that has run out
 
     def _run(self, frontier: tuple[np.ndarray, ...], fit: tuple, *phases: int) -> None:
         space = self.space
-        self.team.run(
-            lambda board, worker: split_frontier(
-                board, space.work(worker), phases, frontier, fit, space.empty
+        self.threads.run(
+            lambda board, thread: split_frontier(
+                board, space.work(thread), phases, frontier, fit, space.empty
             ),
             len(self.batch.draws) * space.layout.buckets_per_row + phases[1] * space.pool.shape[1],
             *phases,
         )
 
     def _fill(self, frontier: tuple[np.ndarray, ...], chosen: np.ndarray, first: int) -> None:
-        """Give these nodes the histograms from `first` on, with the rows of all the workers."""
+        """Fill the pool's histograms from `first` on for the chosen nodes, over all workers."""
         (nodes, splits, plans, _, moves), space = frontier, self.space
         slots, sizes = first + np.arange(len(chosen)), nodes[chosen, SIZE]
         plans[chosen, SLOT], plans[chosen, N_FILLS] = slots, 1
@@ -89,7 +91,10 @@ class ShardGrowth(RoundGrowth):
     def _fill_in_turns(
         self, frontier: tuple[np.ndarray, ...], sizes: np.ndarray, depth: int
     ) -> Iterator[slice]:
-        """Yields runs of nodes that are ready to be searched: one, while the pool has room."""
+        """Fill histograms, and yield each run of nodes once it is ready to be searched.
+
+        While the pool has room, the whole frontier is one run, and siblings are subtracted.
+        """
         plans, n_slots, is_open = frontier[2], self.space.n_slots, sizes >= self.least
         chosen = np.arange(len(sizes))  # Every root needs its totals.
         if depth:

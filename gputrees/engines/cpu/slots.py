@@ -1,4 +1,4 @@
-"""Gives each of a node's codes a histogram bucket, its *slot*, where bins will not do."""
+"""Gives each of a node's codes a histogram bucket, its *slot*, for searches that use no bins."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ N_DIGITS = 2**11
 
 @inline
 def by_counting(codes: Pointer, size: int, slots: Pointer, slot_codes: Pointer) -> None:
-    """A code's slot is the number of codes below it: a sort with no branch to mispredict."""
+    """Give each code the number of codes below it as its slot. That sorts with no branch."""
     for i in range(CODE_PADDING):
         codes[size + i] = MISSING_CODE
     for i in range(size):
@@ -42,7 +42,7 @@ def by_counting(codes: Pointer, size: int, slots: Pointer, slot_codes: Pointer) 
 
 @inline
 def code_range(codes: Pointer, size: int) -> tuple[np.int64, np.int64]:
-    """The lowest and highest code present."""
+    """Return the lowest and the highest of the codes that are not missing."""
     low, high = np.int32(MISSING_CODE), np.int32(-MISSING_CODE)
     for i in range(size):
         code = codes[i]
@@ -56,7 +56,7 @@ def code_range(codes: Pointer, size: int) -> tuple[np.int64, np.int64]:
 def radix_sort(
     codes: Pointer, size: int, keys: Pointer, spare: Pointer, starts: Pointer
 ) -> tuple[Pointer, int]:
-    """The present codes in order, as `(code - lowest) << 32 | index`, and how many they are."""
+    """Sort the codes that are not missing, as `(code - lowest) << 32 | index`, and count them."""
     compile_apart()
     keep_loops_plain()
     low, high = code_range(codes, size)
@@ -91,7 +91,7 @@ def radix_sort(
 def draw_threshold(
     rows: Rows, node_seed: int, feature: int, low: int, high: int
 ) -> tuple[Any, Any]:
-    """A key drawn between two codes, and the highest code that is not above it."""
+    """Draw a key between two codes. Return it, and the highest code that is not above it."""
     column = column_of(rows, feature)
     low_key, high_key = key_of_code(rows, feature, low), key_of_code(rows, feature, high)
     share = (derive(node_seed, FIRST_THRESHOLD + feature) >> 10) * 2.0**-53

@@ -1,7 +1,7 @@
-"""The exact search of a small node, with a feature in each of four vector lanes.
+"""Searches a small node exactly, with a feature in each of four vector lanes.
 
-Most nodes of a deep tree are tiny, and there a sort or a histogram is all overhead and wrong
-guesses at branches. So each row's code is tried as a cut, against every other row: more
+Most nodes of a deep tree are tiny, and there a sort or a histogram is mostly overhead and
+mispredicted branches. So each row's code is tried as a cut against every other row. That takes more
 arithmetic, but no branch depends on the data.
 """
 
@@ -31,7 +31,7 @@ LANE_FLOATS = _SUMS * (SMALL_NODE + 2)
 
 @inline
 def fill_lane(codes: Pointer, size: int, lanes: Pointer, lane: int) -> tuple[bool, bool]:
-    """Put codes in a lane. Returns whether they differ, and whether any is missing."""
+    """Put a feature's codes in a lane. Return whether they differ, and whether any is missing."""
     keep_loops_plain()
     differences, highest = np.int32(0), codes[0]
     for i in range(size):
@@ -58,7 +58,7 @@ def _sum_classes(search: Record, rows: Rows, lanes: Pointer) -> None:
 def _gain_of_classes(
     search: Record, sums: Pointer, length: int, totals: Pointer
 ) -> tuple[Quad, Quad]:
-    """The left weight of a cut, and its gain."""
+    """Return the left weight and the gain of one cut in each lane."""
     keep_loops_plain()
     left_weight = squares = quad(0.0)
     for channel in range(search.n_channels):
@@ -92,7 +92,10 @@ def search_lanes(
     positions: Pointer,
     n_lanes: int,
 ) -> None:
-    """Offer the best cut in each lane. For plain SQUARES: no missing value, sign or leaf limit."""
+    """Offer the best cut of the features in the lanes.
+
+    This serves only SQUARES with no missing value, monotone constraint or limit on leaves.
+    """
     compile_apart()
     keep_loops_plain()
     if search.kind != PAIRS:

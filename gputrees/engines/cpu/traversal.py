@@ -1,4 +1,4 @@
-"""Sends rows down fitted trees: a block of rows through one tree, with many walks in flight."""
+"""Sends rows down fitted trees. A block of rows goes through one tree, in many walks at once."""
 
 from typing import Any, NamedTuple
 
@@ -25,26 +25,29 @@ from gputrees.engines.cpu.native import (
     select,
 )
 from gputrees.engines.cpu.numbers import key_of
-from gputrees.engines.cpu.team import Team, claim, claim_next
+from gputrees.engines.cpu.thread_pool import ThreadPool, claim, claim_next
 
-_LANES = 128  # walks in flight
-_STEPS_TOGETHER = 9  # Deeper nodes lie far apart, and must be fetched ahead.
-_CACHED_NODES = 2**14  # of a tree, with their entries
-_ROWS_BYTES, _MOST_ROWS_BYTES = 2**18, 2**22  # of a block's keys
-_NODES = -1  # a mode: report the nodes that were reached
-_AT = -2  # before a row's keys: where its walk is, in words from the root
+_LANES = 128  # walks that are under way at once
+_DEPTH_TOGETHER = 9  # Deeper nodes lie far apart, and must be fetched ahead.
+_CACHED_NODES = 2**14  # A tree of up to this many nodes stays in the cache, with its entries.
+_ROWS_BYTES, _MOST_ROWS_BYTES = 2**18, 2**22  # bounds on the memory for a block's keys
+_NODES = -1  # a mode beside VALUES, SHARES and VOTES, which reports the leaves that were reached
+_AT = -2  # At this offset from a row's keys stands its walk's node, in words from the root.
 
 
 class Block(NamedTuple):
-    """The keys of some rows. Before each row's stands LOWEST_KEY, which a leaf's test of -1 reads.
+    """The keys of some rows, laid out so that a walk needs no branch.
 
-    If any key is missing, each stands twice: with missing as the lowest key, then as the highest.
-    A node's test then picks the one that sends it the right way.
+    LOWEST_KEY stands before each row's keys. A leaf's test of -1 reads that, so the walk stays
+    there.
+
+    If any key is missing, each stands twice: with missing as the lowest key, and then as the
+    highest. A node's test picks the one that sends missing values the right way.
     """
 
     keys: Any
-    row_step: int
-    shift: int  # from a link to its key
+    row_stride: int
+    shift: int  # a node's link, shifted right by this, is the index of the key that it tests
 
 
 def _key(cell: Any) -> int:
@@ -69,14 +72,14 @@ def _is_missing_for_type(cell: Any) -> Any:
 
 @inline
 def _load_block(cells: Pointer, n_rows: int, n_features: int, keys: Pointer) -> Block:
-    """The last row is repeated up to a multiple of eight."""
+    """Turn cells into a `Block`, with the last row repeated up to a multiple of eight rows."""
     has_missing, keys = False, ahead(keys, -_AT)
     for at in range(n_rows * n_features):
         has_missing |= _is_missing(cells[at])
-    row_step = (n_features << has_missing) - _AT
+    row_stride = (n_features << has_missing) - _AT
     for row in range((n_rows + 7) & -8):
         source = ahead(cells, select(row < n_rows, row, n_rows - 1) * n_features)
-        target = ahead(keys, row * row_step)
+        target = ahead(keys, row * row_stride)
         target[-1] = LOWEST_KEY
         if has_missing:
             for feature in range(n_features):
@@ -85,41 +88,42 @@ def _load_block(cells: Pointer, n_rows: int, n_features: int, keys: Pointer) -> 
         else:
             for feature in range(n_features):
                 target[feature] = _key(source[feature])
-    return Block(keys, row_step, FEATURE_SHIFT - has_missing)
+    return Block(keys, row_stride, FEATURE_SHIFT - has_missing)
 
 
 @inline
-def _step(node: Pointer, keys: Pointer, shift: int) -> Pointer:
+def _hop(node: Pointer, keys: Pointer, shift: int) -> Pointer:
+    """Go from a split to the child that these keys take. A leaf leads to itself."""
     link = node[1]
     return ahead(node, 2 * ((link & LOW_WORD) + (keys[link >> shift] > node[0])))
 
 
 @routine
 def _walk_together(root: Pointer, block: Block, n_rows: int, depth: int, most: int) -> int:
-    """Eight walks take up to `most` steps in registers, and stay at their leaves.
+    """Take eight walks at a time down to depth `most` at the deepest, holding them in registers.
 
-    They will likely go as deep as those before them did, so they look for the end only from
-    `depth` on. Returns the depth that they reached.
+    A walk that reaches a leaf stays there. They will likely go as deep as the walks before them, so
+    they look for the end only from `depth` on. Returns the depth that they reached.
     """
     compile_apart()
     keep_loops_plain()
-    step, shift = block.row_step, block.shift
+    stride, shift = block.row_stride, block.shift
     for row in range(0, n_rows, 8):
-        keys, n_steps = ahead(block.keys, row * step), 0
+        keys, reached = ahead(block.keys, row * stride), 0
         a = b = c = d = e = f = g = h = root
-        while n_steps < depth or (
-            n_steps < most and a[1] & b[1] & c[1] & d[1] & e[1] & f[1] & g[1] & h[1] >= 0
+        while reached < depth or (
+            reached < most and a[1] & b[1] & c[1] & d[1] & e[1] & f[1] & g[1] & h[1] >= 0
         ):
-            a, b = _step(a, keys, shift), _step(b, ahead(keys, step), shift)
-            c, d = _step(c, ahead(keys, 2 * step), shift), _step(d, ahead(keys, 3 * step), shift)
-            e, f = _step(e, ahead(keys, 4 * step), shift), _step(f, ahead(keys, 5 * step), shift)
-            g, h = _step(g, ahead(keys, 6 * step), shift), _step(h, ahead(keys, 7 * step), shift)
-            n_steps += 1
-        depth, at = n_steps, ahead(keys, _AT)
-        at[0], at[step] = distance(root, a), distance(root, b)
-        at[2 * step], at[3 * step] = distance(root, c), distance(root, d)
-        at[4 * step], at[5 * step] = distance(root, e), distance(root, f)
-        at[6 * step], at[7 * step] = distance(root, g), distance(root, h)
+            a, b = _hop(a, keys, shift), _hop(b, ahead(keys, stride), shift)
+            c, d = _hop(c, ahead(keys, 2 * stride), shift), _hop(d, ahead(keys, 3 * stride), shift)
+            e, f = _hop(e, ahead(keys, 4 * stride), shift), _hop(f, ahead(keys, 5 * stride), shift)
+            g, h = _hop(g, ahead(keys, 6 * stride), shift), _hop(h, ahead(keys, 7 * stride), shift)
+            reached += 1
+        depth, at = reached, ahead(keys, _AT)
+        at[0], at[stride] = distance(root, a), distance(root, b)
+        at[2 * stride], at[3 * stride] = distance(root, c), distance(root, d)
+        at[4 * stride], at[5 * stride] = distance(root, e), distance(root, f)
+        at[6 * stride], at[7 * stride] = distance(root, g), distance(root, h)
     return depth
 
 
@@ -133,9 +137,10 @@ def _walk_apart(
     places: Pointer,
     has_categories: bool,
 ) -> int:
-    """One step of many walks, each next node fetched while the others move.
+    """Take many walks one node further, prefetching each next node while the others move.
 
-    A walk is where its row's keys start. Those at a leaf are dropped. Returns how many are left.
+    A walk is listed as the position of its row's keys. Those at a leaf are dropped from the list.
+    Returns how many remain.
     """
     compile_apart()
     n_moving, shift = 0, block.shift
@@ -187,18 +192,21 @@ def _add_leaves(
     n_outputs: int,
     mode: int,
 ) -> None:
-    """`ends` is where the first walk ended, the step to the next row's, and their number."""
+    """Add to each row's totals the leaf at which it ended.
+
+    `ends` holds the address of the first row's end, the stride between rows, and their number.
+    """
     compile_apart()
     keep_loops_plain()
-    (at, step, n_rows), (columns, values, is_far) = ends, entries
+    (at, stride, n_rows), (columns, values, is_far) = ends, entries
     for row in range(n_rows):
         if is_far:
-            prefetch(ahead(root, at[select(row + 32 < n_rows, row + 32, row) * step]))
-            word = root[at[select(row + 16 < n_rows, row + 16, row) * step]]
+            prefetch(ahead(root, at[select(row + 32 < n_rows, row + 32, row) * stride]))
+            word = root[at[select(row + 16 < n_rows, row + 16, row) * stride]]
             prefetch(ahead(columns, word & LOW_WORD))
             prefetch(ahead(values, select((mode == VALUES) | (word >> 33 > 0), word & LOW_WORD, 0)))
         if not (has_skip and skipped[row]):
-            _add_leaf(root[at[row * step]], columns, values, ahead(totals, row * n_outputs), mode)
+            _add_leaf(root[at[row * stride]], columns, values, ahead(totals, row * n_outputs), mode)
 
 
 @routine
@@ -215,9 +223,9 @@ def _traverse_block(
     keep_loops_plain()
     nodes, tree_starts, entry_starts, entry_columns, entry_values, level_starts, places = trees
     totals, leaves, skip = results
-    n_trees, n_outputs, step = len(tree_starts) - 1, totals.shape[1], block.row_step
+    n_trees, n_outputs, stride = len(tree_starts) - 1, totals.shape[1], block.row_stride
     has_categories, has_skip = places.shape[1] > 0, skip.size > 0
-    most = select(has_categories or has_skip, 0, _STEPS_TOGETHER)
+    most = select(has_categories or has_skip, 0, _DEPTH_TOGETHER)
     at, starts = ahead(block.keys, _AT), pointer(level_starts)
     for tree in range(n_trees):
         root = ahead(pointer(nodes), 2 * pointer(tree_starts)[tree])
@@ -225,10 +233,10 @@ def _traverse_block(
         own_places, depth, n_walks = ahead(pointer(places), tree * places.shape[1]), 0, 0
         for first in range(0, n_rows, _LANES):
             stop = select(first + _LANES < n_rows, first + _LANES, n_rows)
-            some = Block(ahead(block.keys, first * step), step, block.shift)
+            some = Block(ahead(block.keys, first * stride), stride, block.shift)
             depth = _walk_together(root, some, stop - first, depth, most)
             for row in range(first, select(depth == most, stop, first)):
-                walks[n_walks] = row * step
+                walks[n_walks] = row * stride
                 n_walks += not has_skip or skipped[row] == 0
             while n_walks > select(stop < n_rows, _LANES // 2, 0):
                 n_walks = _walk_apart(
@@ -236,14 +244,14 @@ def _traverse_block(
                 )
         if mode == _NODES:
             for row in range(n_rows):
-                pointer(leaves)[(first_row + row) * n_trees + tree] = at[row * step] >> 1
+                pointer(leaves)[(first_row + row) * n_trees + tree] = at[row * stride] >> 1
             continue
         columns = ahead(pointer(entry_columns), pointer(entry_starts)[tree])
         values = ahead(pointer(entry_values), pointer(entry_starts)[tree])
         own_totals = ahead(pointer(totals), first_row * n_outputs)
         entries = columns, values, pointer(tree_starts)[n_trees] > _CACHED_NODES * n_trees
         _add_leaves(
-            root, (at, step, n_rows), skipped, has_skip, entries, own_totals, n_outputs, mode
+            root, (at, stride, n_rows), skipped, has_skip, entries, own_totals, n_outputs, mode
         )
 
 
@@ -252,7 +260,7 @@ def _traverse(
     board: np.ndarray,
     work: np.ndarray,
     cells: np.ndarray,
-    step: int,
+    block_rows: int,
     trees: tuple[np.ndarray, ...],
     results: tuple[np.ndarray, ...],
     mode: int,
@@ -261,42 +269,44 @@ def _traverse(
     walks, keys = pointer(work), ahead(pointer(work), 2 * _LANES)
     task = claim(pointer(board))
     while task >= 0:
-        size = min(step, n_rows - task * step)
-        own = ahead(pointer(cells), task * step * n_features)
+        size = min(block_rows, n_rows - task * block_rows)
+        own = ahead(pointer(cells), task * block_rows * n_features)
         block = _load_block(own, size, n_features, keys)
-        _traverse_block(block, task * step, size, trees, results, mode, walks)
+        _traverse_block(block, task * block_rows, size, trees, results, mode, walks)
         task = claim_next(pointer(board))
     return task
 
 
-def _run(team: Team, trees: Trees, cells: np.ndarray, results: tuple[Any, ...], mode: int) -> None:
+def _run(
+    threads: ThreadPool, trees: Trees, cells: np.ndarray, results: tuple[Any, ...], mode: int
+) -> None:
     n_rows, n_features = cells.shape
     # A large tree should meet many rows before it leaves the cache. For small trees it is the
     # rows that should stay there.
     tree_size = len(trees.nodes) // trees.n_trees
     rows_bytes = min(max(32 * tree_size, _ROWS_BYTES), _MOST_ROWS_BYTES)
-    step = min(max(tree_size // 4, _LANES), max(rows_bytes // (8 * n_features) & -8, 8))
-    step = min(step, -(-n_rows // team.size))
-    arguments = read_only(cells), step, tuple(map(read_only, trees[:7])), results, mode
-    work_size = 2 * _LANES + (step + 7) * (2 * n_features - _AT)
-    team.run(
+    block_rows = min(max(tree_size // 4, _LANES), max(rows_bytes // (8 * n_features) & -8, 8))
+    block_rows = min(block_rows, -(-n_rows // threads.size))
+    arguments = read_only(cells), block_rows, tuple(map(read_only, trees[:7])), results, mode
+    work_size = 2 * _LANES + (block_rows + 7) * (2 * n_features - _AT)
+    threads.run(
         lambda board, _: _traverse(board, np.empty(work_size, np.int64), *arguments),
         16 * n_rows * trees.n_trees,
-        -(-n_rows // step),
+        -(-n_rows // block_rows),
     )
 
 
 _NO_TOTALS, _NO_LEAVES, _NO_SKIP = (np.empty((0, 0), kind) for kind in (float, np.int32, np.uint8))
 
 
-def find_leaves(team: Team, trees: Trees, cells: np.ndarray) -> np.ndarray:
+def find_leaves(threads: ThreadPool, trees: Trees, cells: np.ndarray) -> np.ndarray:
     leaves = np.empty((len(cells), trees.n_trees), np.int32)
-    _run(team, trees, cells, (_NO_TOTALS, leaves, _NO_SKIP), _NODES)
+    _run(threads, trees, cells, (_NO_TOTALS, leaves, _NO_SKIP), _NODES)
     return leaves
 
 
 def add_leaves(
-    team: Team,
+    threads: ThreadPool,
     trees: Trees,
     cells: np.ndarray,
     totals: np.ndarray,
@@ -304,4 +314,4 @@ def add_leaves(
     skip: np.ndarray | None,
 ) -> None:
     skipped = _NO_SKIP if skip is None else skip.view(np.uint8)
-    _run(team, trees, cells, (totals, _NO_LEAVES, skipped), mode)
+    _run(threads, trees, cells, (totals, _NO_LEAVES, skipped), mode)

@@ -72,7 +72,7 @@ def _mask(builder: Any, flags: Any) -> Any:
 
 @intrinsic
 def quad(_: Any, value: Any) -> Any:
-    """One number in all four lanes."""
+    """Return a `Quad` with this number in all four lanes."""
     return operation(_QUAD, (types.float64,), lambda b, x: _vector(b, [x] * 4))
 
 
@@ -157,7 +157,7 @@ def write_bucket(_: Any, address: Any, amounts: Any) -> Any:
 
 @intrinsic
 def read_bucket(_: Any, address: Any, like: Any) -> Any:
-    """As many floats as the tuple `like` has, in one instruction."""
+    """Read as many floats as the tuple `like` has, in one instruction."""
 
     def build(builder: Any, at: Any, _: Any) -> Any:
         found = _load(builder, at, _F64, len(like))
@@ -193,19 +193,19 @@ def _positive_mask(address: Any, element: Any, n: int) -> Any:
 
 @intrinsic
 def counted_mask(_: Any, counts: Any) -> Any:
-    """A bit for each of 32 int32 counts: whether it is above zero."""
+    """Return a bit for each of 32 int32 counts, set if the count is above zero."""
     return _positive_mask(counts, _I32, 32)
 
 
 @intrinsic
 def marked_mask(_: Any, marks: Any) -> Any:
-    """The same for 64 bytes."""
+    """Return a bit for each of 64 bytes, set if the byte is above zero."""
     return _positive_mask(marks, _I8, 64)
 
 
 @intrinsic
 def weighted_mask(_: Any, buckets: Any, like: Any) -> Any:
-    """A bit for each of 8 buckets as wide as the tuple `like`: whether its first is above zero."""
+    """Return a bit for each of 8 buckets as wide as `like`, set if the bucket holds weight."""
 
     def build(builder: Any, at: Any, _: Any) -> Any:
         found = _load(builder, at, _F64, 8 * len(like))

@@ -1,4 +1,4 @@
-"""What one thread needs to search a forest's nodes: as arrays, and as the pointers to them."""
+"""Allocates the memory in which one thread searches a forest's nodes."""
 
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from gputrees.engines.cpu.small import LANE_FLOATS
 
 
 class WorkSpace(NamedTuple):
-    """A `NODE_SEARCH`, and the arrays behind a `Scratch`."""
+    """One thread's `NODE_SEARCH` record, and the arrays that its `Scratch` points to."""
 
     search: Any
     buckets: Any
@@ -32,7 +32,7 @@ class WorkSpace(NamedTuple):
 
 
 def make_work_space(search: np.ndarray, longest: int) -> WorkSpace:
-    """For a batch that starts from this search, and whose nodes have up to `longest` rows."""
+    """Allocate work space, with a copy of `search`, for nodes of up to `longest` rows."""
     width = int(search["width"][0])
     return WorkSpace(
         search=search.copy(),

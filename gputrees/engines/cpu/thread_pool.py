@@ -1,8 +1,8 @@
-"""Threads that share one kernel call, by claiming its tasks from a board.
+"""A pool of threads that share one kernel call, by claiming its tasks from a *board*.
 
-A board counts the tasks claimed and done, and lists where each phase ends. A task can be claimed
-only when all earlier phases are done. The caller starts at once and helpers join when they wake,
-so a slow or absent helper delays nobody.
+A board is a small array. It counts the tasks that are claimed and done, and lists where each phase
+of tasks ends. A task can be claimed only when all earlier phases are done. The caller starts at
+once and helper threads join when they wake, so a slow or absent one delays nobody.
 """
 
 import threading
@@ -28,16 +28,17 @@ from gputrees.engines.cpu.native import (
 FINISHED, WAITING = -1, -2
 _CLAIMED, _DONE, _N_PHASES, _ENDS = 0, 1, 2, 3
 _SPINS = 2**17  # some tenths of a millisecond: after that, a waiting thread gives up its core
-_LEAST_SHARED_COST = 2**16  # in nanoseconds, roughly: less is done before a helper has woken
-_PATIENCE = 0.25  # seconds. Idle helpers leave, because Ctrl-C can keep `__exit__` from starting.
+_LEAST_SHARED_COST = 2**16  # nanoseconds: less work is done before another thread has woken
+# A helper thread ends after this many idle seconds, as Ctrl-C can keep `__exit__` from running.
+_PATIENCE = 0.25
 
-# Takes a board and a number for the thread, 0 for the caller, and returns FINISHED or WAITING.
+# A job takes a board and its thread's number (0 for the caller), and returns FINISHED or WAITING.
 Job = Callable[[np.ndarray, int], int]
 
 
 @routine
 def claim(board: Pointer) -> int:
-    """The number of a task, counted over all phases, or FINISHED or WAITING."""
+    """Claim a task and return its number over all phases, or else return FINISHED or WAITING."""
     n_tasks = board[_ENDS + board[_N_PHASES] - 1]
     for _ in range(_SPINS):
         task, n_done = atomic_load(ahead(board, _CLAIMED)), atomic_load(ahead(board, _DONE))
@@ -59,8 +60,8 @@ def claim_next(board: Pointer) -> int:
     return claim(board)
 
 
-def _work(job: Job, board: np.ndarray, worker: int) -> None:
-    while job(board, worker) == WAITING and (worker == 0 or board[_CLAIMED] < board[-1]):
+def _work(job: Job, board: np.ndarray, thread: int) -> None:
+    while job(board, thread) == WAITING and (thread == 0 or board[_CLAIMED] < board[-1]):
         time.sleep(0)
 
 
@@ -70,14 +71,14 @@ def _help(job: Job, board: np.ndarray) -> None:
         _work(job, board, threading.get_ident())
 
 
-class Team:
-    """The calling thread, and helpers that start on first need and end with the `with` block."""
+class ThreadPool:
+    """The calling thread, and helper threads that start when needed and end with the `with`."""
 
     def __init__(self, size: int) -> None:
         self.size = size
         self._helpers: Helpers | None = None
 
-    def __enter__(self) -> "Team":
+    def __enter__(self) -> "ThreadPool":
         self._helpers = self._helpers or Helpers(_PATIENCE)
         return self
 
@@ -87,7 +88,10 @@ class Team:
             helpers.close()
 
     def run(self, job: Job, cost: int, *phases: int) -> None:
-        """Do phases of this many tasks each. `cost` is about how many nanoseconds they take."""
+        """Run `job` until all tasks are done. `phases` gives the number of tasks in each.
+
+        `cost` estimates their nanoseconds in all, and decides how many threads are worth waking.
+        """
         board = np.array([0, 0, len(phases), *accumulate(phases)], np.int64)
         n_wanted = min(self.size - 1, max(phases) - 1, cost // _LEAST_SHARED_COST)
         if self._helpers and n_wanted > 0:
