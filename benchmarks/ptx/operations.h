@@ -7,14 +7,14 @@
 void define(const char* prefix, const char* types, Operation operation);
 
 // `a`, `b` and `c` are the operands after the first, as type In.
-#define LANEWISE(Out, In, expression)                                              \
-  [](Step& step) {                                                                 \
-    const Register &first = step[1], &second = step[2], &third = step[3];          \
-    step.assign<Out>(0, [&](int lane) {                                            \
-      [[maybe_unused]] const In a = first.get<In>(lane), b = second.get<In>(lane), \
-                                c = third.get<In>(lane);                           \
-      return Out(expression);                                                      \
-    });                                                                            \
+#define LANEWISE(Out, In, expression)                                                    \
+  [](Execution& execution) {                                                             \
+    const Register &first = execution[1], &second = execution[2], &third = execution[3]; \
+    execution.assign<Out>(0, [&](int lane) {                                             \
+      [[maybe_unused]] const In a = first.get<In>(lane), b = second.get<In>(lane),       \
+                                c = third.get<In>(lane);                                 \
+      return Out(expression);                                                            \
+    });                                                                                  \
   }
 
 template <class T>
@@ -116,11 +116,11 @@ inline uint64_t field(uint32_t start, uint32_t length) {
 
 template <class T>
 void define_fields(const char* types) {
-  define("bfi", types, [](Step& step) {
-    step.assign<T>(0, [&](int lane) {
-      const uint32_t start = step[3].low[lane] & 255;
-      const T bits = field(start, step[4].low[lane] & 255);
-      return (step[2].get<T>(lane) & ~bits) | (step[1].get<T>(lane) << start % 64 & bits);
+  define("bfi", types, [](Execution& execution) {
+    execution.assign<T>(0, [&](int lane) {
+      const uint32_t start = execution[3].low[lane] & 255;
+      const T bits = field(start, execution[4].low[lane] & 255);
+      return (execution[2].get<T>(lane) & ~bits) | (execution[1].get<T>(lane) << start % 64 & bits);
     });
   });
   define("bfe", types, LANEWISE(T, T, (a & field(b & 255, c & 255)) >> b % 64));
@@ -146,16 +146,16 @@ inline uint32_t permuted(uint64_t bytes, uint32_t choices) {
 
 // A narrow number may be loaded into a wide register, so it is always widened.
 template <Space space, class T, int count>
-void load(Step& step) {
-  visit<space, sizeof(T) * count>(step, count, READ, [&](int lane, char* address) {
-    for (int at = 0; at < count; ++at) step[at].set<int64_t>(lane, ((T*)address)[at]);
+void load(Execution& execution) {
+  visit<space, sizeof(T) * count>(execution, count, READ, [&](int lane, char* address) {
+    for (int at = 0; at < count; ++at) execution[at].set<int64_t>(lane, ((T*)address)[at]);
   });
 }
 
 template <Space space, class T, int count>
-void store(Step& step) {
-  visit<space, sizeof(T) * count>(step, 0, WRITE, [&](int lane, char* address) {
-    for (int at = 0; at < count; ++at) ((T*)address)[at] = step[at + 1].get<T>(lane);
+void store(Execution& execution) {
+  visit<space, sizeof(T) * count>(execution, 0, WRITE, [&](int lane, char* address) {
+    for (int at = 0; at < count; ++at) ((T*)address)[at] = execution[at + 1].get<T>(lane);
   });
 }
 
@@ -171,13 +171,13 @@ void define_transfers(const char* types) {
   TRANSFERS(".v4", 4)
 }
 
-#define ATOMIC(space, expression)                                                  \
-  [](Step& step) {                                                                 \
-    visit<space, sizeof(T)>(step, 1, ATOMIC_UPDATE, [&](int lane, char* address) { \
-      const T old = *(T*)address, value = step[2].get<T>(lane);                    \
-      *(T*)address = expression;                                                   \
-      step[0].set<T>(lane, old);                                                   \
-    });                                                                            \
+#define ATOMIC(space, expression)                                                       \
+  [](Execution& execution) {                                                            \
+    visit<space, sizeof(T)>(execution, 1, ATOMIC_UPDATE, [&](int lane, char* address) { \
+      const T old = *(T*)address, value = execution[2].get<T>(lane);                    \
+      *(T*)address = expression;                                                        \
+      execution[0].set<T>(lane, old);                                                   \
+    });                                                                                 \
   }
 #define ATOMICS(name, expression)                          \
   define("atom." name, types, ATOMIC(GLOBAL, expression)); \
@@ -194,56 +194,56 @@ void define_atomics(const char* types) {
 }
 
 // A lane that is named in a warp operation's mask must take part in it.
-inline void check_mask(const Step& step, int operand) {
+inline void check_mask(const Execution& execution, int operand) {
   uint32_t named = 0;
   for (int lane = 0; lane < WARP; ++lane)
-    named |= step[operand].low[lane] & -(step.lanes >> lane & 1);
-  if (named & ~step.lanes) throw Fault{"lanes are apart at a warp operation"};
+    named |= execution[operand].low[lane] & -(execution.lanes >> lane & 1);
+  if (named & ~execution.lanes) throw Fault{"lanes are apart at a warp operation"};
 }
 
 // The shadow memory takes a __syncwarp of only some lanes to order nothing, which hides no race.
-inline void sync_warp(Step& step) {
-  check_mask(step, 0);
-  if (shadow && step.lanes && step[0].low[__builtin_ctz(step.lanes)] == ALL_LANES)
+inline void sync_warp(Execution& execution) {
+  check_mask(execution, 0);
+  if (shadow && execution.lanes && execution[0].low[__builtin_ctz(execution.lanes)] == ALL_LANES)
     shadow->sync_warp();
 }
 
 enum Shuffle { UP, DOWN, BUTTERFLY, INDEX };
 
 template <Shuffle mode>
-void shuffle(Step& step) {
-  check_mask(step, 5);
+void shuffle(Execution& execution) {
+  check_mask(execution, 5);
   uint32_t found[WARP], is_inside[WARP];
   for (int lane = 0; lane < WARP; ++lane) {
-    const int by = step[3].low[lane] % WARP, fixed = step[4].low[lane] >> 8 & 31;
-    const int first = lane & fixed, bound = first | (step[4].low[lane] & 31 & ~fixed);
+    const int by = execution[3].low[lane] % WARP, fixed = execution[4].low[lane] >> 8 & 31;
+    const int first = lane & fixed, bound = first | (execution[4].low[lane] & 31 & ~fixed);
     const int source = mode == UP          ? lane - by
                        : mode == DOWN      ? lane + by
                        : mode == BUTTERFLY ? lane ^ by
                                            : first | (by & ~fixed);
     is_inside[lane] = mode == UP ? source >= bound : source <= bound;
-    found[lane] = step[2].low[is_inside[lane] ? source : lane];
+    found[lane] = execution[2].low[is_inside[lane] ? source : lane];
   }
-  step.assign<uint32_t>(0, [&](int lane) { return found[lane]; });
-  step.assign<uint32_t>(1, [&](int lane) { return is_inside[lane]; });
+  execution.assign<uint32_t>(0, [&](int lane) { return found[lane]; });
+  execution.assign<uint32_t>(1, [&](int lane) { return is_inside[lane]; });
 }
 
-#define VOTE(expression)                       \
-  [](Step& step) {                             \
-    check_mask(step, 2);                       \
-    const uint32_t votes = step[1].votes();    \
-    step.assign<uint32_t>(0, [&](int lane) {   \
-      const uint32_t mask = step[2].low[lane]; \
-      return expression;                       \
-    });                                        \
+#define VOTE(expression)                            \
+  [](Execution& execution) {                        \
+    check_mask(execution, 2);                       \
+    const uint32_t votes = execution[1].votes();    \
+    execution.assign<uint32_t>(0, [&](int lane) {   \
+      const uint32_t mask = execution[2].low[lane]; \
+      return expression;                            \
+    });                                             \
   }
 
 // Folds `value` over the lanes of each lane's mask, from `start`.
 #define OVER_MASK(T, start, expression)                              \
-  [](Step& step) {                                                   \
-    check_mask(step, 2);                                             \
-    const Register &values = step[1], &masks = step[2];              \
-    step.assign<T>(0, [&](int lane) {                                \
+  [](Execution& execution) {                                         \
+    check_mask(execution, 2);                                        \
+    const Register &values = execution[1], &masks = execution[2];    \
+    execution.assign<T>(0, [&](int lane) {                           \
       T result = start;                                              \
       for (int other = 0; other < WARP; ++other) {                   \
         const T value = values.low[other];                           \
@@ -292,9 +292,9 @@ inline void define_operations() {
   define("shf.l.wrap", "b32", LANEWISE(uint32_t, uint32_t, joined(a, b) << c % 32 >> 32));
   define("shf.r.wrap", "b32", LANEWISE(uint32_t, uint32_t, joined(a, b) >> c % 32));
   define("pack", "b64", LANEWISE(uint64_t, uint32_t, joined(a, b)));
-  define("unpack", "b64", [](Step& step) {
-    step.assign<uint32_t>(0, [&](int lane) { return step[2].low[lane]; });
-    step.assign<uint32_t>(1, [&](int lane) { return step[2].high[lane]; });
+  define("unpack", "b64", [](Execution& execution) {
+    execution.assign<uint32_t>(0, [&](int lane) { return execution[2].low[lane]; });
+    execution.assign<uint32_t>(1, [&](int lane) { return execution[2].high[lane]; });
   });
 
   define_conversions<uint8_t>("u8");
