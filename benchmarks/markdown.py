@@ -72,8 +72,15 @@ def table(columns: Sequence[str], results: Iterable[Result]) -> list[Result]:
     return printed
 
 
+def summary(*rows: tuple[str, str]) -> None:
+    """Close a suite with what it measured."""
+    header(["measure", "result"])
+    for row in rows:
+        line(row)
+
+
 def targets(*rows: tuple[str, str, str]) -> None:
-    """Close a suite with what it measured, beside what gputrees aims for."""
+    """Close a GPU suite with what it measured, beside what gputrees aims for."""
     header(["measure", "result", "target"])
     for row in rows:
         line(row)

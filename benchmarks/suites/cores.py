@@ -1,6 +1,6 @@
 """The CPU engine on one core, on four and on all of them."""
 
-from benchmarks.markdown import paragraph, table, targets
+from benchmarks.markdown import paragraph, summary, table
 from benchmarks.ratios import quotient
 from benchmarks.runner import Runner
 
@@ -22,5 +22,5 @@ def cores(runner: Runner) -> None:
         alone, *others = table(columns, map(runner.run, cases))
         for result in others:
             speed_up = quotient(alone.get("fit_seconds"), result.get("fit_seconds"), "{:.2f}×")
-            rows.append((f"{model} fit on {result['threads']} threads against one", speed_up, ""))
-    targets(*rows)
+            rows.append((f"{model} fit on {result['threads']} threads against one", speed_up))
+    summary(*rows)

@@ -5,7 +5,7 @@ from typing import Any
 
 from benchmarks.cases import Result
 from benchmarks.explaining import OUR_FOREST, QUANTILES
-from benchmarks.markdown import paragraph, table, targets
+from benchmarks.markdown import paragraph, summary, table, targets
 from benchmarks.ratios import loss_summary, speed_summary
 from benchmarks.runner import Runner
 
@@ -42,16 +42,16 @@ def explain(runner: Runner) -> None:
     sets, entrants = ["binary", "diamonds"], ["gputrees", "scikit-learn", mixed]
     permuted = compare(runner, sets, entrants, probe="permutation", trees=40)
 
-    def speed(name: str, results: list[Result], peer: str, target: str) -> tuple[str, str, str]:
-        return f"{name} against {peer}", speed_summary(results, "seconds", [peer]), target
+    def speed(name: str, results: list[Result], peer: str) -> tuple[str, str]:
+        return f"{name} against {peer}", speed_summary(results, "seconds", [peer])
 
-    targets(
-        speed("a forest's SHAP values", deep, "shap", "3×"),
-        speed("a booster's SHAP values", boosted, "xgboost", "1×"),
-        speed("fit and quantiles", intervals, "quantile-forest", "5×"),
-        ("pinball loss over its", loss_summary(intervals, "quantile-forest"), "at most +2%"),
-        speed("importances", permuted, "scikit-learn", "5×"),
-        speed("importances", permuted, mixed, "5×"),
+    summary(
+        speed("a forest's SHAP values", deep, "shap"),
+        speed("a booster's SHAP values", boosted, "xgboost"),
+        speed("fit and quantiles", intervals, "quantile-forest"),
+        ("pinball loss over its", loss_summary(intervals, "quantile-forest")),
+        speed("importances", permuted, "scikit-learn"),
+        speed("importances", permuted, mixed),
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from math import inf
 
 from benchmarks.cases import Result
-from benchmarks.markdown import duration, paragraph, table, targets
+from benchmarks.markdown import duration, paragraph, summary, table
 from benchmarks.ratios import NOT_MEASURED, pairs, quotient, speed_summary
 from benchmarks.runner import Runner
 
@@ -47,13 +47,9 @@ def latency(runner: Runner) -> None:
     peer = ["scikit-learn"]
     first = next((result["seconds"] for result in by_task[FIRST_FIT]), None)
     later = pairs(by_task[LATER_FIT], "seconds", peer).get("binary", (None, None))
-    targets(
-        ("one row against scikit-learn", speed_summary(by_task[ONE_ROW], "seconds", peer), "10×"),
-        (
-            "small fit against scikit-learn",
-            speed_summary(by_task[SMALL_FIT], "seconds", peer),
-            "3×",
-        ),
-        ("first process", duration(first) if first else NOT_MEASURED, "at most 20 s"),
-        ("later process, over scikit-learn's time", quotient(*later), "at most 2×"),
+    summary(
+        ("one row against scikit-learn", speed_summary(by_task[ONE_ROW], "seconds", peer)),
+        ("small fit against scikit-learn", speed_summary(by_task[SMALL_FIT], "seconds", peer)),
+        ("first process", duration(first) if first else NOT_MEASURED),
+        ("later process, over scikit-learn's time", quotient(*later)),
     )

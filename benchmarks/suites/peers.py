@@ -1,7 +1,7 @@
 """Fit, prediction and quality beside the peers, set by set."""
 
 from benchmarks.datasets import STANDARD
-from benchmarks.markdown import paragraph, table, targets
+from benchmarks.markdown import paragraph, summary, table
 from benchmarks.ratios import loss_summary, quotient, score_summary, speed_summary
 from benchmarks.runner import Runner
 
@@ -25,23 +25,14 @@ def forests(runner: Runner) -> None:
         for library, device in entrants
     ]
     results = table([*COSTS, "score"], map(runner.run, cases))
-    targets(
-        (
-            "fit against scikit-learn",
-            speed_summary(results, "fit_seconds", SCIKIT_LEARN),
-            "5×; worst 1×",
-        ),
-        (
-            "fit against intelex",
-            speed_summary(results, "fit_seconds", ["intelex"]),
-            "3×; worst 2×",
-        ),
+    summary(
+        ("fit against scikit-learn", speed_summary(results, "fit_seconds", SCIKIT_LEARN)),
+        ("fit against intelex", speed_summary(results, "fit_seconds", ["intelex"])),
         (
             "prediction against scikit-learn",
             speed_summary(results, "predict_seconds", SCIKIT_LEARN),
-            "5×",
         ),
-        ("score against scikit-learn", score_summary(results, "scikit-learn"), "0; worst −0.5"),
+        ("score against scikit-learn", score_summary(results, "scikit-learn")),
     )
 
 
@@ -52,9 +43,9 @@ def exact(runner: Runner) -> None:
         for library in ("gputrees", "scikit-learn")
     ]
     results = table([*COSTS, "score"], map(runner.run, cases))
-    targets(
-        ("fit against scikit-learn", speed_summary(results, "fit_seconds", SCIKIT_LEARN), ""),
-        ("score against scikit-learn", score_summary(results, "scikit-learn"), "0; worst −0.5"),
+    summary(
+        ("fit against scikit-learn", speed_summary(results, "fit_seconds", SCIKIT_LEARN)),
+        ("score against scikit-learn", score_summary(results, "scikit-learn")),
     )
 
 
@@ -66,8 +57,8 @@ def array(runner: Runner) -> None:
         for library, engine in (("gputrees", "array"), ("scikit-learn", "fused"))
     ]
     results = table([*COSTS, "score"], map(runner.run, cases))
-    summary = speed_summary(results, "fit_seconds", SCIKIT_LEARN, ours="gputrees array")
-    targets(("fit against scikit-learn", summary, "1×"))
+    speed = speed_summary(results, "fit_seconds", SCIKIT_LEARN, ours="gputrees array")
+    summary(("fit against scikit-learn", speed))
 
 
 def boosting(runner: Runner) -> None:
@@ -81,19 +72,14 @@ def boosting(runner: Runner) -> None:
         for library in ("gputrees", *BOOSTERS, "scikit-learn")
     ]
     results = table([*COSTS, "loss"], map(runner.run, cases))
-    targets(
+    summary(
         (
             "fit against the faster of XGBoost and LightGBM",
             speed_summary(results, "fit_seconds", BOOSTERS),
-            "1.5×; worst 1×",
         ),
-        (
-            "prediction against XGBoost",
-            speed_summary(results, "predict_seconds", ["xgboost"]),
-            "1×",
-        ),
-        ("loss against XGBoost", loss_summary(results, "xgboost"), "+1%; worst +3%"),
-        ("loss against LightGBM", loss_summary(results, "lightgbm"), ""),
+        ("prediction against XGBoost", speed_summary(results, "predict_seconds", ["xgboost"])),
+        ("loss against XGBoost", loss_summary(results, "xgboost")),
+        ("loss against LightGBM", loss_summary(results, "lightgbm")),
     )
 
 
@@ -107,6 +93,5 @@ def frames(runner: Runner) -> None:
     for case, fit in zip(cases, fits, strict=False):
         reading = runner.run(case._replace(probe="read frame"))
         share = quotient(reading.get("read_seconds"), fit.get("fit_seconds"), "{:.1%}")
-        target = "under 10%" if case.dataset == "flights" else ""
-        shares.append((f"reading {case.dataset}", reading.get("problem", share), target))
-    targets(*shares)
+        shares.append((f"reading {case.dataset}", reading.get("problem", share)))
+    summary(*shares)

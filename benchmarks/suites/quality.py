@@ -4,7 +4,7 @@ from statistics import geometric_mean, median
 
 from benchmarks.cases import Result
 from benchmarks.datasets import QUALITY
-from benchmarks.markdown import paragraph, table, targets
+from benchmarks.markdown import paragraph, summary, table
 from benchmarks.ratios import NOT_MEASURED, pairs, speed_summary
 from benchmarks.runner import Runner
 
@@ -42,12 +42,12 @@ def quality(runner: Runner) -> None:
     boosted = compare("boosting", "gputrees", "gputrees codes", auto, "lightgbm", "catboost")
     auto_speed = speed_summary(boosted, "fit_seconds", ["catboost"], auto)
     bagged = compare("forest", "gputrees", "gputrees codes", "scikit-learn codes")
-    targets(
-        ("boosting against LightGBM", excess(boosted, "lightgbm"), "−3%; worst +4%"),
-        ("boosting against itself on codes", excess(boosted, "gputrees codes"), "0; worst +4%"),
-        ("boosting against CatBoost", excess(boosted, "catboost"), ""),
-        ('"auto" against CatBoost', excess(boosted, "catboost", auto), "under 0; worst +6%"),
-        ('the fit of "auto" against CatBoost', auto_speed, "5×"),
-        ("forests against themselves on codes", excess(bagged, "gputrees codes"), "0; worst +4%"),
-        ("forests against scikit-learn", excess(bagged, "scikit-learn codes"), "0"),
+    summary(
+        ("boosting against LightGBM", excess(boosted, "lightgbm")),
+        ("boosting against itself on codes", excess(boosted, "gputrees codes")),
+        ("boosting against CatBoost", excess(boosted, "catboost")),
+        ('"auto" against CatBoost', excess(boosted, "catboost", auto)),
+        ('the fit of "auto" against CatBoost', auto_speed),
+        ("forests against themselves on codes", excess(bagged, "gputrees codes")),
+        ("forests against scikit-learn", excess(bagged, "scikit-learn codes")),
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from benchmarks.cases import Result
-from benchmarks.markdown import megabytes, paragraph, table, targets
+from benchmarks.markdown import megabytes, paragraph, summary, table
 from benchmarks.ratios import NOT_MEASURED, quotient
 from benchmarks.runner import Runner
 
@@ -14,22 +14,21 @@ MEMORY = ("dataset", "rows", "trees", "fit_seconds", "model_bytes", "working_byt
 def working_memory(
     runner: Runner, dataset: str, rows: int, times: int = 1, **fields: Any
 ) -> Result:
-    """A fit, with its peak memory beyond X and the model, and the allowance for that."""
+    """Run a fit, and add its peak memory beyond X and the model to the result."""
     case = runner.case("gputrees", dataset, rows, trees=20, probe="fit only", **fields)
     result = runner.run(case._replace(trees=times * case.trees))
     if result.get("peak_bytes") is not None:
         result["working_bytes"] = result["peak_bytes"] - result["model_bytes"]
-        result["allowed_bytes"] = result["rows"] * (3 * 4 * result["columns"] + 32 * case.threads)
     return result
 
 
 def scaling(runner: Runner) -> None:
     if not runner.wants("gputrees"):
         return
-    paragraph("Forests on 28 float32 columns. The allowance is 3 × X + 32 bytes × rows × threads.")
+    paragraph("Forests on 28 float32 columns.")
     sets = {"classifier": "binary", "regressor": "regression-28"}
     sizes = [(name, rows) for name in sets.values() for rows in (200_000, 2_000_000)]
-    by_rows = table([*MEMORY, "allowed_bytes"], (working_memory(runner, *size) for size in sizes))
+    by_rows = table(MEMORY, (working_memory(runner, *size) for size in sizes))
     # A fit's own memory may grow with its trees, so each size also runs without the score.
     by_trees = table(
         [*MEMORY, "out_of_bag"],
@@ -41,16 +40,14 @@ def scaling(runner: Runner) -> None:
     )
     rows = []
     for kind, small, large in zip(sets, by_rows[::2], by_rows[1::2], strict=True):
-        share = quotient(large.get("working_bytes"), large.get("allowed_bytes"), "{:.0%}")
         growth = quotient(large.get("fit_seconds"), small.get("fit_seconds"))
-        rows.append((f"{kind}: share of the allowance on the larger set", share, "at most 100%"))
-        rows.append((f"{kind}: fit time on ten times the rows", growth, "at most 14×"))
+        rows.append((f"{kind}: fit time on ten times the rows", growth))
     costs = [
         f"{megabytes(on['working_bytes'] - off['working_bytes'])} at {on['trees']} trees"
         for off, on in zip(by_trees[::2], by_trees[1::2], strict=True)
         if "working_bytes" in on and "working_bytes" in off
     ]
-    targets(*rows, ("peak added by out-of-bag scoring", "; ".join(costs) or NOT_MEASURED, "flat"))
+    summary(*rows, ("peak added by out-of-bag scoring", "; ".join(costs) or NOT_MEASURED))
 
 
 def dask(runner: Runner) -> None:
@@ -66,7 +63,7 @@ def dask(runner: Runner) -> None:
 
     one, two = table(["workers", "rows", "trees", "fit_seconds"], fits())
     speed_up = quotient(one.get("fit_seconds"), two.get("fit_seconds"), "{:.2f}× as fast")
-    targets(("two workers against one", speed_up, "1.6×"))
+    summary(("two workers against one", speed_up))
 
 
 def wide(runner: Runner) -> None:

@@ -5,7 +5,7 @@ from statistics import median
 from typing import Any
 
 from benchmarks.cases import Case, Result
-from benchmarks.markdown import megabytes, paragraph, table, targets
+from benchmarks.markdown import megabytes, paragraph, summary, table
 from benchmarks.ratios import NOT_MEASURED, quotient
 from benchmarks.runner import Runner
 
@@ -65,10 +65,10 @@ def spread(runner: Runner) -> None:
 
     memory = quotient(peaks[1].get("peak_bytes"), peaks[0].get("peak_bytes"), "{:.0%}")
     sent = [megabytes(each["sent_bytes"]) for each in (few, many) if "sent_bytes" in each]
-    targets(
-        ("two workers against one", two_against(timed, "gputrees", 1), "1.6×"),
-        ("two workers against xgboost.dask", two_against(timed, "xgboost", 2), "no slower"),
-        ("a worker's peak with four workers against one", memory, "at most 40%"),
-        ("sent in a round, on ten times the rows", " and ".join(sent) or NOT_MEASURED, "flat"),
-        ("a forest on a small device", forest.get("note", NOT_MEASURED), "the same model"),
+    summary(
+        ("two workers against one", two_against(timed, "gputrees", 1)),
+        ("two workers against xgboost.dask", two_against(timed, "xgboost", 2)),
+        ("a worker's peak with four workers against one", memory),
+        ("sent in a round, on ten times the rows", " and ".join(sent) or NOT_MEASURED),
+        ("a forest on a small device", forest.get("note", NOT_MEASURED)),
     )
