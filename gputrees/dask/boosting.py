@@ -1,4 +1,4 @@
-"""A boosting fit on a cluster. The client plans it from the targets, and the workers run it."""
+"""The executor that runs boosting rounds on a cluster, each worker on its shard of the rows."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,23 +11,24 @@ from gputrees.dask import shards, workers
 from gputrees.dask.cluster import Cluster
 from gputrees.dask.nccl import check_nccl
 from gputrees.dask.partitions import is_partitioned
-from gputrees.dask.sources import LocalTable, SpreadTable, SpreadValidation, open_table
+from gputrees.dask.sources import ClusterTable, LocalTable, SpreadValidation
 from gputrees.engines.array import ArrayEngine
-from gputrees.estimators.base_booster import BaseBooster
-from gputrees.estimators.progress import progress
-from gputrees.model.boosting_job import BoostingJob
-from gputrees.model.fitted import Fit
-from gputrees.tables import read_table
+from gputrees.engines.contract import Engine
+from gputrees.fitting.boosting_job import BoostingJob
+from gputrees.fitting.executors import Report
+from gputrees.fitting.settings import BoosterSettings
+from gputrees.tables import Schema, read_table
+from gputrees.training.boosting import Outcome
 from gputrees.training.samples import Sample
 
 _NO_WORKER_SECONDS = 45
 
 
-def refuse_what_cannot_spread(booster: BaseBooster, callbacks: Any) -> None:
+def refuse_what_cannot_spread(settings: BoosterSettings, callbacks: Any) -> None:
     for is_set, what, why in [
-        (booster.max_bins is None, "max_bins=None", "an exact search sorts all of a node's rows"),
-        (callable(booster.loss), "A function as loss", "it may need all the rows at once"),
-        (booster.scoring is not None, "scoring", "a scorer needs all the predictions at once"),
+        (settings.max_bins is None, "max_bins=None", "an exact search sorts all of a node's rows"),
+        (callable(settings.loss), "A function as loss", "it may need all the rows at once"),
+        (settings.scoring is not None, "scoring", "a scorer needs all the predictions at once"),
         (bool(callbacks), "callbacks", "they would run on the workers, and not in this process"),
     ]:
         if is_set:
@@ -38,21 +39,23 @@ def refuse_what_cannot_spread(booster: BaseBooster, callbacks: Any) -> None:
 
 
 def _in_own_spans(sample: Sample, n_shards: int) -> list[tuple[Sample, tuple[int, int]]]:
-    """Each shard with the span of the table that holds its rows, which count from there."""
+    """Give each shard the span of the table that holds its rows, and count them from there."""
     return [
         (own._replace(rows=own.rows - own.rows[0]), (int(own.rows[0]), int(own.rows[-1]) + 1))
         for own in sample.in_shards(n_shards)
     ]
 
 
-class SpreadFit:
-    def __init__(self, cluster: Cluster, booster: BaseBooster, X: Any) -> None:
-        self.cluster, self.booster, self.hardware = cluster, booster, booster._hardware()
+class SpreadBoosting:
+    """A `BoostingExecutor`. It depends on each worker that is there when it is made."""
+
+    def __init__(self, cluster: Cluster, settings: BoosterSettings) -> None:
+        self.cluster, self.settings, self.hardware = cluster, settings, settings.hardware
+        self.engine: Engine = ArrayEngine()
         cluster.client.wait_for_workers(1, _NO_WORKER_SECONDS)
         self.addresses = list(cluster.client.nthreads())
         cluster.depend_on(self.addresses)
-        self.table = open_table(cluster, booster, X)
-        self.held_table: SpreadTable | SpreadValidation | LocalTable = self.table
+        self.device, self.uses_nccl = self._get_ready()
 
     def _on_each(self, task: Callable[[], Any]) -> list[Any]:
         return self.cluster.gather([self.cluster.submit(task, near=at) for at in self.addresses])
@@ -71,27 +74,17 @@ class SpreadFit:
             self._on_each(check_nccl)
         return devices[0], uses_nccl
 
-    def _open_validation(self, X_val: Any) -> SpreadValidation | LocalTable:
-        schema, name = self.table.schema, type(self.booster).__name__
-        if is_partitioned(X_val):
-            self.held_table = SpreadValidation(self.cluster, X_val, schema, name)
-        else:
-            table = read_table(X_val, schema, estimator_name=name)
-            self.held_table = LocalTable(self.cluster, table)
-        return self.held_table
+    def open_validation(self, X: Any, schema: Schema) -> SpreadValidation | LocalTable:
+        if is_partitioned(X):
+            return SpreadValidation(self.cluster, X, schema, self.settings.name)
+        return LocalTable(self.cluster, read_table(X, schema, estimator_name=self.settings.name))
 
-    def fit(self, X_val: Any, y: Any, sample_weight: Any, offset: Any, *of_val: Any) -> Fit:
-        booster, run = self.booster, partial(self._run, *self._get_ready())
-        problem = booster._read_problem(self.table, y, sample_weight, offset, None)
-        problem = booster._with_validation(problem, self._open_validation, X_val, *of_val)
-        return booster._boost(ArrayEngine(), problem, run)
-
-    def _encoded_shards(self, job: BoostingJob, parts: list[Sample]) -> list[Future]:
-        """Each worker's rows of every group of columns, which is then let go."""
+    def _encoded_shards(
+        self, job: BoostingJob, table: ClusterTable, parts: list[Sample]
+    ) -> list[Future]:
+        """Collect each worker's rows of every group of columns, which is then let go."""
         cluster, rows = self.cluster, job.training.rows
-        groups = self.table.encode(
-            job, rows if len(rows) < self.table.n_rows else None, self.hardware
-        )
+        groups = table.encode(job, rows if len(rows) < table.n_rows else None, self.hardware)
         collected = []
         for address, part in zip(self.addresses, parts, strict=False):
             span = slice(part.shard.first_row, part.shard.first_row + len(part.y))
@@ -99,41 +92,43 @@ class SpreadFit:
             collected.append(cluster.submit(workers.collect, cuts, near=address))
         return collected
 
-    def _submit(self, job: BoostingJob, team: shards.Team) -> list[Future]:
-        cluster, n_shards, start = self.cluster, len(team.addresses), job.foundation.features
+    def _submit(
+        self, job: BoostingJob, table: ClusterTable, held_table: Any, run: shards.Run
+    ) -> list[Future]:
+        cluster, n_shards, start = self.cluster, len(run.addresses), job.foundation.features
         training = _in_own_spans(job.training, n_shards)
         held = _in_own_spans(job.held, n_shards) if job.held else [(None, (0, 0))] * n_shards
-        pieces = self._encoded_shards(job, [part for part, _ in training])
+        pieces = self._encoded_shards(job, table, [part for part, _ in training])
         inputs = []
         for at, (part, span), (held_part, held_span) in zip(
-            team.addresses, training, held, strict=True
+            run.addresses, training, held, strict=True
         ):
-            is_warm, held_rows = job.first_round > 0, self.held_table.rows
+            is_warm, held_rows = job.new_rounds.start > 0, held_table.rows
             cells = (
-                self.table.rows(start, job.folds, span, at) if is_warm else None,
+                table.rows(start, job.folds, span, at) if is_warm else None,
                 held_rows(start, None, held_span, at) if held_part and is_warm else None,
                 held_rows(job.features, None, held_span, at) if held_part else None,
             )
             own = job._replace(training=part, held=held_part, folds=None)
             inputs.append((cluster.send(own, at), pieces.pop(0), *cells))
-        if self.booster.n_estimators != "auto":  # That runs two jobs.
-            self.table.let_go(columns=True, rows=True)
+        if self.settings.n_estimators is not None:  # "auto" runs two jobs.
+            table.let_go(columns=True, rows=True)
         # A task that has begun waits for the others, so none begins before all can.
         cluster.wait([each for own in inputs for each in own if each is not None])
-        task = partial(shards.boost, team)
+        task = partial(shards.boost, run)
         return [
             cluster.submit(task, *own, near=at)
-            for at, own in zip(team.addresses, inputs, strict=True)
+            for at, own in zip(run.addresses, inputs, strict=True)
         ]
 
-    def _watcher(self, team: shards.Team, report: Callable[[int], None]) -> Callable[..., bool]:
+    def _watcher(self, run: shards.Run, report: Callable[[int], None]) -> Callable[..., bool]:
         """Reports the rounds since the last look, and tells whether they have begun."""
         n_reported = 0
 
         def look(n_known: int = 0) -> bool:
             nonlocal n_reported
             events = self.cluster.client.get_events(shards.TOPIC)
-            heard = (n for _, (name, n) in events if name == team.name)
+            heard = (n for _, (name, n) in events if name == run.name)
             n_rounds = max(n_reported, n_known, *heard)
             report(n_rounds - n_reported)
             n_reported = n_rounds
@@ -141,13 +136,14 @@ class SpreadFit:
 
         return look
 
-    def _run(self, device: str, uses_nccl: bool, job: BoostingJob) -> Fit:
+    def boost(
+        self, job: BoostingJob, table: ClusterTable, held: Any, report: Report
+    ) -> tuple[Outcome, str]:
         # No shard is empty, though a node may have no rows in one.
         n_shards = min(len(job.training.y), len((job.held or job.training).y))
-        team = shards.Team(uuid4().hex, self.addresses[:n_shards], self.hardware, uses_nccl)
-        with progress(self.booster.verbose, job.n_rounds - job.first_round, "round") as report:
-            running = self._submit(job, team)
-            self.cluster.wait(running, look := self._watcher(team, report))
-            outcome = running[0].result()
-            look(len(outcome.losses) - 1)
-        return job.with_outcome(outcome, device)
+        run = shards.Run(uuid4().hex, self.addresses[:n_shards], self.hardware, self.uses_nccl)
+        running = self._submit(job, table, held, run)
+        self.cluster.wait(running, look := self._watcher(run, report))
+        outcome = running[0].result()
+        look(len(outcome.losses) - 1)
+        return outcome, self.device

@@ -1,18 +1,18 @@
-"""`fit`: its arguments, and what forests and boosting share."""
+"""Fits an estimator by the same functions as its own `fit`, with an executor on a cluster."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 from distributed import Client, Future
 
-from gputrees.dask.boosting import SpreadFit, refuse_what_cannot_spread
+from gputrees.dask.boosting import SpreadBoosting, refuse_what_cannot_spread
 from gputrees.dask.cluster import Cluster, current_client
-from gputrees.dask.forests import fit_forest
+from gputrees.dask.forests import SpreadForest
 from gputrees.dask.sources import open_table
-from gputrees.estimators.base_booster import BaseBooster
-from gputrees.estimators.base_tree_or_forest import BaseTreeOrForest
-
-Estimator = TypeVar("Estimator", bound=BaseTreeOrForest | BaseBooster)
+from gputrees.estimators.base import Estimator, GputreesEstimator, set_fit, settings_of
+from gputrees.fitting.booster import fit_booster
+from gputrees.fitting.forest import fit_forest
+from gputrees.fitting.settings import BoosterSettings
 
 
 def fit(
@@ -62,34 +62,44 @@ def fit(
     -------
     estimator
     """
-    if not isinstance(forest, BaseTreeOrForest | BaseBooster):
+    if not isinstance(forest, GputreesEstimator):
         raise TypeError(
             f"gputrees.dask.fit takes a gputrees estimator, not {type(forest).__name__}."
         )
-    forest._check_parameters()
-    if isinstance(forest, BaseBooster):
-        refuse_what_cannot_spread(forest, callbacks)
-    elif not (offset is X_val is y_val is sample_weight_val is offset_val is callbacks is None):
+    settings, data = settings_of(forest), {"y": y, "sample_weight": sample_weight}
+    for_boosting = {
+        "offset": offset,
+        "y_val": y_val,
+        "sample_weight_val": sample_weight_val,
+        "offset_val": offset_val,
+    }
+    if is_booster := isinstance(settings, BoosterSettings):
+        refuse_what_cannot_spread(settings, callbacks)
+        data |= for_boosting
+    elif any(value is not None for value in (X_val, callbacks, *for_boosting.values())):
         raise TypeError("offset, callbacks and validation data are only for boosting.")
     if (client := client or current_client()) is None:
         raise ValueError(
             "gputrees.dask.fit needs a cluster. Start a distributed.Client, or pass one as client."
         )
     with client.as_current(), Cluster(client) as cluster:
-        # Started first, so that work that they share with X is done once.
-        columns = [
-            cluster.compute([data])[0] if dask.is_dask_collection(data) else data
-            for data in (y, sample_weight, offset, y_val, sample_weight_val, offset_val)
-        ]
-
-        def fetched() -> list[Any]:
-            """Taken off the list, so that no worker holds them whole for longer."""
-            taken = [columns.pop(0) for _ in columns[:]]
-            return [cluster.gather([c])[0] if isinstance(c, Future) else c for c in taken]
-
-        if isinstance(forest, BaseBooster):
-            forest._fit = SpreadFit(cluster, forest, X).fit(X_val, *fetched())
+        # These start first, so that work that they share with X is done once.
+        data = {name: _started(cluster, value) for name, value in data.items()}
+        boosting = SpreadBoosting(cluster, settings) if is_booster else None
+        table = open_table(cluster, settings, X)
+        # Their futures go now, so that no worker holds them whole for longer.
+        data = {name: _fetched(cluster, value) for name, value in data.items()}
+        if boosting:
+            fitted = fit_booster(settings, table, boosting, X_val=X_val, callbacks=None, **data)
         else:
-            table = open_table(cluster, forest, X)
-            forest._fit = fit_forest(cluster, forest, table, *fetched()[:2])
-    return forest
+            table.let_go(rows=not (settings.keep_targets or settings.oob_score))
+            fitted = fit_forest(settings, table, SpreadForest(cluster, settings), **data)
+    return set_fit(forest, fitted)
+
+
+def _started(cluster: Cluster, value: Any) -> Any:
+    return cluster.compute([value])[0] if dask.is_dask_collection(value) else value
+
+
+def _fetched(cluster: Cluster, value: Any) -> Any:
+    return cluster.gather([value])[0] if isinstance(value, Future) else value

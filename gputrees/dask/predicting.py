@@ -10,13 +10,11 @@ import distributed
 import numpy as np
 import pandas
 from dask.delayed import Delayed
-from sklearn.base import clone
 
 from gputrees.core.arrays import to_host
 from gputrees.dask.cluster import current_client, send
 from gputrees.dask.partitions import is_partitioned, labels_of
-from gputrees.estimators.base import GputreesEstimator
-from gputrees.estimators.tasks import Classifier
+from gputrees.estimators.base import GputreesEstimator, copy_with
 from gputrees.model.fitted import Bagged, Fit, fit_of
 from gputrees.tables.doubts import warnings_to
 from gputrees.tables.frames import on_host
@@ -43,12 +41,12 @@ def predict(estimator: GputreesEstimator, X: Any) -> Any:
     fit = _checked_fit(estimator, X)
     if fit.classes is not None:
         columns = np.arange(fit.n_label_columns) if fit.label_columns else None
-        return _lazily(estimator, X, _Output("predict", fit.classes.dtype, columns))
+        return _lazily(estimator, fit, X, _Output("predict", fit.classes.dtype, columns))
     columns = np.arange(fit.n_outputs) if fit.n_outputs > 1 else None
-    return _lazily(estimator, X, _Output("predict", np.dtype(float), columns))
+    return _lazily(estimator, fit, X, _Output("predict", np.dtype(float), columns))
 
 
-def predict_proba(estimator: Classifier, X: Any) -> Any:
+def predict_proba(estimator: GputreesEstimator, X: Any) -> Any:
     """`estimator.predict_proba(X)`, lazily: an array, or a frame with a column for each class.
 
     Parameters
@@ -62,17 +60,16 @@ def predict_proba(estimator: Classifier, X: Any) -> Any:
     -------
     Dask array or frame, or a list with one for each of several label columns
     """
-    if (classes := _checked_fit(estimator, X).classes) is None:
+    if (classes := (fit := _checked_fit(estimator, X)).classes) is None:
         raise TypeError(f"{type(estimator).__name__} has no probabilities. Use predict.")
-    if columns := estimator._fitted.label_columns:
-        shares = _lazily(
-            estimator, X, _Output("_average", np.dtype(float), np.arange(len(classes)))
-        )
+    if columns := fit.label_columns:
+        output = _Output("predict_proba", np.dtype(float), np.arange(len(classes)))
+        shares = _lazily(estimator, fit, X, output)
         if labels_of(X) is None:
             return columns.split(shares)
         names = [dict(enumerate(*each)) for each in zip(columns, columns.starts, strict=True)]
         return [shares[list(own)].rename(columns=own) for own in names]
-    return _lazily(estimator, X, _Output("predict_proba", np.dtype(float), classes))
+    return _lazily(estimator, fit, X, _Output("predict_proba", np.dtype(float), classes))
 
 
 def shap_values(estimator: GputreesEstimator, X: Any) -> Any:
@@ -101,7 +98,7 @@ def shap_values(estimator: GputreesEstimator, X: Any) -> Any:
         outputs = np.arange(fit.n_outputs) if fit.classes is None else fit.classes
         columns = pandas.MultiIndex.from_product([columns, outputs])
     output = _Output("shap_values", np.dtype(float), columns, shape[: 1 + (fit.n_outputs > 1)])
-    return _lazily(estimator, X, output)
+    return _lazily(estimator, fit, X, output)
 
 
 def _checked_fit(estimator: GputreesEstimator, X: Any) -> Fit:
@@ -142,7 +139,9 @@ class _Output:
         try:
             # A worker's own warnings would end in its log, and not reach the client.
             with warnings_to(distributed.warn):
-                return to_host(getattr(estimator, self.method)(rows))
+                found = getattr(estimator, self.method)(rows)
+            # The shares of several label columns come as a list, and travel side by side.
+            return np.hstack([*map(to_host, found)]) if isinstance(found, list) else to_host(found)
         except ValueError as error:
             error.add_note(f"This is in partition {number} of X. Rows count from its start.")
             raise
@@ -156,20 +155,18 @@ def _predict_frame(output: _Output, frame: Any, estimator: Any, partition_info: 
     return output.labelled(output.compute(frame, estimator, partition_info["number"]), frame.index)
 
 
-def _shared(estimator: GputreesEstimator) -> Delayed:
+def _shared(estimator: GputreesEstimator, fit: Fit) -> Delayed:
     """The estimator as it is now, under one key, so that each worker gets it once."""
-    copy, fit = clone(estimator), estimator._fitted
-    copy._fit = replace(fit, bagged=fit.bagged and Bagged(fit.bagged.sampling))
-    copy.verbose = False  # Dask has its own view of progress.
-    if copy.n_jobs is None:
-        copy.n_jobs = 1  # Dask already runs a partition on each of a worker's threads.
+    fit = replace(fit, bagged=fit.bagged and Bagged(fit.bagged.sampling))
+    # Dask has its own view of progress, and already runs a partition on each of a worker's threads.
+    copy = copy_with(estimator, fit, verbose=False, n_jobs=estimator.n_jobs or 1)
     client = current_client()
     held = copy if client is None else send(client, copy)
     return dask.delayed(held, name=f"estimator-{uuid4().hex}", traverse=client is not None)
 
 
-def _lazily(estimator: GputreesEstimator, X: Any, output: _Output) -> Any:
-    shared, empty = _shared(estimator), output.empty()
+def _lazily(estimator: GputreesEstimator, fit: Fit, X: Any, output: _Output) -> Any:
+    shared, empty = _shared(estimator, fit), output.empty()
     if labels_of(X) is not None:
         meta = output.labelled(empty, X._meta.index)
         task = partial(_predict_frame, output)

@@ -9,6 +9,7 @@ from distributed import get_worker, secede
 
 from gputrees.binning.pieces import Piece, join_pieces
 from gputrees.core.arrays import to_host
+from gputrees.core.memory import require
 from gputrees.core.shard import Communicator
 from gputrees.core.table import Table
 from gputrees.dask.communicator import DaskCommunicator, listen
@@ -16,17 +17,16 @@ from gputrees.dask.heap import keeping_freed_blocks
 from gputrees.dask.nccl import NcclCommunicator
 from gputrees.dask.workers import give_back, joining_bytes
 from gputrees.engines.contract import Engine
-from gputrees.estimators.devices import Hardware
-from gputrees.model.boosting_job import BoostingJob, Cells
+from gputrees.engines.hardware import Hardware
+from gputrees.fitting.boosting_job import BoostingJob, Cells
 from gputrees.training.boosting import Outcome
-from gputrees.training.memory import refusal
 
 TOPIC = "gputrees"  # of the events by which the first worker tells of its rounds
 _REPORT_SECONDS = 0.5
 
 
-class Team(NamedTuple):
-    """The workers of one run of rounds, in the order of their shards."""
+class Run(NamedTuple):
+    """One run of rounds. The workers' `addresses` are in the order of their shards."""
 
     name: str
     addresses: list[str]
@@ -45,7 +45,7 @@ def get_ready(hardware: Hardware) -> tuple[str, bytes | None]:
     return device, cupy.cuda.runtime.getDeviceProperties(int(device[5:]))["uuid"][:16]
 
 
-def _reporter(team: Team, communicator: DaskCommunicator) -> Callable[[int], None]:
+def _reporter(run: Run, communicator: DaskCommunicator) -> Callable[[int], None]:
     n_rounds, due, worker = 0, 0.0, get_worker()
 
     def report(n_more: int) -> None:
@@ -53,45 +53,42 @@ def _reporter(team: Team, communicator: DaskCommunicator) -> Callable[[int], Non
         communicator.check()
         n_rounds += n_more
         if communicator.rank == 0 and time.monotonic() > due:
-            worker.log_event(TOPIC, [team.name, n_rounds])
+            worker.log_event(TOPIC, [run.name, n_rounds])
             due = time.monotonic() + _REPORT_SECONDS
 
     return report
 
 
 def _boost(
-    engine: Engine, team: Team, job: BoostingJob, pieces: list[Piece], cells: Cells
+    engine: Engine, run: Run, job: BoostingJob, pieces: list[Piece], cells: Cells
 ) -> Outcome:
     with ExitStack() as stack:
         stack.enter_context(engine.scope())
-        if (needed := joining_bytes(pieces)) > (free := engine.free_bytes()):
-            place = f"{engine.name} of {get_worker().address}"
-            raise refusal("A worker's share of the table", needed, free, place, "Use more workers.")
+        what, place = "A worker's share of the table", f"{engine.name} of {get_worker().address}"
+        require(what, joining_bytes(pieces), "Use more workers.", engine.free_bytes(), place)
         # This empties the list, and so frees what Dask holds as an earlier task's result.
         encoded = join_pieces(engine, pieces, job.plan.n_levels)
-        on_host = stack.enter_context(DaskCommunicator(team.name, team.addresses))
+        on_host = stack.enter_context(DaskCommunicator(run.name, run.addresses))
         if on_host.n_workers > 1:
             communicator: Communicator = on_host
-            if team.uses_nccl:
+            if run.uses_nccl:
                 communicator = stack.enter_context(NcclCommunicator(on_host))
             job = job.connected_by(communicator)
         stack.enter_context(keeping_freed_blocks())
-        outcome = job.run_encoded(engine, encoded, cells, _reporter(team, on_host))
+        outcome = job.run_encoded(engine, encoded, cells, _reporter(run, on_host))
         return outcome._replace(trees=outcome.trees and outcome.trees.moved(to_host))
 
 
-def boost(
-    team: Team, job: BoostingJob, pieces: list[Piece], *cells: Table | None
-) -> Outcome | None:
+def boost(run: Run, job: BoostingJob, pieces: list[Piece], *cells: Table | None) -> Outcome | None:
     """Every worker grows the same trees, and the first returns them."""
     worker = get_worker()
     # Two fits that each held a thread that the other needs would wait for ever.
     secede()
-    engine = team.hardware.make_engine(worker.state.nthreads)
+    engine = run.hardware.make_engine(worker.state.nthreads)
     device = engine.name
     try:
-        outcome = _boost(engine, team, job, pieces, Cells(*cells))
+        outcome = _boost(engine, run, job, pieces, Cells(*cells))
     finally:
         del engine
         give_back(device)
-    return outcome if worker.address == team.addresses[0] else None
+    return outcome if worker.address == run.addresses[0] else None

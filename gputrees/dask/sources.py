@@ -12,39 +12,30 @@ from distributed import Future
 from gputrees.core.arrays import Array, to_host
 from gputrees.dask import partitions, workers
 from gputrees.dask.cluster import Cluster
-from gputrees.estimators.base import GputreesEstimator
-from gputrees.estimators.base_tree_or_forest import Job
-from gputrees.estimators.devices import Hardware
-from gputrees.model.boosting_job import BoostingJob
-from gputrees.tables import InputTable, Schema, read_training_table
-from gputrees.tables.categories import declared_categories
+from gputrees.engines.hardware import Hardware
+from gputrees.fitting import executors
+from gputrees.fitting.boosting_job import BoostingJob
+from gputrees.fitting.forest_job import ForestJob
+from gputrees.fitting.settings import Settings
+from gputrees.tables import InputTable, Schema
 from gputrees.tables.doubts import warn
 from gputrees.tables.features import Features
-from gputrees.tables.names import labelled_schema, match_columns
-from gputrees.tables.reading import check_shape
-from gputrees.tables.signs import read_signs
+from gputrees.tables.names import match_columns
+from gputrees.tables.reading import TrainingReader, check_shape
 from gputrees.training.feature_choice import FeatureChoice
 from gputrees.training.level_statistics import LevelStatistics
 
-AnyJob = Job | BoostingJob
+AnyJob = ForestJob | BoostingJob
 _TASK_CELLS = 2**26
 _GROUPS_PER_THREAD = 4  # so that a group on its way is a small part of what a worker holds
 
 
 def spans(length: int, breadth: int, least: int) -> list[tuple[int, int]]:
-    """One side of a table in even spans: `least` if it is that long, and more if they are large."""
+    """Cut one side of a table into `least` even spans, or more if those would be large."""
     count = min(max(least, -(-length * breadth // _TASK_CELLS)), length)
     # The longer ones come first, so that workers who take them in turn get even shares.
     size, n_longer = divmod(length, count)
     return list(pairwise(size * index + min(index, n_longer) for index in range(count + 1)))
-
-
-def _some_columns(schema: Schema, start: int, stop: int) -> Schema:
-    """The schema of these columns, in which errors still name them as in the whole table."""
-    tags = schema.tags[start:stop] if schema.tags else tuple(map(str, range(start, stop)))
-    encodings = tuple((at - start, each) for at, each in schema.encodings if start <= at < stop)
-    labels: dict[str, Any] = {"names": schema.names[start:stop]} if schema.names else {"tags": tags}
-    return Schema(stop - start, **labels, encodings=encodings, with_missing=())
 
 
 class _Partitions:
@@ -79,19 +70,11 @@ class Group(NamedTuple):
 class SpreadTable(_Partitions):
     """A Dask array or frame. Bins depend on all the rows, so it is read by groups of columns."""
 
-    def __init__(self, cluster: Cluster, estimator: GputreesEstimator, X: Any) -> None:
+    def __init__(self, cluster: Cluster, settings: Settings, X: Any) -> None:
         super().__init__(cluster, X)
-        n_columns, self._order, declared = self.n_columns, None, None
-        self._signs: np.ndarray | None = None
-        if earlier := estimator._warm_fit():
-            self.schema, name = earlier.schema, type(estimator).__name__
-            self._order = match_columns(n_columns, self.labels, self.schema, name)
-        else:
-            self.schema = replace(labelled_schema(n_columns, self.labels), with_missing=())
-            declared = declared_categories(estimator.categorical_features, self.schema)
-            self._signs = read_signs(estimator.monotonic_cst, self.schema)
+        reader = TrainingReader.of(self.n_columns, self.labels, *settings.reading)
         threads = cluster.threads()
-        groups = spans(n_columns, self.n_rows, _GROUPS_PER_THREAD * sum(threads.values()))
+        groups = spans(self.n_columns, self.n_rows, _GROUPS_PER_THREAD * sum(threads.values()))
         turns = [
             worker
             for n in range(max(threads.values()))
@@ -103,31 +86,26 @@ class SpreadTable(_Partitions):
         for first in range(0, len(groups), len(turns)):
             wave = []
             for columns, worker in zip(groups[first:], turns, strict=False):
-                table = self._read((0, self.n_rows), columns, declared, worker)
+                table = self._read(reader, (0, self.n_rows), columns, worker)
                 self._groups[columns] = table, worker
                 wave.append(cluster.submit(attrgetter("schema", "doubts"), table, near=worker))
             # One at a time, so that of several errors the same is always raised.
             found += [cluster.gather([future])[0] for future in wave]
-        joined = Schema.join(schema for schema, _ in found)
-        self.schema = replace(self.schema, encodings=joined.encodings)
-        self.schema = self.schema.also_missing(joined.with_missing)
+        self.schema = reader.joined([schema for schema, _ in found])
+        self._reader = TrainingReader(self.schema, order=reader.order)
         warn([doubt for _, doubts in found for doubt in doubts])
 
     def _read(
         self,
+        reader: TrainingReader,
         rows: tuple[int, int],
         columns: tuple[int, int],
-        declared: set[int] | None,
         worker: str | None,
     ) -> Future:
-        left, right = columns
-        chosen = slice(left, right) if self._order is None else np.array(self._order[left:right])
-        if declared is not None:
-            declared = {column - left for column in declared if left <= column < right}
-        schema = _some_columns(self.schema, left, right)
-        signs = None if self._signs is None else self._signs[left:right]
-        task = partial(workers.read, schema=schema, declared=declared, signs=signs)
-        return self.cluster.submit(task, self.cut(rows, chosen), near=worker)
+        chosen = slice(*columns)
+        parts = self.cut(rows, chosen if reader.order is None else np.array(reader.order[chosen]))
+        task = partial(workers.read, reader.between(*columns))
+        return self.cluster.submit(task, parts, near=worker)
 
     def choose(self, choice: FeatureChoice) -> Features:
         if not any(encoding.levels for _, encoding in self.schema.encodings):
@@ -166,7 +144,7 @@ class SpreadTable(_Partitions):
         worker: str | None,
     ) -> Future:
         """A `Table` of these features of consecutive rows."""
-        table = self._read(rows, (0, self.schema.n_columns), None, worker)
+        table = self._read(self._reader, rows, (0, self.schema.n_columns), worker)
         sent = self.cluster.send(None if folds is None else folds[slice(*rows)], worker)
         return self._with_features(table, features, sent, worker)
 
@@ -241,10 +219,11 @@ class LocalTable:
         """The table is the caller's."""
 
 
-def open_table(cluster: Cluster, estimator: GputreesEstimator, X: Any) -> SpreadTable | LocalTable:
+ClusterTable = SpreadTable | LocalTable
+
+
+def open_table(cluster: Cluster, settings: Settings, X: Any) -> ClusterTable:
     if partitions.is_partitioned(X):
-        return SpreadTable(cluster, estimator, X)
-    if estimator._warm_fit():
-        return LocalTable(cluster, estimator._read(X, is_warm=True))
-    table = read_training_table(X, estimator.categorical_features, estimator.monotonic_cst)
-    return LocalTable(cluster, table)
+        return SpreadTable(cluster, settings, X)
+    on_client = replace(settings, hardware=replace(settings.hardware, device="auto"))
+    return LocalTable(cluster, executors.open_table(on_client, X))

@@ -22,13 +22,13 @@ from gputrees.core.trees import Trees, join
 from gputrees.dask.heap import keeping_freed_blocks
 from gputrees.dask.partitions import stack
 from gputrees.engines.cuda.runtime import give_back_memory
-from gputrees.estimators.devices import Hardware
+from gputrees.engines.hardware import Hardware
 from gputrees.model import prediction
 from gputrees.model.kept_targets import leaves_of
 from gputrees.tables import InputTable, Schema, read_table
 from gputrees.tables.doubts import warnings_to
 from gputrees.tables.features import Features, FeatureTable
-from gputrees.tables.reading import read_columns
+from gputrees.tables.reading import TrainingReader
 from gputrees.training.bagging import ForestGrower, ForestPlan
 from gputrees.training.loads import LoadGrower
 from gputrees.training.memory import fit_bytes
@@ -51,10 +51,8 @@ def _table_bytes(table: Table) -> int:
     return sizeof(list(vars(table).values()))
 
 
-def read(
-    parts: list[Any], schema: Schema, declared: set[int] | None, signs: np.ndarray | None
-) -> InputTable:
-    return read_columns(stack(parts), schema, declared, signs)
+def read(reader: TrainingReader, parts: list[Any]) -> InputTable:
+    return reader.read(stack(parts))
 
 
 def read_validation(schema: Schema, features: Features, first_row: int, parts: list[Any]) -> Table:

@@ -1,12 +1,11 @@
 """Figures about a whole model, at a cost that suits a glance."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from gputrees.core.trees import Nodes, Trees
-from gputrees.model.fitted import Fit, fit_of
+from gputrees.model.fitted import Fit
 from gputrees.model.prediction import Model
 from gputrees.model.summaries import impurity_decrease
 from gputrees.model.tree_view import TreeView
@@ -34,13 +33,12 @@ def _count_glanced(fit: Fit) -> int:
     return max(int(np.searchsorted(sizes, _GLANCE_SIZE)), 1)
 
 
-def quick_importances(model: Any) -> tuple[np.ndarray, int]:
+def quick_importances(fit: Fit) -> tuple[np.ndarray, int]:
     """`feature_importances_`, or an estimate for a large forest, and how many trees gave it."""
-    fit = fit_of(model)
     n_trees = _count_glanced(fit)
-    if n_trees == fit.model.n_trees:
-        return model.feature_importances_, n_trees
-    decrease = impurity_decrease(replace(fit, model=Model(fit.model.on_host().between(0, n_trees))))
+    if n_trees < fit.model.n_trees:
+        fit = replace(fit, model=Model(fit.model.on_host().between(0, n_trees)))
+    decrease = fit.cached("impurity_decrease", impurity_decrease)
     return decrease / (decrease.sum() or 1.0), n_trees
 
 

@@ -1,1 +1,1 @@
-"""scikit-learn's interface. These classes check and translate, and hold no algorithm."""
+"""scikit-learn's interface. These classes declare parameters, and leave the work to `fitting`."""

@@ -1,50 +1,43 @@
 """What all eight estimators share."""
 
+import os
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from gputrees.core import hashing
 from gputrees.core.arrays import Array
+from gputrees.core.memory import require
 from gputrees.core.table import Table
-from gputrees.core.trees import MAX_TREE_NODES, Trees
-from gputrees.engines.contract import SQUARES, VALUES, Engine, Rule
-from gputrees.estimators import parameter_table, parameters
-from gputrees.estimators.devices import Hardware
-from gputrees.estimators.report import Describable
-from gputrees.estimators.saving import Savable
-from gputrees.estimators.shap_values import Explainable
+from gputrees.core.trees import Trees
+from gputrees.display.progress import progress
+from gputrees.display.report import report
+from gputrees.engines.contract import VALUES, Engine
+from gputrees.engines.hardware import Hardware
+from gputrees.estimators import parameter_table, saving
+from gputrees.explain.shap import ShapPlan
+from gputrees.fitting.executors import run_locally
+from gputrees.fitting.settings import Settings
 from gputrees.model import prediction, summaries
 from gputrees.model.fitted import Fit
-from gputrees.model.foundation import Foundation
-from gputrees.tables import (
-    InputTable,
-    Schema,
-    is_sparse,
-    read_table,
-    read_training_table,
-    shape_of,
-)
-from gputrees.tables.features import Features
-from gputrees.tables.signs import check_orders, read_signs
-from gputrees.training.memory import refuse_shape
+from gputrees.tables import read_table
+
+Estimator = TypeVar("Estimator", bound="GputreesEstimator")
 
 
-class GputreesEstimator(Savable, Describable, Explainable, BaseEstimator):
-    """Its whole fitted state is `_fit`, set in one step, so a failed fit changes nothing."""
+class GputreesEstimator(BaseEstimator):
+    """An estimator is its parameters and one fitted record, `_fit`.
+
+    A fit replaces that record in one assignment, so a failed fit changes nothing. Each method reads
+    it once, so a thread that predicts beside a fit gets the old model's answer or the new one's.
+    """
 
     _fit: Fit
-    max_depth: int | None
-    min_samples_leaf: Any
-    max_features: float | str | None
-    max_bins: int | None
-    categorical_features: Any
-    monotonic_cst: Any
-    random_state: Any
+    _parameters: ClassVar[dict[str, parameter_table.Parameter]]
+    _task: ClassVar[str]
     device: str
     engine: str
     n_jobs: int | None
@@ -62,20 +55,30 @@ class GputreesEstimator(Savable, Describable, Explainable, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
+    def __getstate__(self) -> dict[str, Any]:
+        return saving.pickled_state(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(saving.unpickled_attributes(type(self), state))
+
+    def _settle(self, parameters: dict[str, Any], fitted: Fit | None) -> Settings:
+        """Make the family's record of settings from its checked parameters."""
+        raise NotImplementedError
+
+    def _fit_locally(self, function: Callable[..., Fit], X: Any, **data: Any) -> Self:
+        settings = settings_of(self)
+        if self.__sklearn_is_fitted__():
+            self._fit.model.leave_devices()
+        return set_fit(self, run_locally(function, settings, X, **data))
+
     @property
     def _fitted(self) -> Fit:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._fit
 
-    def _derived(self, name: str, derive: Callable[[Fit], Any]) -> Any:
-        fit = self._fitted
-        if name not in fit.derived:
-            fit.derived[name] = derive(fit)
-        return fit.derived[name]
-
     def _present(self, value: Any, name: str, when: str) -> Any:
-        """A fitted attribute that only some fits have."""
+        """Return a fitted attribute that only some fits have, or say when they have it."""
         if value is None:
             raise AttributeError(f"{type(self).__name__} has {name} only {when}.")
         return value
@@ -122,7 +125,7 @@ class GputreesEstimator(Savable, Describable, Explainable, BaseEstimator):
 
         For boosting, that is the hessian-weighted variance of the steps that they explain.
         """
-        return self._derived("impurity_decrease", summaries.impurity_decrease).copy()
+        return self._fitted.cached("impurity_decrease", summaries.impurity_decrease).copy()
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -130,118 +133,107 @@ class GputreesEstimator(Savable, Describable, Explainable, BaseEstimator):
         decrease = self.impurity_decrease_
         return decrease / (decrease.sum() or 1.0)
 
-    def _check_parameters(self) -> None:
-        parameter_table.check(self)
+    @property
+    def expected_value_(self) -> float | np.ndarray:
+        """What `shap_values` start from: a number, or one for each of several outputs.
 
-    def _warm_fit(self) -> Fit | None:
-        """The fit that the next one builds on."""
-        is_warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
-        return self._fit if is_warm else None
+        It is the mean of the leaves by their training weight, which in boosting is the hessian.
+        """
+        expected = self._shap_plan(self._fitted).expected
+        return expected.copy() if len(expected) > 1 else float(expected[0])
 
-    def _start_fit(self, X: Any) -> InputTable:
-        self._check_parameters()
-        n_rows, n_columns = shape_of(X)
-        n_stored = None if is_sparse(X) else n_columns
-        refuse_shape(n_rows, n_stored, lambda: self._hardware().make_engine(None))
-        if self._warm_fit():
-            return self._read(X, is_warm=True)
-        return read_training_table(X, self.categorical_features, self.monotonic_cst)
+    def shap_values(self, X: Any) -> Array:
+        """What each column adds to each row's output: its exact path-dependent SHAP value.
 
-    def _finish_fit(self, table: InputTable, work: Callable[[Engine], Fit]) -> Self:
-        self._fit = self._hardware().fit(table, work, vars(self).get("_fit"))
-        return self
+        With `expected_value_`, a row's values add up to `predict`, to a tree's or forest's
+        `predict_proba`, or to a booster's raw prediction, which is `decision_function` for classes
+        and the logarithm of `predict` under a log link. That is before any offset. The classes of
+        several label columns lie side by side.
 
-    def _hardware(self) -> Hardware:
-        # Checked at each prediction too, as they may be set on a fitted model.
-        parameter_table.check(self, "device", "engine", "n_jobs")
-        return Hardware(self.engine, self.device, self.n_jobs)
+        Returns
+        -------
+        array of shape (n_rows, n_features) or (n_rows, n_features, n_outputs)
+        """
+        fit = self._fitted
+        plan, table = self._shap_plan(fit), self._read(fit, X)
+        shape = table.n_rows, fit.schema.n_columns, fit.n_outputs
+        if table.gpu is None:
+            what = "Keeping {:,} × {:,} × {:,} SHAP values".format(*shape)
+            require(what, 8 * shape[0] * shape[1] * shape[2], "Explain fewer rows at a time.")
 
-    def _foundation(
-        self, n_trees: int, n_outputs: int, criterion: str, schema: Schema, features: Features
-    ) -> Foundation:
-        """The trees to build on, checked against those to come: none but in a warm start."""
-        earlier = self._warm_fit()
-        if earlier is None:
-            return Foundation(None, schema, features)
-        if n_trees < earlier.model.n_trees:
-            raise ValueError(
-                "With warm_start=True, n_estimators cannot be less than the model already has."
-            )
-        if (n_outputs, criterion) != (earlier.n_outputs, earlier.criterion):
-            raise ValueError(
-                f"A warm start must keep the model's {earlier.n_outputs} outputs and "
-                f"{earlier.criterion!r}, but has {n_outputs} and {criterion!r}."
-            )
-        return Foundation(earlier, schema, features)
+        def work(engine: Engine) -> Array:
+            with progress(self.verbose, table.n_rows, "row", "Explaining") as report:
+                values = plan.values(engine, table, table.gpu is not None, report)
+            return values[..., 0] if fit.n_outputs == 1 else values
 
-    def _signs(self, schema: Schema, has_one_output: bool) -> np.ndarray | None:
-        """`monotonic_cst` by column, checked against the targets and any earlier trees."""
-        if self.monotonic_cst is not None and not has_one_output:
-            raise ValueError(
-                "monotonic_cst needs one target or two classes, and y has more. Fit a model for "
-                "each, or leave it out."
-            )
-        signs, earlier = read_signs(self.monotonic_cst, schema), self._warm_fit()
-        if signs is None:
-            return None
-        if earlier:
-            kept = 0 if earlier.signs is None else earlier.signs
-            if len(new := np.flatnonzero((signs != 0) & (signs != kept))):
-                raise ValueError(
-                    f"{schema.title(new[0])} has a monotone constraint that the model's trees so "
-                    "far were not held to. Fit afresh, with warm_start=False."
-                )
-        check_orders(signs, schema)
-        return signs
+        # A row visits every split, and that is about as much work as a walk.
+        return self._hardware().predict(table, len(fit.model.on_host().nodes) // 2, work)
 
-    def _seed(self) -> int:
-        earlier = self._warm_fit()
-        if earlier and not isinstance(self.random_state, int | np.integer):
-            return earlier.seed
-        return parameters.seed_of(self.random_state)
+    def describe(self) -> str:
+        """A short report: data, device, size, depth, score and top features.
 
-    def _rule(
-        self, search: int, n_rows: int, n_features: int, seed: int, least_split: float
-    ) -> Rule:
-        min_rows_split = max(parameters.count_rows(least_split, n_rows), 2)
-        depth = parameters.UNLIMITED if self.max_depth is None else int(self.max_depth)
-        min_rows_leaf = min(parameters.count_rows(self.min_samples_leaf, n_rows), n_rows)
-        if 2 * min(n_rows // min_rows_leaf, 2 ** min(depth, 31)) - 1 > MAX_TREE_NODES:
-            raise ValueError(
-                f"A tree on {n_rows:,} rows could pass the limit of {MAX_TREE_NODES:,} nodes. "
-                "Set max_depth to 30 or less, or min_samples_leaf to 2 or more."
-            )
-        return Rule(
-            search=search,
-            criterion=SQUARES,
-            # A root needs its totals, so depth 0 is one frontier at which nothing is large enough.
-            max_depth=min(max(depth, 1), parameters.UNLIMITED),
-            min_rows_split=min_rows_split if depth else parameters.UNLIMITED,
-            min_rows_leaf=min_rows_leaf,
-            max_features=parameters.count_features(self.max_features, n_features),
-            boosting=False,
-            feature_orders=hashing.feature_orders(seed, n_features),
-        )
+        The importances of a large forest are estimated from its first trees, as the report says.
+
+        Returns
+        -------
+        str
+        """
+        return report(type(self).__name__, self._fitted)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model for `gputrees.load`. A failed save leaves the old file whole."""
+        saving.save(self, self._fitted, path)
 
     @property
     def _mode(self) -> int:
         """How the entries of leaves count in a prediction."""
         return VALUES
 
-    def _read(self, X: Any, is_warm: bool = False) -> InputTable:
-        schema, name = self._fitted.schema, type(self).__name__
-        return read_table(X, schema, estimator_name=name, is_warm=is_warm)
+    def _shap_plan(self, fit: Fit) -> ShapPlan:
+        mode = self._mode  # `voting` can change after a fit.
+        return fit.cached(("shap", mode), lambda fit: ShapPlan(fit, mode))
 
-    def _read_features(self, X: Any) -> Table:
-        return self._fitted.features.table(self._read(X))
+    def _hardware(self) -> Hardware:
+        # These are checked at each prediction too, as they may be set on a fitted model.
+        parameter_table.check(self, "device", "engine", "n_jobs")
+        return Hardware(self.engine, self.device, self.n_jobs)
 
-    def _run(self, X: Any, compute: Callable[[Engine, Table, bool], Array]) -> Array:
-        """`compute(engine, table, on_device)`, with its result where X is."""
-        table, n_trees = self._read_features(X), self._fit.model.n_trees
+    def _read(self, fit: Fit, X: Any) -> Table:
+        """Check the rows to predict, and turn their columns into the model's features."""
+        return fit.features.table(read_table(X, fit.schema, estimator_name=type(self).__name__))
+
+    def _run(self, fit: Fit, table: Table, compute: Callable[..., Array], **options: Any) -> Array:
+        """Call a function of `model.prediction` on an engine. Its result is where the table is."""
+        model, on_device = fit.model, table.gpu is not None
         return self._hardware().predict(
-            table, n_trees, lambda engine: compute(engine, table, table.gpu is not None)
+            table,
+            model.n_trees,
+            lambda engine: compute(engine, model, table, on_device=on_device, **options),
         )
 
-    def _find_leaves(self, X: Any) -> Array:
-        model = self._fitted.model
-        return self._run(X, lambda engine, *rest: prediction.find_leaves(engine, model, *rest))
+    def _find_leaves(self, fit: Fit, X: Any) -> Array:
+        return self._run(fit, self._read(fit, X), prediction.find_leaves)
+
+
+# Code outside the classes reaches an estimator's state through these and `fit_of`.
+
+
+def settings_of(estimator: GputreesEstimator) -> Any:
+    """Check the estimator's parameters, and settle them for one fit."""
+    parameter_table.check(estimator)
+    parameters = {name: getattr(estimator, name) for name in estimator._parameters}
+    parameters |= {"name": type(estimator).__name__}
+    parameters |= {"is_classifier": estimator._task == "classifier"}
+    return estimator._settle(parameters, vars(estimator).get("_fit"))
+
+
+def set_fit(estimator: Estimator, fit: Fit) -> Estimator:
+    estimator._fit = fit
+    return estimator
+
+
+def copy_with(estimator: Estimator, fit: Fit, **attributes: Any) -> Estimator:
+    """A copy that holds `fit`. It shares all else, and so costs nothing however large that is."""
+    other = object.__new__(type(estimator))
+    other.__dict__.update(estimator.__dict__ | attributes)
+    return set_fit(other, fit)

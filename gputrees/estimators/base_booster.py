@@ -1,92 +1,47 @@
-"""Fitting the two boosted estimators: their arguments checked, and their parameters as a job."""
+"""What the two boosted estimators share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from numbers import Integral
+from typing import Any, Self
 
 import numpy as np
 
-from gputrees.binning.bins import Binning
-from gputrees.core.arithmetic import exact_sum
-from gputrees.core.table import MAX_ROWS
-from gputrees.engines.contract import BINS_ONLY, EXACT, MISSING_BIN, Engine
-from gputrees.estimators import automatic, parameters
-from gputrees.estimators.fitted_booster import FittedBooster
-from gputrees.estimators.progress import progress
-from gputrees.estimators.scoring import score_of_raw_predictions
-from gputrees.model.boosting_job import BoostingJob, keeping_importances
-from gputrees.model.fitted import Boosted, Fit
-from gputrees.tables import InputTable, read_offsets, read_table
-from gputrees.training.baselines import best_constant
-from gputrees.training.feature_choice import FeatureChoice, Source
-from gputrees.training.fixed_point import one_row_weight
-from gputrees.training.function_loss import FunctionLoss
-from gputrees.training.level_statistics import LevelStatistics
-from gputrees.training.losses import CLASS_FUNCTION, FUNCTION, Loss, make_loss
-from gputrees.training.rounds import BoostingPlan
-from gputrees.training.samples import Sample
-from gputrees.training.stopping import RoundReport, Stopping, hold_out
+from gputrees.core.arrays import Array, namespace
+from gputrees.core.table import Table
+from gputrees.engines.contract import VALUES
+from gputrees.engines.hardware import deliver
+from gputrees.estimators.base import GputreesEstimator, copy_with, set_fit
+from gputrees.estimators.scoring import Scorer
+from gputrees.estimators.trees import DecisionTreeRegressor
+from gputrees.fitting.booster import fit_booster
+from gputrees.fitting.settings import BoosterSettings
+from gputrees.model import prediction
+from gputrees.model.fitted import Bagged, Boosted, Fit
+from gputrees.model.prediction import Model
+from gputrees.tables import read_offsets
+from gputrees.tables.containers import on_device
+from gputrees.training.sampling import Sampling
 
-Run = Callable[[BoostingJob], Fit]
-_HUGE = 2.0**1000
-# The parameter that is part of each loss.
-_LOSS_PARAMETERS = {"quantile": "alpha", "huber": "alpha", "tweedie": "power"}
+# Turns (n_rows, n_outputs) raw predictions into a method's result, while they are on the device.
+Finish = Callable[[Fit, Array], Array]
+_STAGED_NUMBERS = 2**23  # Staged predictions are worked out for as many rounds as give this many.
 
 
-class Problem(NamedTuple):
-    """The arguments of `fit`, read and checked."""
-
-    source: Source
-    classes: np.ndarray | None
-    loss: Loss
-    seed: int
-    training: Sample
-    held: Sample | None = None  # of another table, or else set aside from this one
-    callbacks: Sequence[Callable[[RoundReport], object]] = ()
-
-    def setting_aside(self, engine: Engine, share: float) -> "Problem":
-        """With no `held` rows, if there are too few."""
-        groups = (self.training.y * (self.classes is not None)).astype(np.int64)
-        is_held = hold_out(engine, self.seed, groups, share)
-        if not is_held.any():
-            return self
-        training, held = self.training.where(~is_held), self.training.where(is_held)
-        return self._replace(training=training, held=held)
+def as_raw(fit: Fit, raw_predictions: Array) -> Array:
+    return raw_predictions
 
 
-class BaseBooster(FittedBooster):
-    n_estimators: int | str
-    loss: Any
-    learning_rate: float | str
-    l1_regularization: float
-    l2_regularization: float | str
-    subsample: float | str
-    max_leaf_nodes: int | None
-    min_samples_split: float
-    min_weight_fraction_leaf: float
-    min_impurity_decrease: float
-    min_child_weight: float
-    max_features_per_tree: float | str | None
-    n_iter_no_change: int | None
-    validation_fraction: float | str
-    scoring: Any
-    tol: float
+def through_link(fit: Fit, raw_predictions: Array) -> Array:
+    return fit.link.inverse(raw_predictions.T).T
 
-    def _count_outputs(self, classes: np.ndarray | None) -> int:
-        """The trees in a round."""
-        raise NotImplementedError
 
-    def _check_targets(self, sample: Sample, is_training: bool) -> None:
-        """Refuse targets that the loss cannot take."""
-
-    def _read_targets(
-        self, y: Any, sample_weight: Any, n_rows: int, known: np.ndarray | None, name: str
-    ) -> tuple[np.ndarray | None, np.ndarray, np.ndarray | None]:
-        """The classes if any, the targets or class indices, and the weights.
-
-        `known` are classes that are settled already, and `name` is what an error calls `y`.
-        """
-        raise NotImplementedError
+class BaseBooster(GputreesEstimator):
+    def _settle(self, parameters: dict[str, Any], fitted: Fit | None) -> BoosterSettings:
+        if parameters["scoring"] is not None:
+            parameters["scoring"] = Scorer(parameters["scoring"], self)
+        return BoosterSettings.of(parameters, fitted)
 
     def fit(
         self,
@@ -110,234 +65,141 @@ class BaseBooster(FittedBooster):
         -------
         self
         """
-        table = held_table = self._start_fit(X)
-        problem = self._read_problem(table, y, sample_weight, offset, callbacks)
+        data = {name: value for name, value in locals().items() if name != "self"}
+        return self._fit_locally(fit_booster, **data)
 
-        def read_held(X_val: Any) -> InputTable:
-            nonlocal held_table
-            held_table = read_table(X_val, table.schema, estimator_name=type(self).__name__)
-            return held_table
+    @property
+    def _boosted(self) -> Boosted:
+        return self._present(self._fitted.boosted, "rounds", "after boosting")
 
-        validation = X_val, y_val, sample_weight_val, offset_val
-        problem = self._with_validation(problem, read_held, *validation)
+    @property
+    def n_estimators_(self) -> int:
+        """The rounds kept: fewer than `n_estimators` if it stopped early."""
+        return self._fitted.n_rounds
 
-        def work(engine: Engine) -> Fit:
-            return self._boost(engine, problem, partial(self._run_job, engine, table, held_table))
+    @property
+    def n_trees_per_iteration_(self) -> int:
+        """The trees in a round."""
+        return self._fitted.n_outputs
 
-        return self._finish_fit(table, work)
+    @property
+    def estimators_(self) -> np.ndarray:
+        """(n_rounds, n_trees_in_a_round) objects: each tree as a `DecisionTreeRegressor`.
 
-    def _run_job(
-        self, engine: Engine, table: InputTable, held_table: InputTable, job: BoostingJob
-    ) -> Fit:
-        with progress(self.verbose, job.n_rounds - job.first_round, "round") as report:
-            return job.with_outcome(job.run(engine, table, held_table, report), engine.name)
+        It predicts its step over `learning_rate_`. Its weights are hessians, and its leaves record
+        no impurity.
+        """
+        return self._fitted.cached("estimators", self._single_trees)
 
-    def _criterion(self, classes: np.ndarray | None) -> str:
-        if callable(self.loss):
-            return FUNCTION if classes is None else CLASS_FUNCTION
-        return self.loss
-
-    def _loss_parameters(self) -> dict[str, float]:
-        return {
-            name: float(getattr(self, name)) for name in ("alpha", "power") if name in vars(self)
+    def _single_trees(self, fit: Fit) -> np.ndarray:
+        assert fit.boosted is not None
+        names, trees = DecisionTreeRegressor().get_params(), fit.model.on_host()
+        settings = {
+            name: value
+            for name, value in vars(self).items()
+            if name in names and not (isinstance(value, str) and value == "auto")
         }
+        trees = trees._replace(
+            entry_columns=np.zeros_like(trees.entry_columns),
+            entry_values=trees.entry_values / fit.boosted.learning_rate,
+            leaf_impurities=np.zeros_like(trees.leaf_weights),
+        )
+        bagged = Bagged(Sampling(fit.seed, fit.n_rows, None, None))
+        plain = replace(
+            fit, classes=None, n_outputs=1, criterion="squared_error", bagged=bagged, boosted=None
+        )
+        estimators = np.empty(trees.n_trees, object)
+        for index in range(trees.n_trees):
+            own = replace(plain, model=Model(trees.between(index, index + 1)))
+            estimators[index] = set_fit(DecisionTreeRegressor(**settings), own)
+        return estimators.reshape(-1, fit.n_outputs)
 
-    def _read_problem(
-        self, source: Source, y: Any, sample_weight: Any, offset: Any, callbacks: Any
-    ) -> Problem:
-        known = self._fit.classes if self._warm_fit() else None
-        classes, y, weights = self._read_targets(y, sample_weight, source.n_rows, known, "y")
-        n_outputs = self._count_outputs(classes)
-        loss = make_loss(self._criterion(classes), n_outputs, **self._loss_parameters())
-        if callable(self.loss):
-            loss = FunctionLoss(self.loss, loss)
-            is_stopping = self.n_iter_no_change is not None or self.n_estimators == "auto"
-            if is_stopping and self.scoring is None:
-                raise ValueError(
-                    "A loss function gives no loss to stop by. Set scoring, or else give "
-                    "n_estimators a number and leave out n_iter_no_change."
-                )
-        offsets = read_offsets(offset, source.n_rows, n_outputs, loss.link.largest_offset)
-        training = Sample.of(y, weights, offsets)
-        self._check_targets(training, is_training=True)
-        if n_outputs * len(training.y) > MAX_ROWS:
+    @property
+    def learning_rate_(self) -> float:
+        """`learning_rate` as a number."""
+        return self._boosted.learning_rate
+
+    @property
+    def loss_history_(self) -> np.ndarray:
+        """The mean training loss before the first round and after each round kept.
+
+        It is squared or absolute error, pinball or Huber loss, half a deviance, or log loss. Under
+        a loss function it is NaN.
+        """
+        return self._boosted.loss_history
+
+    @property
+    def validation_history_(self) -> np.ndarray:
+        """The mean validation loss before the first round and after each round run.
+
+        Only after a fit that validated: on `X_val`, or on rows that the model never trained on.
+        """
+        when = "after a fit with X_val, or with n_iter_no_change and a number as n_estimators"
+        return self._present(self._boosted.validation_history, "validation_history_", when)
+
+    @property
+    def validation_score_(self) -> np.ndarray:
+        """What `scoring` gave at each entry of `validation_history_`."""
+        when = "if it has validation_history_, and was fitted with scoring"
+        return self._present(self._boosted.validation_scores, "validation_score_", when)
+
+    def truncated(self, n_rounds: int) -> Self:
+        """A new estimator that has only the first rounds of this one, and their histories.
+
+        Returns
+        -------
+        estimator
+        """
+        fit = self._fitted
+        assert fit.boosted is not None
+        if not isinstance(n_rounds, Integral) or not 0 <= n_rounds <= fit.n_rounds:
             raise ValueError(
-                f"Boosting takes at most {MAX_ROWS:,} rows × classes, and this fit has "
-                f"{len(training.y):,} × {n_outputs:,}. Use fewer rows, or a forest."
+                f"n_rounds must be an int from 0 to the model's {fit.n_rounds:,}. "
+                f"Got {n_rounds!r:.40}."
             )
-        callbacks = () if callbacks is None else callbacks
-        if not isinstance(callbacks, list | tuple) or not all(map(callable, callbacks)):
-            raise TypeError(f"callbacks must be a list of functions. Got {callbacks!r:.80}.")
-        return Problem(source, classes, loss, self._seed(), training, None, tuple(callbacks))
+        n_rounds = int(n_rounds)
+        histories: dict[str, Any] = {
+            name: history[: n_rounds + 1].copy()
+            for name in ("loss_history", "validation_history", "validation_scores")
+            if (history := getattr(fit.boosted, name)) is not None
+        }
+        trees = fit.model.on_host().between(0, n_rounds * fit.n_outputs).moved(np.array)
+        shorter = replace(fit, model=Model(trees), boosted=fit.boosted._replace(**histories))
+        return copy_with(self, shorter, n_estimators=n_rounds)
 
-    def _with_validation(
-        self,
-        problem: Problem,
-        read: Callable[[Any], Any],
-        X: Any,
-        y: Any,
-        weights: Any,
-        offset: Any,
-    ) -> Problem:
-        if X is y is weights is offset is None:
-            return problem
-        if X is None or y is None:
-            raise ValueError("Validation needs both X_val and y_val.")
-        try:
-            held = self._read_held(problem, read(X).n_rows, y, weights, offset)
-        except ValueError as error:
-            raise ValueError(f"In the validation data: {error}") from error
-        return problem._replace(held=held)
+    def apply(self, X: Any) -> Array:
+        """The node at which each row ends in each tree, counted breadth first from its root.
 
-    def _read_held(
-        self, problem: Problem, n_rows: int, y: Any, sample_weight: Any, offset: Any
-    ) -> Sample:
-        if (offset is None) != (problem.training.offsets is None):
-            raise ValueError("Give both offset and offset_val, or neither.")
-        loss = problem.loss
-        _, y, weights = self._read_targets(y, sample_weight, n_rows, problem.classes, "y_val")
-        offsets = read_offsets(offset, n_rows, loss.n_outputs, loss.link.largest_offset)
-        held = Sample.of(y, weights, offsets)
-        self._check_targets(held, is_training=False)
-        return held
+        Returns
+        -------
+        array of shape (n_rows, n_rounds), or a classifier's (n_rows, n_rounds, n_trees_in_a_round)
+        """
+        leaves = self._find_leaves(fit := self._fitted, X)
+        if fit.classes is None:
+            return leaves
+        return leaves.reshape(len(leaves), fit.n_rounds, fit.n_outputs)
 
-    def _boost(self, engine: Engine, problem: Problem, run: Run) -> Fit:
-        """Plan each job that the fit takes, and `run` it. `engine` touches no cell."""
-        if self.n_estimators == "auto":
-            return self._boost_automatically(engine, problem, run)
-        if self.n_iter_no_change is not None and problem.held is None:
-            problem = problem.setting_aside(
-                engine, float(self._settled(problem).validation_fraction)
-            )
-            if problem.held is None:
-                raise ValueError("There are too few rows to set any aside. Pass X_val and y_val.")
-            try:
-                self._check_targets(problem.training, is_training=True)
-            except ValueError as error:
-                message = f"Once rows are set aside to stop by: {error} Pass X_val and y_val."
-                raise ValueError(message) from error
-        n_rounds, patience = int(self.n_estimators), self.n_iter_no_change
-        return run(self._settled(problem)._job(engine, problem, n_rounds, patience))
+    def _start(self, fit: Fit, X: Any, offset: Any) -> tuple[Table, np.ndarray]:
+        """Read the rows, and give their raw predictions before any tree: for all, or for each."""
+        table = self._read(fit, X)
+        offsets = read_offsets(offset, table.n_rows, fit.n_outputs, fit.link.largest_offset)
+        return table, fit.baseline if offsets is None else fit.baseline + offsets
 
-    def _boost_automatically(self, engine: Engine, problem: Problem, run: Run) -> Fit:
-        first = self.n_estimators_ if self._warm_fit() else 0
-        settled, patience = self._settled(problem), self.n_iter_no_change or automatic.PATIENCE
-        trial = problem
-        if problem.held is None:
-            trial = problem.setting_aside(engine, float(settled.validation_fraction))
-        if trial.held is None:
-            return run(settled._job(engine, problem, first + automatic.ROUNDS_UNMEASURED, None))
-        if problem.classes is not None and self.scoring is None:
-            settled.tol = self.tol or automatic.LEAST_LOG_LOSS_FALL / len(trial.held.y)
-        found = run(settled._job(engine, trial, first + automatic.MOST_ROUNDS, patience))
-        if problem.held is not None:
-            return found
-        n_best = found.model.n_trees // found.n_outputs - first
-        n_new = automatic.rounds_for_all(n_best, len(trial.training.y), len(problem.training.y))
-        return run(settled._job(engine, problem._replace(callbacks=()), first + n_new, None))
+    def _outputs(self, fit: Fit, X: Any, offset: Any, finish: Finish) -> Array:
+        table, base = self._start(fit, X, offset)
+        finished = partial(finish, fit)
+        return self._run(fit, table, prediction.add_up, base=base, mode=VALUES, finish=finished)
 
-    def _settled(self, problem: Problem) -> Self:
-        """A copy with a value for each setting of "auto", but for `n_estimators`."""
-        earlier = self._boosted if self._warm_fit() else None
-        return self._copy_with(
-            **automatic.filled_in(self.__dict__, len(problem.training.y), earlier)
-        )
-
-    def _job(
-        self, engine: Engine, problem: Problem, n_rounds: int, patience: int | None
-    ) -> BoostingJob:
-        """For settled parameters."""
-        source, classes, loss, seed, training, held, callbacks = problem
-        schema, criterion = source.schema, self._criterion(classes)
-        signs = self._signs(schema, loss.n_outputs == 1)
-        y, weights = loss.absorbing(training.y, training.weights, training.offsets)
-        targets = y[:, None] if classes is None else y.astype(np.int64)
-        kept = training.rows if len(y) < source.n_rows else None
-        choice = FeatureChoice(LevelStatistics(targets, weights, seed), kept, schema.n_columns)
-        features, n_outputs = choice.features(source), loss.n_outputs
-        foundation = self._foundation(n_rounds * n_outputs, n_outputs, criterion, schema, features)
-        n_columns = parameters.count_features(self.max_features_per_tree, schema.n_columns)
-        boosted = self._start_record(engine, problem)
-        if self._warm_fit():
-            foundation.model = keeping_importances(foundation.model, self._boosted, boosted)
-        start = Fit(
-            foundation.model,
-            schema,
-            foundation.features.for_prediction(),
-            classes,
-            n_outputs,
-            criterion,
-            parameters.count_features(self.max_features, n_columns),
-            source.n_rows,
-            seed,
-            engine.name,
-            boosted=boosted,
-            signs=signs,
-        )
-        score = None
-        if held is not None and self.scoring is not None:
-            score = score_of_raw_predictions(self.scoring, self, start, held)
-        plan = self._plan(problem, features.n_levels(schema), features.signs(signs), boosted)
-        return BoostingJob(
-            plan,
-            Binning(int(self.max_bins or MISSING_BIN), plan.rule.search == BINS_ONLY),
-            features,
-            choice.folds(features, source.n_rows),
-            foundation,
-            start,
-            n_rounds,
-            training.in_shares(),
-            None if held is None else held.in_shares(),
-            Stopping(patience, float(self.tol), score, callbacks),
-        )
-
-    def _start_record(self, engine: Engine, problem: Problem) -> Boosted:
-        """What the model will record, with the histories of only a warm start's rounds."""
-        training, of_loss = problem.training.in_shares(), self._loss_parameters()
-        if self._warm_fit():
-            boosted, name = self._boosted, _LOSS_PARAMETERS.get(self._fit.criterion)
-            if name and getattr(boosted, name) != of_loss[name]:
-                raise ValueError(
-                    f"A warm start must keep the model's {name}={getattr(boosted, name)}, but has "
-                    f"{of_loss[name]}."
-                )
-        else:
-            baseline = best_constant(engine, problem.loss, training)
-            boosted = Boosted(baseline, 0.5, 1.0, 1.0, np.empty(0), None)
-        return boosted._replace(
-            alpha=of_loss.get("alpha", boosted.alpha),
-            power=of_loss.get("power", boosted.power),
-            learning_rate=float(self.learning_rate),
-            total_weight=float(exact_sum(training.weights)[0]),
-            is_automatic=boosted.is_automatic or self.n_estimators == "auto",
-        )
-
-    def _plan(
-        self, problem: Problem, n_levels: np.ndarray, signs: np.ndarray | None, boosted: Boosted
-    ) -> BoostingPlan:
-        loss, seed, training = problem.loss, problem.seed, problem.training
-        search, weights = BINS_ONLY if self.max_bins else EXACT, training.weights
-        typical = boosted.baseline
-        if training.offsets is not None:  # The baseline then says nothing of the targets' size.
-            typical = loss.baseline(training.y, weights / weights.max())
-        one_row = float(loss.row_hessian(typical) * (one_row_weight(weights) / weights.max()))
-        n_features = parameters.count_features(self.max_features_per_tree, len(n_levels))
-        subsample, l1 = float(self.subsample), min(float(self.l1_regularization) * one_row, _HUGE)
-        rule = self._rule(search, len(weights), n_features, seed, self.min_samples_split)
-        return BoostingPlan(
-            rule._replace(boosting=True, signs=signs, has_l1=l1 > 0),
-            loss,
-            seed,
-            # The baseline is the best single leaf already.
-            learning_rate=0.0 if self.max_depth == 0 else boosted.learning_rate,
-            l2=float(self.l2_regularization) * one_row * loss.takes_l2,
-            subsample=subsample,
-            n_levels=n_levels,
-            l1=l1,
-            max_leaves=parameters.count_leaves(self.max_leaf_nodes, len(weights)),
-            min_hessian=min(float(self.min_child_weight) * one_row, _HUGE),
-            min_leaf_share=float(self.min_weight_fraction_leaf),
-            min_gain=min(
-                float(self.min_impurity_decrease) * subsample * boosted.total_weight, _HUGE
-            ),
-        )
+    def _staged(self, fit: Fit, X: Any, offset: Any, finish: Finish) -> Iterator[Array]:
+        """Yield the result after each round. One pass over the table serves several rounds."""
+        (table, base), n_outputs = self._start(fit, X, offset), fit.n_outputs
+        add = partial(prediction.add_rounds, finish=partial(finish, fit))
+        n_trees = n_outputs * max(_STAGED_NUMBERS // (table.n_rows * n_outputs), 1)
+        for first in range(0, fit.model.n_trees, n_trees):
+            trees = range(first, min(first + n_trees, fit.model.n_trees))
+            found = self._run(fit, table, add, base=base, trees=trees)
+            base, width = found[:, -n_outputs:], found.shape[1] - n_outputs
+            for stage in namespace(found).split(found[:, :width], len(trees) // n_outputs, axis=1):
+                with on_device(table.gpu):  # Not across the yield: the caller may never come back.
+                    stage = deliver(stage.copy(), table)
+                yield stage

@@ -1,169 +1,34 @@
 """What single trees and forests share: a tree is a forest of one, without a bootstrap."""
 
-from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
-from gputrees.binning.bins import Binning
-from gputrees.core.arrays import Array
-from gputrees.core.table import MAX_CLASSES, Table
-from gputrees.core.trees import Trees
-from gputrees.engines.contract import (
-    BINNED,
-    ENTROPY,
-    ERRORS,
-    EXACT,
-    MISSING_BIN,
-    POISSON,
-    RANDOM,
-    SQUARES,
-    Engine,
-)
-from gputrees.estimators import parameters
+from gputrees.core.arrays import Array, to_host
 from gputrees.estimators.base import GputreesEstimator
-from gputrees.estimators.progress import progress
-from gputrees.estimators.tasks import r_squared, squeezed
+from gputrees.estimators.results import labels_at, logarithms, squeezed
+from gputrees.fitting.forest import fit_forest
+from gputrees.fitting.labels import find_labels
+from gputrees.fitting.settings import ForestSettings, leaf_mode
+from gputrees.fitting.targets import needs_one_label_column, read_known_labels
 from gputrees.model import prediction
-from gputrees.model.fitted import Bagged, Fit
-from gputrees.model.foundation import Foundation
-from gputrees.model.label_columns import LabelColumns
-from gputrees.tables import InputTable, read_values, read_weights
-from gputrees.tables.features import Features
-from gputrees.training.bagging import ForestGrower, ForestPlan
-from gputrees.training.feature_choice import FeatureChoice, Source
-from gputrees.training.level_statistics import LevelStatistics
-from gputrees.training.loads import grow_forest, whole_grower
-from gputrees.training.sampling import Sampling
-
-_CRITERIA = {
-    "entropy": ENTROPY,
-    "log_loss": ENTROPY,
-    "classification_error": ERRORS,
-    "poisson": POISSON,
-}
-
-
-class Outputs(NamedTuple):
-    """What a forest is to predict."""
-
-    classes: np.ndarray | None
-    label_columns: LabelColumns | None
-    y: np.ndarray  # as in `ForestPlan`, for all the rows
-    weights: np.ndarray | None
-
-
-class Job(NamedTuple):
-    """A fit that is checked and planned. It needs only the cells of the table now."""
-
-    plan: ForestPlan
-    binning: Binning
-    features: Features  # that the new trees are trained on
-    folds: np.ndarray | None
-    foundation: Foundation
-    start: Fit  # with the foundation's trees
-    n_trees: int  # to end with
-
-    def grower(self, engine: Engine, table: InputTable) -> ForestGrower:
-        return whole_grower(engine, self.features.table(table, self.folds), self.binning, self.plan)
-
-    def with_trees(self, trees: Trees | None, device: str) -> Fit:
-        return replace(self.start, model=self.foundation.with_trees(trees), device=device)
-
-
-def _check_counts(y: np.ndarray, weights: np.ndarray | None) -> None:
-    if y.min() < 0:
-        raise ValueError(
-            f'y holds {y.min()} in row {y.min(axis=1).argmin()}, but criterion="poisson" takes no '
-            "negative target. Drop it, or use another criterion."
-        )
-    if not (y if weights is None else y[weights > 0]).any():
-        raise ValueError('criterion="poisson" needs a positive target, but y is all zeros.')
+from gputrees.model.fitted import Fit
+from gputrees.model.metrics import accuracy, r_squared
 
 
 class BaseTreeOrForest(GputreesEstimator):
-    criterion: str
-    min_samples_split: float
-    min_weight_fraction_leaf: float
-    min_impurity_decrease: float
-    max_leaf_nodes: int | None
-    ccp_alpha: float
-    splitter: str
+    splitter: str  # a parameter of a tree, and a constant of each kind of forest
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
-    def _count_trees(self) -> int:
-        return 1
-
-    def _count_draws(self, n_rows: int) -> int | None:
-        return None
-
-    def _with_out_of_bag(self, fit: Fit, job: Job, engine: Engine, table: InputTable) -> Fit:
-        return fit
-
-    def _read_outputs(self, y: Any, sample_weight: Any, n_rows: int) -> Outputs:
-        raise NotImplementedError
-
-    def _plan(self, source: Source, y: Any, sample_weight: Any) -> Job:
-        schema, n_rows = source.schema, source.n_rows
-        classes, label_columns, y, weights = self._read_outputs(y, sample_weight, n_rows)
-        n_outputs = y.shape[1] if classes is None else len(classes)
-        if n_outputs > MAX_CLASSES:
-            raise ValueError(f"y has {n_outputs:,} outputs, and the limit is {MAX_CLASSES:,}.")
-        if self.criterion == "poisson":
-            _check_counts(y, weights)
-        signs = self._signs(schema, n_outputs <= 1 + (classes is not None) and not label_columns)
-        if (kept := parameters.rows_with_weight(weights)) is not None and weights is not None:
-            y, weights = y[kept], weights[kept]
-        seed = self._seed()
-        sampling = Sampling(seed, len(y), self._count_draws(len(y)), kept)
-        choice = FeatureChoice(LevelStatistics(y, weights, seed), kept, schema.n_columns)
-        features = choice.features(source)
-        search = RANDOM if self.splitter == "random" else BINNED if self.max_bins else EXACT
-        rule = self._rule(search, len(y), len(features), seed, self.min_samples_split)
-        plan = ForestPlan(
-            rule._replace(
-                criterion=_CRITERIA.get(self.criterion, SQUARES), signs=features.signs(signs)
-            ),
-            sampling,
-            y,
-            weights,
-            features.n_levels(schema),
-            float(self.min_weight_fraction_leaf),
-            float(self.min_impurity_decrease),
-            getattr(self, "class_weight", None) == "balanced_subsample",
-            parameters.count_leaves(self.max_leaf_nodes, len(y)),
-            float(self.ccp_alpha),
-        )
-        n_trees = self._count_trees()
-        # Friedman's improvement is the fall in squared error.
-        criterion = "squared_error" if self.criterion == "friedman_mse" else self.criterion
-        foundation = self._foundation(n_trees, n_outputs, criterion, schema, features)
-        start = Fit(
-            foundation.model,
-            schema,
-            foundation.features.for_prediction(),
-            classes,
-            n_outputs,
-            criterion,
-            parameters.count_features(self.max_features, schema.n_columns),
-            n_rows,
-            seed,
-            "cpu",
-            bagged=Bagged(sampling),
-            label_columns=label_columns,
-            signs=signs,
-        )
-        binning = Binning(int(self.max_bins or MISSING_BIN), False)
-        return Job(
-            plan, binning, features, choice.folds(features, n_rows), foundation, start, n_trees
-        )
+    def _settle(self, parameters: dict[str, Any], fitted: Fit | None) -> ForestSettings:
+        return ForestSettings.of(parameters | {"splitter": self.splitter}, fitted)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the model on a table and its targets. A failed fit leaves the estimator as it was.
@@ -172,43 +37,31 @@ class BaseTreeOrForest(GputreesEstimator):
         -------
         self
         """
-        table = self._start_fit(X)
-        job = self._plan(table, y, sample_weight)
-        return self._finish_fit(table, lambda engine: self._grow(engine, table, job))
-
-    def _grow(self, engine: Engine, table: InputTable, job: Job) -> Fit:
-        first, trees = job.start.model.n_trees, None
-        with progress(self.verbose, job.n_trees - first, "tree") as report:
-            if first < job.n_trees:
-                host = partial(replace(self._hardware(), device="cpu").make_engine, None)
-                cells, numbers = job.features.table(table, job.folds), range(first, job.n_trees)
-                trees = grow_forest(engine, host, cells, job.binning, job.plan, numbers, report)
-            return self._with_out_of_bag(job.with_trees(trees, engine.name), job, engine, table)
-
-    def _average(self, X: Any) -> Array:
-        fit, mode = self._fitted, self._mode
-
-        def compute(engine: Engine, table: Table, on_device: bool) -> Array:
-            zeros = np.zeros(fit.n_outputs)
-            totals = prediction.add_up(engine, fit.model, table, zeros, mode, on_device)
-            if fit.label_columns:
-                return fit.label_columns.as_shares(totals)
-            totals /= fit.model.n_trees
-            return totals
-
-        return self._run(X, compute)
-
-
-class TreeOrForestRegressor(RegressorMixin, BaseTreeOrForest):
-    def _read_outputs(self, y: Any, sample_weight: Any, n_rows: int) -> Outputs:
-        targets = read_values(y, n_rows, True).reshape(n_rows, -1)
-        return Outputs(None, None, targets, read_weights(sample_weight, n_rows))
+        return self._fit_locally(fit_forest, X, y=y, sample_weight=sample_weight)
 
     @property
     def n_outputs_(self) -> int:
         """The number of targets or label columns."""
-        return self._fitted.n_outputs
+        fit = self._fitted
+        return fit.n_outputs if fit.classes is None else fit.n_label_columns
 
+    def _average(self, fit: Fit, X: Any, then: Callable[[Array], Array] | None = None) -> Array:
+        """The mean of each row's leaves. `then` is applied to that while it is on the device."""
+        if fit.label_columns and getattr(self, "voting", None) == "hard":  # set since the fit
+            raise needs_one_label_column("voting", "hard", "soft")
+
+        def finish(totals: Array) -> Array:
+            if fit.label_columns:
+                totals = fit.label_columns.as_shares(totals)
+            else:
+                totals /= fit.model.n_trees
+            return then(totals) if then else totals
+
+        table, zeros = self._read(fit, X), np.zeros(fit.n_outputs)
+        return self._run(fit, table, prediction.add_up, base=zeros, mode=self._mode, finish=finish)
+
+
+class TreeOrForestRegressor(RegressorMixin, BaseTreeOrForest):
     def predict(self, X: Any) -> Array:
         """The mean target in each row's leaf, averaged over the trees.
 
@@ -216,7 +69,7 @@ class TreeOrForestRegressor(RegressorMixin, BaseTreeOrForest):
         -------
         array of shape (n_rows,) or (n_rows, n_outputs)
         """
-        return squeezed(self._average(X))
+        return squeezed(self._average(self._fitted, X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The R² of the predictions.
@@ -226,3 +79,74 @@ class TreeOrForestRegressor(RegressorMixin, BaseTreeOrForest):
         float
         """
         return r_squared(y, self.predict(X), sample_weight)
+
+
+class TreeOrForestClassifier(ClassifierMixin, BaseTreeOrForest):
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The sorted labels, or a list of those for several label columns."""
+        fit = self._fitted
+        return list(fit.label_columns) if fit.label_columns else fit.classes  # type: ignore[return-value]
+
+    @property
+    def n_classes_(self) -> int:
+        """The number of classes, or a list of those for several label columns."""
+        fit = self._fitted
+        return fit.label_columns.sizes.tolist() if fit.label_columns else fit.n_outputs
+
+    @property
+    def _mode(self) -> int:
+        return leaf_mode(getattr(self, "voting", "soft"))
+
+    def predict_proba(self, X: Any) -> Array:
+        """The class shares in each row's leaf, averaged over the trees.
+
+        They are in the order of `classes_`.
+
+        Returns
+        -------
+        array of shape (n_rows, n_classes), or a list with one for each of several label columns
+        """
+        shares = self._average(fit := self._fitted, X)
+        return fit.label_columns.split(shares) if fit.label_columns else shares
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`.
+
+        Returns
+        -------
+        array of shape (n_rows, n_classes), or a list with one for each of several label columns
+        """
+        logs = logarithms(self._average(fit := self._fitted, X))
+        return fit.label_columns.split(logs) if fit.label_columns else logs
+
+    def predict(self, X: Any) -> Array:
+        """The class of highest probability, and the first of them in a tie.
+
+        Returns
+        -------
+        array of shape (n_rows,) or (n_rows, n_outputs)
+        """
+        fit = self._fitted
+        return labels_at(fit.classes, self._average(fit, X, fit.likeliest))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy: the share of rows whose every label is predicted rightly.
+
+        Returns
+        -------
+        float
+        """
+        fit = self._fitted
+        predicted = to_host(self._average(fit, X, fit.likeliest))
+        truth = [
+            find_labels(known, classes)[labels]
+            for known, classes, labels in read_known_labels(fit, y, len(predicted))
+        ]
+        firsts = fit.label_columns.starts if fit.label_columns else 0
+        return accuracy(np.stack(truth, axis=1), predicted - firsts, sample_weight)

@@ -4,16 +4,20 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from sklearn.base import RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 
 from gputrees.core.arrays import Array, to_host
-from gputrees.estimators.base_booster import BaseBooster
-from gputrees.estimators.labels import find_labels, labels_at, match_labels, weigh_classes
+from gputrees.estimators.base_booster import BaseBooster, as_raw, through_link
 from gputrees.estimators.public import public
-from gputrees.estimators.tasks import Classifier, accuracy, logarithms, r_squared, squeezed
-from gputrees.tables import read_labels, read_values, read_weights
-from gputrees.tables.containers import device_of
-from gputrees.training.samples import Sample
+from gputrees.estimators.results import labels_at, logarithms, squeezed
+from gputrees.fitting.labels import find_labels
+from gputrees.model.fitted import Fit
+from gputrees.model.metrics import accuracy, r_squared
+from gputrees.tables import read_labels
+
+
+def _likeliest(fit: Fit, raw_predictions: Array) -> Array:
+    return fit.likeliest(through_link(fit, raw_predictions))
 
 
 @public("boosting", "regressor")
@@ -56,32 +60,6 @@ class GradientBoostingRegressor(RegressorMixin, BaseBooster):
     ) -> None:
         self._keep(locals())
 
-    def _count_outputs(self, classes: np.ndarray | None) -> int:
-        return 1
-
-    def _check_targets(self, sample: Sample, is_training: bool) -> None:
-        if self.loss not in ("poisson", "tweedie", "gamma"):
-            return
-        y, loss = sample.y, f'loss="{self.loss}"'
-        found = (
-            f"{'y' if is_training else 'y_val'} holds {y.min()} in row {sample.rows[y.argmin()]}"
-        )
-        if y.min() < 0:
-            raise ValueError(
-                f"{found}, but {loss} takes no negative target. Drop it, or use another loss."
-            )
-        if self.loss == "gamma" and not y.all():
-            raise ValueError(
-                f'{found}, but {loss} takes only positive targets. Drop it, or use "tweedie".'
-            )
-        if is_training and not y.any():
-            raise ValueError(f"{loss} needs a positive target, but y is all zeros.")
-
-    def _read_targets(
-        self, y: Any, sample_weight: Any, n_rows: int, known: np.ndarray | None, name: str
-    ) -> tuple[np.ndarray | None, np.ndarray, np.ndarray | None]:
-        return None, read_values(y, n_rows, False), read_weights(sample_weight, n_rows)
-
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """The predicted mean, median or quantile.
 
@@ -89,7 +67,7 @@ class GradientBoostingRegressor(RegressorMixin, BaseBooster):
         -------
         array of shape (n_rows,)
         """
-        return self._outputs(X, offset, is_raw=False)[:, 0]
+        return self._outputs(self._fitted, X, offset, through_link)[:, 0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The R² of the predictions.
@@ -109,11 +87,11 @@ class GradientBoostingRegressor(RegressorMixin, BaseBooster):
         -------
         iterator of arrays
         """
-        return map(squeezed, self._staged(X, offset, is_raw=False))
+        return map(squeezed, self._staged(self._fitted, X, offset, through_link))
 
 
 @public("boosting", "classifier")
-class GradientBoostingClassifier(Classifier, BaseBooster):
+class GradientBoostingClassifier(ClassifierMixin, BaseBooster):
     """Boosted trees under log loss, for two classes or many."""
 
     def __init__(
@@ -151,23 +129,15 @@ class GradientBoostingClassifier(Classifier, BaseBooster):
     ) -> None:
         self._keep(locals())
 
-    def _count_outputs(self, classes: np.ndarray | None) -> int:
-        if classes is None or len(classes) < 2:
-            raise ValueError("y holds only one class, and boosting needs two or more.")
-        return 1 if len(classes) == 2 else len(classes)
+    @property
+    def classes_(self) -> np.ndarray:
+        """The sorted labels."""
+        return self._present(self._fitted.classes, "classes_", "as a classifier")
 
-    def _read_targets(
-        self, y: Any, sample_weight: Any, n_rows: int, known: np.ndarray | None, name: str
-    ) -> tuple[np.ndarray | None, np.ndarray, np.ndarray | None]:
-        classes, labels = read_labels(y, n_rows)
-        if known is not None:
-            classes, labels = known, match_labels(known, classes, name)[labels]
-        weights = read_weights(sample_weight, n_rows)
-        return classes, labels, weigh_classes(self.class_weight, classes, labels, weights)
-
-    def _likeliest(self, probabilities: Array) -> Array:
-        with device_of(probabilities):
-            return labels_at(self.classes_, probabilities.argmax(axis=1))
+    @property
+    def n_classes_(self) -> int:
+        """The number of classes."""
+        return len(self.classes_)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """The log-odds of the second of two classes, or for more, the inputs of the softmax.
@@ -176,7 +146,7 @@ class GradientBoostingClassifier(Classifier, BaseBooster):
         -------
         array of shape (n_rows,) or (n_rows, n_classes)
         """
-        return squeezed(self._outputs(X, offset, is_raw=True))
+        return squeezed(self._outputs(self._fitted, X, offset, as_raw))
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """The probability of each class, in the order of `classes_`.
@@ -185,7 +155,7 @@ class GradientBoostingClassifier(Classifier, BaseBooster):
         -------
         array of shape (n_rows, n_classes)
         """
-        return self._outputs(X, offset, is_raw=False)
+        return self._outputs(self._fitted, X, offset, through_link)
 
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """The class of highest probability, and the first of them in a tie.
@@ -194,7 +164,8 @@ class GradientBoostingClassifier(Classifier, BaseBooster):
         -------
         array of shape (n_rows,)
         """
-        return self._likeliest(self.predict_proba(X, offset=offset))
+        fit = self._fitted
+        return labels_at(fit.classes, self._outputs(fit, X, offset, _likeliest))
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Array:
         """The logarithm of `predict_proba`.
@@ -212,9 +183,11 @@ class GradientBoostingClassifier(Classifier, BaseBooster):
         -------
         float
         """
-        predicted = to_host(self.predict_proba(X, offset=offset)).argmax(axis=1)
+        fit = self._fitted
+        assert fit.classes is not None
+        predicted = to_host(self._outputs(fit, X, offset, _likeliest))[:, 0]
         classes, labels = read_labels(y, len(predicted))
-        return accuracy(find_labels(self.classes_, classes)[labels], predicted, sample_weight)
+        return accuracy(find_labels(fit.classes, classes)[labels], predicted, sample_weight)
 
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """What `decision_function` gives after each round.
@@ -223,7 +196,7 @@ class GradientBoostingClassifier(Classifier, BaseBooster):
         -------
         iterator of arrays
         """
-        return map(squeezed, self._staged(X, offset, is_raw=True))
+        return map(squeezed, self._staged(self._fitted, X, offset, as_raw))
 
     def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """What `predict_proba` gives after each round.
@@ -232,7 +205,7 @@ class GradientBoostingClassifier(Classifier, BaseBooster):
         -------
         iterator of arrays
         """
-        return self._staged(X, offset, is_raw=False)
+        return self._staged(self._fitted, X, offset, through_link)
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """What `predict` gives after each round.
@@ -241,4 +214,5 @@ class GradientBoostingClassifier(Classifier, BaseBooster):
         -------
         iterator of arrays
         """
-        return map(self._likeliest, self.staged_predict_proba(X, offset=offset))
+        stages = self._staged(fit := self._fitted, X, offset, through_link)
+        return (labels_at(fit.classes, fit.likeliest(shares)) for shares in stages)

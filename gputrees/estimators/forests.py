@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from gputrees.estimators.base_forest import BaseForestClassifier
+from gputrees.estimators.base_forest import BaseForestClassifier, BaseForestRegressor
 from gputrees.estimators.public import public
-from gputrees.estimators.quantile_forest import QuantileForest
 
 
 @public("forest", "classifier")
@@ -45,7 +44,7 @@ class RandomForestClassifier(BaseForestClassifier):
 
 
 @public("forest", "regressor")
-class RandomForestRegressor(QuantileForest):
+class RandomForestRegressor(BaseForestRegressor):
     """Regression trees on bootstrap samples."""
 
     splitter = "best"
@@ -118,7 +117,7 @@ class ExtraTreesClassifier(BaseForestClassifier):
 
 
 @public("forest", "regressor")
-class ExtraTreesRegressor(QuantileForest):
+class ExtraTreesRegressor(BaseForestRegressor):
     """Regression trees with thresholds drawn at random."""
 
     splitter = "random"

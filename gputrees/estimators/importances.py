@@ -7,14 +7,16 @@ from sklearn.utils import Bunch
 
 from gputrees.core.arrays import to_host
 from gputrees.core.table import Table
+from gputrees.display.progress import progress
 from gputrees.display.wording import column_names
 from gputrees.engines.contract import Engine
-from gputrees.estimators import parameters
+from gputrees.estimators.base import copy_with, settings_of
 from gputrees.estimators.base_forest import BaseForest
-from gputrees.estimators.progress import progress
 from gputrees.explain.permutation import Permutations, Training, check, other_table
-from gputrees.model.fitted import Fit
-from gputrees.tables import InputTable, read_weights
+from gputrees.fitting.settings import ForestSettings, seed_of
+from gputrees.fitting.targets import read_forest_outputs
+from gputrees.model.fitted import Fit, fit_of
+from gputrees.tables import InputTable, read_table, read_weights
 from gputrees.training.feature_choice import FeatureChoice
 from gputrees.training.level_statistics import LevelStatistics
 
@@ -33,17 +35,18 @@ def _as_in_training(fit: Fit, table: InputTable, choice: FeatureChoice) -> Table
     return features.table(table, choice.folds(features, table.n_rows))
 
 
-def _training(forest: BaseForest, X: Any, y: Any, sample_weight: Any) -> Training:
-    fit, sampling, table = forest._fitted, forest._bagged.sampling, forest._read(X, is_warm=True)
+def _training(settings: ForestSettings, fit: Fit, X: Any, y: Any, sample_weight: Any) -> Training:
+    assert fit.bagged is not None
+    sampling, kept = fit.bagged.sampling, fit.bagged.sampling.kept
+    table = read_table(X, fit.schema, estimator_name=settings.name, is_warm=True)
     if table.n_rows != fit.n_rows:
         raise other_table(f"X has {table.n_rows:,} rows, not {fit.n_rows:,}, and so")
-    classes, _, y, weights = forest._read_outputs(y, sample_weight, fit.n_rows)
+    classes, y, weights, _ = read_forest_outputs(settings, y, sample_weight, fit.n_rows)
     n_outputs = y.shape[1] if classes is None else len(classes)
     if n_outputs != fit.n_outputs or not _are_same(classes, fit.classes):
         raise other_table("y")
-    kept = slice(None) if sampling.kept_rows is None else sampling.kept_rows
     if sample_weight is not None and not _are_same(
-        parameters.rows_with_weight(weights), sampling.kept_rows
+        np.flatnonzero(np.asarray(weights)), np.arange(fit.n_rows)[kept]
     ):
         raise other_table("sample_weight")
     statistics = LevelStatistics(y[kept], None if weights is None else weights[kept], fit.seed)
@@ -90,20 +93,21 @@ def oob_permutation_importance(
             f"oob_permutation_importance takes a gputrees forest, not {type(forest).__name__}. "
             "For any other model use sklearn.inspection.permutation_importance on held-out rows."
         )
-    fit, n_trees = forest._fitted, forest._fitted.model.n_trees
-    if forest._bagged.sampling.n_draws is None:
+    n_trees = (fit := fit_of(forest)).model.n_trees
+    if not (fit.bagged and fit.bagged.sampling.n_draws):
         raise ValueError("No row is out of any tree's bag. Fit the forest with bootstrap=True.")
-    training = _training(forest, X, y, sample_weight)
-    seed = fit.seed if random_state is None else parameters.seed_of(random_state)
+    settings = settings_of(copy_with(forest, fit, random_state=0))  # No generator is drawn from.
+    training = _training(settings, fit, X, y, sample_weight)
+    seed = fit.seed if random_state is None else seed_of(random_state)
     permutations = Permutations(training, seed)
 
     def work(engine: Engine) -> np.ndarray:
         check(engine, training)
         n_passes = n_trees * permutations.n_blocks
-        with progress(forest.verbose, n_passes, "tree", "Permuting") as report:
+        with progress(settings.verbose, n_passes, "tree", "Permuting") as report:
             return permutations.rises(engine, report)
 
-    rises = to_host(forest._hardware().predict(training.table, n_trees, work))
+    rises = to_host(settings.hardware.predict(training.table, n_trees, work))
     if not rises.shape[1]:
         raise ValueError(
             "No tree left two rows out of its bag. Use more rows or fewer max_samples."

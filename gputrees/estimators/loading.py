@@ -3,10 +3,11 @@
 import os
 from typing import Any
 
+from sklearn.base import is_classifier
+
 from gputrees.estimators import boosters, forests, parameter_table, trees
-from gputrees.estimators.base import GputreesEstimator
+from gputrees.estimators.base import GputreesEstimator, set_fit
 from gputrees.estimators.base_booster import BaseBooster
-from gputrees.estimators.tasks import Classifier
 from gputrees.storage import container, state, values
 from gputrees.storage.checks import Record, require
 
@@ -57,10 +58,9 @@ def _estimator(stored: dict[str, Any], arrays: dict[str, Any]) -> GputreesEstima
     parameter_table.check(model)
     fit = state.unpack(fields | {"classes": values.decode(fields.get("classes"))}, arrays)
     require(
-        isinstance(model, Classifier) == (fit.classes is not None)
+        is_classifier(model) == (fit.classes is not None)
         and isinstance(model, BaseBooster) == (fit.boosted is not None)
         and (fit.model.n_trees == 1 or not isinstance(model, trees.BaseDecisionTree)),
         f"Its trees are not those of a {name}.",
     )
-    model._fit = fit
-    return model
+    return set_fit(model, fit)

@@ -1,7 +1,8 @@
 """What each parameter may be and what it means: the source of the checks, `help()` and the manual.
 
-To add a parameter, give it a row here and a line in the `__init__` of each class that takes it,
-then run `python -m tests.reference`. Older models get its default, so that must change nothing.
+To add a parameter, give it a row here, a line in the `__init__` of each class that takes it, and a
+field in `fitting/settings.py`. Then run `python -m tests.reference`. Older models get its default,
+so that must change nothing.
 """
 
 from typing import Any, NamedTuple
@@ -9,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.metrics import get_scorer_names
 
-from gputrees.estimators import automatic
 from gputrees.estimators.allowed import (
     ARRAY,
     BOOL,
@@ -23,6 +23,7 @@ from gputrees.estimators.allowed import (
     shares,
     texts,
 )
+from gputrees.fitting import automatic
 
 
 class InvalidParameterError(ValueError, TypeError):
@@ -42,7 +43,7 @@ class Parameter(NamedTuple):
 
 
 class Argument(NamedTuple):
-    """Of a method. `gputrees.tables` checks these as it reads them."""
+    """An argument of a method. `gputrees.tables` checks these as it reads them."""
 
     name: str
     takes: str
@@ -409,15 +410,12 @@ ARGUMENTS = [
         "An array, data frame or sparse matrix, on the host or a GPU. Missing values, categories "
         "and times need no encoding.",
     ),
-    Argument("y", "array-like of shape (n_rows,)", "Each row's label.", of="boosting classifier"),
+    Argument("y", "array-like of shape (n_rows,)", "Each row's label or target.", of="boosting"),
     Argument(
         "y",
         "array-like of shape (n_rows,) or (n_rows, n_outputs)",
-        "Each row's label, or one in each of several label columns.",
-        of="classifier",
+        "Each row's label or target, or one in each of several columns.",
     ),
-    Argument("y", "array-like of shape (n_rows,)", "Each row's target.", of="boosting"),
-    Argument("y", "array-like of shape (n_rows,) or (n_rows, n_outputs)", "Each row's targets."),
     Argument(
         "sample_weight",
         "array-like of shape (n_rows,) or None",

@@ -3,7 +3,6 @@
 import inspect
 import textwrap
 from collections.abc import Callable, Iterable
-from functools import update_wrapper
 from types import FunctionType, UnionType
 from typing import Any, TypeVar, get_args
 
@@ -31,7 +30,7 @@ def public(family: str, task: str) -> Callable[[Kind], Kind]:
             if name.startswith("_"):
                 continue
             if isinstance(member, FunctionType) and member.__module__.startswith(__package__):
-                setattr(kind, name, _own_method(kind, member))
+                _explain_arguments(kind, member)
             elif isinstance(member, property):
                 holds = inspect.signature(member.fget).return_annotation  # type: ignore[arg-type]
                 kinds = get_args(holds) if isinstance(holds, UnionType) else [holds]
@@ -56,17 +55,12 @@ def rows_for(kind: Any, method: Any, table: list[Row]) -> dict[str, Row]:
     return {name: fitting[name] for name in inspect.signature(method).parameters if name != "self"}
 
 
-def _own_method(kind: type, shared: FunctionType) -> FunctionType:
-    """A copy, since Python's error for a wrong call names the class that the function is from."""
-    method = FunctionType(shared.__code__, shared.__globals__, closure=shared.__closure__)
-    update_wrapper(method, shared)
-    method.__defaults__, method.__kwdefaults__ = shared.__defaults__, shared.__kwdefaults__
-    method.__module__, method.__qualname__ = kind.__module__, f"{kind.__name__}.{shared.__name__}"
-    if shared.__doc__:
-        summary, *returns = inspect.cleandoc(shared.__doc__).partition("\n\nReturns\n")
+def _explain_arguments(kind: type, method: FunctionType) -> None:
+    """Add a method's arguments to its docstring, unless a class that shares it has done so."""
+    if method.__doc__ and "\nParameters\n" not in method.__doc__:
+        summary, *returns = inspect.cleandoc(method.__doc__).partition("\n\nReturns\n")
         arguments = _parameters_section(method, rows_for(kind, method, ARGUMENTS))
         method.__doc__ = "".join([summary, arguments, *returns])
-    return method
 
 
 def literal(value: Any) -> str:

@@ -2,31 +2,29 @@
 
 from typing import Any
 
-import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.base import clone
 from sklearn.utils import Bunch
 
 from gputrees.core.arrays import Array, to_host
-from gputrees.engines.contract import Engine
+from gputrees.estimators.base import settings_of
 from gputrees.estimators.base_tree_or_forest import (
     BaseTreeOrForest,
+    TreeOrForestClassifier,
     TreeOrForestRegressor,
 )
 from gputrees.estimators.public import public
-from gputrees.estimators.tree_classifier import TreeOrForestClassifier
-from gputrees.model.fitted import Fit
+from gputrees.fitting.executors import run_locally
+from gputrees.fitting.forest import find_pruning_path
 from gputrees.model.paths import paths_to
-from gputrees.model.summaries import Summary
 from gputrees.model.tree_view import TreeView
-from gputrees.model.weakest_links import pruning_path
 
 
 class BaseDecisionTree(BaseTreeOrForest):
     @property
     def tree_(self) -> TreeView:
         """The tree as scikit-learn's arrays, which `help(model.tree_)` explains."""
-        return self._derived("tree", TreeView)
+        return self._fitted.cached("tree", TreeView)
 
     def get_depth(self) -> int:
         """The most splits from root to leaf.
@@ -53,7 +51,7 @@ class BaseDecisionTree(BaseTreeOrForest):
         -------
         array of shape (n_rows,)
         """
-        return self._find_leaves(X)[:, 0]
+        return self._find_leaves(self._fitted, X)[:, 0]
 
     def decision_path(self, X: Any) -> csr_matrix:
         """1 for each node of `tree_` that a row passes. The result is on the host.
@@ -62,7 +60,8 @@ class BaseDecisionTree(BaseTreeOrForest):
         -------
         sparse matrix of shape (n_rows, n_nodes)
         """
-        return paths_to(self.trees_, to_host(self._find_leaves(X)))
+        fit = self._fitted
+        return paths_to(fit.model.on_host(), to_host(self._find_leaves(fit, X)))
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """Each `ccp_alpha` at which a tree on this table loses a branch, from 0 up.
@@ -74,19 +73,9 @@ class BaseDecisionTree(BaseTreeOrForest):
         -------
         Bunch of the arrays ccp_alphas and impurities
         """
-        whole = clone(self).set_params(ccp_alpha=0.0)
-        table = whole._start_fit(X)
-        job, decreases = whole._plan(table, y, sample_weight), list[np.ndarray]()
-
-        def grow(engine: Engine) -> Fit:
-            # The very numbers that a fit compares with `ccp_alpha`, so that each alpha cuts.
-            tree = job.grower(engine, table).grow_batch(
-                engine, 0, 1, lambda: None, decreases.append
-            )
-            return job.with_trees(tree, engine.name)
-
-        fit = whole._finish_fit(table, grow)._fit
-        alphas, impurities = pruning_path(Summary(fit, fit.model.on_host()), decreases[-1])
+        # The clone has a copy of any generator in `random_state`, so this one's does not move on.
+        settings, data = settings_of(clone(self)), {"y": y, "sample_weight": sample_weight}
+        alphas, impurities = run_locally(find_pruning_path, settings, X, **data)
         return Bunch(ccp_alphas=alphas, impurities=impurities)
 
 

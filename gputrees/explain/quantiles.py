@@ -7,7 +7,7 @@ mass lies. Masses are whole numbers, so the order of adding them changes nothing
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,9 @@ from gputrees.core.table import Table
 from gputrees.core.threads import run_in_order
 from gputrees.core.trees import LOW_WORD, Trees
 from gputrees.engines.contract import Engine
+from gputrees.model.fitted import Fit
 from gputrees.model.kept_targets import KeptTargets
-from gputrees.model.prediction import Model, by_blocks
+from gputrees.model.prediction import by_blocks
 
 _MASS_BITS = 44  # A row's total mass fits in these bits, so that 2**18 rows add up in int64.
 _CPU_CHUNK, _GPU_CHUNK, _LEAST_ROW_COST = 2**16, 2**24, 2**6
@@ -151,15 +152,28 @@ def _apply(method: Callable[..., Array], firsts: Array, ends: Array, rows: Array
     return rows, method(lookup(firsts, rows), lookup(ends, rows))
 
 
-def predict(
-    engine: Engine,
-    model: Model,
-    members: list[Members],
-    table: Table,
-    quantiles: np.ndarray,
-    on_device: bool,
-) -> Array:
+def read_quantiles(quantiles: Any) -> np.ndarray:
+    found = to_host(quantiles) if hasattr(quantiles, "__cuda_array_interface__") else quantiles
+    found = np.asarray(found)
+    is_list = found.dtype.kind in "iuf" and found.ndim <= 1 and found.size
+    if not (is_list and ((found >= 0) & (found <= 1)).all()):
+        raise ValueError(
+            f"quantiles must be one or more numbers from 0 to 1, such as [0.05, 0.5, 0.95]. "
+            f"Got {quantiles!r:.200}."
+        )
+    return found.astype(np.float64)
+
+
+def _members_of(fit: Fit, n_threads: int) -> list[Members]:
+    assert fit.bagged and fit.bagged.kept_targets
+    kept, trees = fit.bagged.kept_targets, fit.model.on_host()
+    return [Members.of(kept, trees, output, n_threads) for output in range(fit.n_outputs)]
+
+
+def predict(engine: Engine, fit: Fit, table: Table, quantiles: np.ndarray) -> Array:
     """(n_rows, n_outputs × n_quantiles). Members too large for a GPU are searched on the host."""
+    members = fit.cached("members", partial(_members_of, n_threads=engine.n_threads))
+    model, quantiles = fit.model, quantiles.ravel()
     n_bytes = sum(array.nbytes for each in members for array in each)
     has_room = engine.name == "cpu" or n_bytes <= engine.free_bytes() // 4
     move = engine.asarray if has_room else to_host
@@ -171,4 +185,4 @@ def predict(
         return engine.asarray(namespace(nodes).concat(found, axis=1))
 
     width = 5 * model.n_trees + 3 * len(members) * len(quantiles)
-    return by_blocks(engine, table, width, on_device, compute)
+    return by_blocks(engine, table, width, table.gpu is not None, compute)

@@ -1,5 +1,6 @@
 """All that a fit produces, in one record. An estimator is its parameters and one of these."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -7,10 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gputrees.core.arrays import Array, namespace
 from gputrees.model.kept_targets import KeptTargets
 from gputrees.model.label_columns import LabelColumns
 from gputrees.model.prediction import Model
 from gputrees.tables import Schema
+from gputrees.tables.containers import device_of
 from gputrees.tables.features import Features
 from gputrees.training.links import Link
 from gputrees.training.losses import Loss, make_loss
@@ -56,6 +59,8 @@ class Boosted(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Fit:
+    """Nothing in it changes but the cache, so any number of threads can predict from it."""
+
     model: Model
     schema: Schema
     features: Features
@@ -70,7 +75,25 @@ class Fit:
     boosted: Boosted | None = None
     label_columns: LabelColumns | None = None  # if several: `classes` are theirs, side by side
     signs: np.ndarray | None = None  # (n_columns,) int8: the monotone constraints that it keeps
-    derived: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # a cache
+    derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def cached(self, key: Any, derive: Callable[["Fit"], Any]) -> Any:
+        """Work out `derive(self)` on first use, and keep it for as long as this record lives."""
+        if key not in self.derived:
+            self.derived[key] = derive(self)
+        return self.derived[key]
+
+    @property
+    def n_rounds(self) -> int:
+        """The rounds of a boosted model."""
+        return self.model.n_trees // self.n_outputs
+
+    def likeliest(self, shares: Array) -> Array:
+        """(n_rows, n_label_columns): the index in `classes` of each row's highest share."""
+        with device_of(shares):
+            if self.label_columns:
+                return self.label_columns.likeliest(shares)
+            return namespace(shares).argmax(shares, axis=1)[:, None]
 
     @property
     def leaf_kind(self) -> LeafKind:
@@ -108,7 +131,7 @@ class Fit:
 
 
 def fit_of(model: Any) -> Fit:
-    """The fit of whatever a user passed as an estimator."""
+    """The fitted record of what a user passed as an estimator, or an error that says why not."""
     if not hasattr(type(model), "_fitted"):
         raise TypeError(
             f"Expected a gputrees estimator, not {type(model).__name__}. "

@@ -1,6 +1,6 @@
 """Several label columns. A model knows their classes side by side, as its outputs."""
 
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -21,7 +21,7 @@ class LabelColumns(tuple[np.ndarray, ...]):
 
     @property
     def spans(self) -> list[slice]:
-        return [slice(at, at + size) for at, size in zip(self.starts, self.sizes, strict=True)]
+        return [slice(*ends) for ends in pairwise(starts_of(self.sizes).tolist())]
 
     def side_by_side(self) -> np.ndarray:
         """All the classes, in a type that holds each as it is."""
@@ -47,8 +47,6 @@ class LabelColumns(tuple[np.ndarray, ...]):
 
     def likeliest(self, shares: Array) -> Array:
         """(n_rows, n_columns): the output of each column's highest share."""
-        firsts = self.starts.tolist()
-        found = [
-            part.argmax(axis=1) + at for part, at in zip(self.split(shares), firsts, strict=True)
-        ]
-        return namespace(shares).stack(found, axis=1)
+        xp = namespace(shares)
+        found = [xp.argmax(shares[:, span], axis=1) + span.start for span in self.spans]
+        return xp.stack(found, axis=1)

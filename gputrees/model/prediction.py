@@ -7,19 +7,21 @@ from itertools import pairwise
 import numpy as np
 
 from gputrees.core.arrays import Array, full, lookup, runs, to_host
+from gputrees.core.memory import SMALL_BYTES, Halving
 from gputrees.core.table import Table
-from gputrees.core.trees import Trees, join
-from gputrees.engines.contract import Engine
+from gputrees.core.trees import Trees
+from gputrees.engines.contract import VALUES, Engine
 from gputrees.training.sampling import Sampling
 
 _BLOCK_BYTES = 2**26
-_SMALL_BYTES = 2**20  # too little to ask how much is free
 _OUT_OF_BAG_TREES = 8
+_FINISH_COPIES = 6  # of a block's totals, which a link function holds at once
 
 
 class Model:
-    """Fitted trees. They live on the host, where a forked process can still reach them, and are
-    copied to a device on first use.
+    """Fitted trees, which are copied to a device on first use.
+
+    They live on the host, where a forked process can still reach them.
     """
 
     def __init__(self, trees: Trees) -> None:
@@ -44,12 +46,6 @@ class Model:
 
     def leave_devices(self) -> None:
         self._copies.clear()
-
-    def extended(self, trees: Trees | None) -> "Model":
-        """This model, and after its trees these."""
-        if trees is None:
-            return self
-        return Model(join([self._trees, trees.moved(to_host)]) if self.n_trees else trees)
 
     def parts(self, engine: Engine) -> Iterator[Trees]:
         """The trees in order, on the engine's device: all at once, unless they do not fit."""
@@ -76,50 +72,83 @@ def by_blocks(
     on_device: bool,
     compute: Callable[[Array, int], Array],
 ) -> Array:
-    """`compute(cells, first_row)` for each block of rows, joined.
+    """Call `compute(cells, first_row)` for each block of rows, and join the results.
 
     `width` is about how many numbers of 8 bytes it holds for each row, which sizes the blocks.
     """
     row_bytes = 8 * (len(table.n_levels) + width)
     n_rows = step = table.n_rows
-    if n_rows * row_bytes > _SMALL_BYTES:
+    if n_rows * row_bytes > SMALL_BYTES:
         most = _BLOCK_BYTES if engine.name == "cpu" else 16 * _BLOCK_BYTES
         step = max(min(most, engine.free_bytes() // 8) // row_bytes, 1)
+
+    def work(start: int, stop: int) -> Array:
+        block = compute(engine.asarray(table.row_block(start, stop)), start)
+        return block if on_device else to_host(block)
+
     joined, start = None, 0
-    while start < n_rows:
-        stop = min(start + step, n_rows)
-        try:
-            block = compute(engine.asarray(table.row_block(start, stop)), start)
-        except MemoryError:
-            if stop - start == 1:
-                raise
-            step = (stop - start) // 2
-            continue
-        block = block if on_device else to_host(block)
-        if stop - start == n_rows:
+    for block in Halving(step).run(work, 0, n_rows):
+        if block.shape[0] == n_rows:
             return block
         if joined is None:
             joined = full(block, (n_rows, block.shape[1]), 0, block.dtype)
-        joined[start:stop, :] = block
-        start = stop
+        joined[start : start + block.shape[0], :] = block
+        start += block.shape[0]
     return joined
 
 
+def _first_totals(engine: Engine, base: Array, cells: Array, start: int) -> Array:
+    """A block's part of `base`, which is (n_outputs,) for all rows or has a row for each."""
+    totals = full(cells, (cells.shape[0], base.shape[-1]), 0.0, engine.xp.float64)
+    totals += engine.asarray(base if base.ndim == 1 else base[start : start + cells.shape[0], :])
+    return totals
+
+
 def add_up(
-    engine: Engine, model: Model, table: Table, base: np.ndarray, mode: int, on_device: bool = False
+    engine: Engine,
+    model: Model,
+    table: Table,
+    base: np.ndarray,
+    mode: int,
+    on_device: bool = False,
+    finish: Callable[[Array], Array] = lambda totals: totals,
 ) -> Array:
-    """(n_rows, n_outputs): `base`, for all rows or for each, plus their leaves in tree order."""
-    n_outputs = base.shape[-1]
+    """(n_rows, n_outputs): `base` plus each row's leaves, in tree order.
+
+    `finish` is applied to each block of those totals before it leaves the engine's device.
+    """
 
     def compute(cells: Array, start: int) -> Array:
-        totals = full(cells, (cells.shape[0], n_outputs), 0.0, engine.xp.float64)
-        totals += engine.asarray(base if base.ndim == 1 else base[start : start + cells.shape[0]])
+        totals = _first_totals(engine, base, cells, start)
         if model.n_trees:
             for trees in model.parts(engine):
                 engine.add_leaves(trees, cells, totals, mode)
-        return totals
+        return finish(totals)
 
-    return by_blocks(engine, table, n_outputs, on_device, compute)
+    return by_blocks(engine, table, _FINISH_COPIES * base.shape[-1], on_device, compute)
+
+
+def add_rounds(
+    engine: Engine,
+    model: Model,
+    table: Table,
+    base: Array,
+    trees: range,
+    on_device: bool,
+    finish: Callable[[Array], Array],
+) -> Array:
+    """Side by side: `finish` of the totals after each round of these trees, and the last totals."""
+    xp, n_outputs = engine.xp, base.shape[-1]
+    rounds = [model.on_host().between(at, at + n_outputs) for at in trees[::n_outputs]]
+
+    def compute(cells: Array, start: int) -> Array:
+        totals, stages = _first_totals(engine, base, cells, start), []
+        for one_round in rounds:
+            engine.add_leaves(one_round.moved(engine.asarray), cells, totals, VALUES)
+            stages.append(xp.asarray(finish(totals), copy=True))
+        return xp.concat([*stages, totals], axis=1)
+
+    return by_blocks(engine, table, 4 * len(trees) + _FINISH_COPIES * n_outputs, on_device, compute)
 
 
 def find_leaves(engine: Engine, model: Model, table: Table, on_device: bool = False) -> Array:

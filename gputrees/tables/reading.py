@@ -1,7 +1,7 @@
 """From the user's X to a checked table."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,18 +35,68 @@ _BLOCK_CELLS = 2**18
 _ORDINARY_TYPES = "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]
 
 
-def read_training_table(
-    X: Any, categorical_features: Any = None, monotonic_cst: Any = None
-) -> InputTable:
-    """Check `X`, and learn how to encode each of its columns.
+class TrainingReader(NamedTuple):
+    """Reads a training table: all of it, or on a cluster some of its columns at a time."""
 
-    `categorical_features` names further category columns: by name, by index or with a mask.
-    The categories that `monotonic_cst` constrains keep the order of their types.
-    """
+    schema: Schema  # with the encodings, unless they are to be learnt
+    declared: set[int] | None = None  # the columns named as categories; None to learn nothing
+    signs: np.ndarray | None = None
+    order: list[int] | None = None  # where each of the schema's columns is in X, if not in place
+
+    @staticmethod
+    def of(
+        n_columns: int,
+        labels: list[Any] | None,
+        categorical_features: Any = None,
+        monotonic_cst: Any = None,
+        earlier: Schema | None = None,
+        estimator_name: str = "Estimator",
+    ) -> "TrainingReader":
+        """Check the parameters against the columns of X. A warm start has an `earlier` schema.
+
+        `categorical_features` names further category columns: by name, by index or with a mask.
+        The categories that `monotonic_cst` constrains keep the order of their types.
+        """
+        if earlier:
+            order = match_columns(n_columns, labels, earlier, estimator_name)
+            return TrainingReader(earlier, order=order)
+        schema = labelled_schema(n_columns, labels)
+        declared = declared_categories(categorical_features, schema)
+        return TrainingReader(schema, declared, read_signs(monotonic_cst, schema))
+
+    def between(self, start: int, stop: int) -> "TrainingReader":
+        """The reader of a table that holds just these columns, in order. Errors still name them."""
+        schema = replace(self.schema.select(np.arange(start, stop)), with_missing=())
+        if schema.all_tags() is None:
+            schema = replace(schema, tags=tuple(map(str, range(start, stop))))
+        if self.declared is None:
+            return TrainingReader(schema)
+        declared = {column - start for column in self.declared if start <= column < stop}
+        return TrainingReader(
+            schema, declared, None if self.signs is None else self.signs[start:stop]
+        )
+
+    def joined(self, parts: list[Schema]) -> Schema:
+        """The whole table's schema, from those that its consecutive groups of columns got."""
+        joined = Schema.join(parts)
+        if self.declared is None:
+            return self.schema.also_missing(joined.with_missing)
+        return replace(joined, names=self.schema.names, tags=self.schema.tags)
+
+    def read(self, X: Any) -> InputTable:
+        """The caller warns of the table's doubts."""
+        return self._read(_open(X)[2])
+
+    def _read(self, contents: Any) -> InputTable:
+        if self.declared is None:
+            return _match(contents, self.schema, self.order, is_warm=True)
+        return _learn(contents, self.schema, self.declared, self.signs)
+
+
+def read_training_table(X: Any, *parameters: Any, **more: Any) -> InputTable:
+    """Check `X`, and learn how to encode its columns. `TrainingReader.of` takes the rest."""
     n_columns, labels, contents = _open(X)
-    schema = labelled_schema(n_columns, labels)
-    declared = declared_categories(categorical_features, schema)
-    table = _learn(contents, schema, declared, read_signs(monotonic_cst, schema))
+    table = TrainingReader.of(n_columns, labels, *parameters, **more)._read(contents)
     warn(table.doubts)
     return table
 
@@ -126,20 +176,6 @@ def read_table(
     table = _match(contents, schema, order, is_warm)
     warn(table.doubts)
     return table
-
-
-def read_columns(
-    X: Any, schema: Schema, declared: set[int] | None, signs: np.ndarray | None = None
-) -> InputTable:
-    """Read a part of a larger training table, whose columns are those of `schema`, in order.
-
-    With the `declared` category columns it learns the encodings. With None it uses the schema's.
-    The caller warns of the table's doubts.
-    """
-    contents = _open(X)[2]
-    if declared is None:
-        return _match(contents, schema, None, is_warm=True)
-    return _learn(contents, schema, declared, signs)
 
 
 def _match(contents: Any, schema: Schema, order: list[int] | None, is_warm: bool) -> InputTable:

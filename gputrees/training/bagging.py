@@ -3,12 +3,14 @@
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gputrees.core import hashing
 from gputrees.core.arrays import Array, full, namespace, to_host
+from gputrees.core.memory import Halving, explaining
 from gputrees.core.threads import run_in_order
 from gputrees.core.trees import Trees
 from gputrees.engines.contract import (
@@ -30,7 +32,7 @@ from gputrees.training.decreases import impurity_decreases
 from gputrees.training.fixed_point import FixedPointTargets
 from gputrees.training.grower import grow, roots_of
 from gputrees.training.level_order import LevelOrder
-from gputrees.training.memory import one_tree_refusal
+from gputrees.training.memory import smaller_job
 from gputrees.training.pruning import Pruning
 from gputrees.training.sampling import Sampling, draws_of
 from gputrees.training.tree_store import TreeStore
@@ -237,7 +239,8 @@ class ForestGrower:
         # Threads take whole batches. With one batch at a time, they share its frontiers.
         engine = self.engine.alone() if n_threads > 1 else self.engine
         store = TreeStore(self.engine, stop - start)
-        given_up = threading.Event()
+        halving, given_up = Halving(size), threading.Event()
+        advice = f"{smaller_job(engine)} A lower max_samples or max_depth needs less too."
 
         def tick() -> None:
             if given_up.is_set():
@@ -248,26 +251,22 @@ class ForestGrower:
         def batches() -> Iterator[tuple[int, int]]:
             first = start
             while first < stop:
-                last = min(first + size, stop)
+                last = min(first + halving.size, stop)
                 yield first, last
                 first = last
 
         def grow_some(numbers: tuple[int, int]) -> list[Trees]:
-            nonlocal size
-            (first, last), grown, is_retry = numbers, [], False
-            while first < last:
-                n_trees = min(size, last - first)
-                try:
-                    grown.append(self.grow_batch(engine, first, first + n_trees, tick))
-                except MemoryError as error:
-                    if n_trees == 1 and is_retry:
-                        raise one_tree_refusal(engine, self.batch_bytes(1), error) from error
-                    size, is_retry = max(n_trees // 2, 1), n_trees == 1
-                    if n_threads == 1:
-                        store.move_to_host()
-                        grown = [trees.moved(to_host) for trees in grown]
-                else:
-                    first, is_retry = first + n_trees, False
+            grown: list[Trees] = []
+
+            def make_room() -> None:
+                if n_threads == 1:
+                    store.move_to_host()
+                    grown[:] = [trees.moved(to_host) for trees in grown]
+
+            grow_batch = partial(self.grow_batch, engine, tick=tick)
+            with explaining(engine, "Growing one tree", self.batch_bytes(1), advice):
+                for trees in halving.run(grow_batch, *numbers, make_room):
+                    grown.append(trees)
             return grown
 
         def keep(grown: list[Trees]) -> None:

@@ -11,11 +11,12 @@ from gputrees.binning.bins import Binning, encode, encode_pieces
 from gputrees.binning.pieces import Piece, join_pieces
 from gputrees.core.arrays import to_host
 from gputrees.core.host_memory import free_host_bytes
+from gputrees.core.memory import Refusal, explaining
 from gputrees.core.table import Table
 from gputrees.core.trees import Trees
 from gputrees.engines.contract import Engine
 from gputrees.training.bagging import ForestGrower, ForestPlan
-from gputrees.training.memory import Refusal, explaining, fit_bytes, least_bytes, refusing
+from gputrees.training.memory import fit_bytes, least_bytes, refusing
 from gputrees.training.sampling import Sampling
 from gputrees.training.tree_store import TreeStore
 
@@ -24,7 +25,7 @@ _GROWTH_BYTES_PER_DRAW = 512
 
 
 class LoadPlan(NamedTuple):
-    """For a table whose fit as a whole takes `needed` bytes, on a device that has `free`."""
+    """Sizes the loads of a table that would take `needed` bytes whole, where `free` are free."""
 
     sampling: Sampling
     needed: int
@@ -88,7 +89,7 @@ class LoadGrower:
 
 
 def _load_plan(engine: Engine, table: Table, binning: Binning, sampling: Sampling) -> LoadPlan:
-    """With no room on the device unless the host has room for the encoded table."""
+    """Plan the loads. If the host cannot hold the encoded table, no load has any room."""
     needed, free = fit_bytes(table, binning, n_kept=sampling.n_rows), engine.free_bytes()
     # Pieces hold each bin and code once, where a joined table holds them twice for a while.
     left_on_host = free_host_bytes() - (needed + least_bytes(sampling.n_rows, 0)) * 2 // 3
@@ -98,7 +99,7 @@ def _load_plan(engine: Engine, table: Table, binning: Binning, sampling: Samplin
 
 
 def whole_grower(engine: Engine, table: Table, binning: Binning, plan: ForestPlan) -> ForestGrower:
-    """With all of the table on the device. A refusal says what bags would fit instead."""
+    """Put the whole table on the device. A refusal says what bags would fit instead."""
     try:
         with refusing(engine, table, binning, n_kept=plan.sampling.n_rows):
             encoded = encode(engine, table, binning, plan.sampling.kept_rows)
@@ -117,7 +118,7 @@ def grow_forest(
     trees: range,
     report: Callable[[int], None],
 ) -> Trees:
-    """These trees: from the whole table if the device has room for it, and else load by load."""
+    """Grow these trees from the whole table if the device has room, and else load by load."""
     sampling = plan.sampling
     if has_small_bags(sampling) and (step := _load_plan(engine, table, binning, sampling).n_trees):
         host, needed = host_engine(), sampling.n_rows * len(table.n_levels)

@@ -1,4 +1,4 @@
-"""Plans memory before it is allocated, and refuses what cannot fit."""
+"""Estimates of the memory that a fit takes, for `core.memory` to refuse it by."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -9,6 +9,7 @@ from gputrees.binning.bins import Binning
 from gputrees.core.arrays import Array, to_host
 from gputrees.core.host_memory import free_host_bytes
 from gputrees.core.keys import floats_of
+from gputrees.core.memory import SMALL_BYTES, explaining, require
 from gputrees.core.table import Table
 from gputrees.engines.contract import EncodedTable, Engine, Rule, Targets
 
@@ -19,44 +20,10 @@ _ROUND_BYTES_PER_DRAW = 24  # a round's derivatives and draws
 _GROWN_NODE_BYTES = 320  # a boosting node's record, and its copies until it is in a flat tree
 _KEPT_NODE_BYTES = 27
 _MOST_ASSEMBLY_BYTES = 2**24
-_MOST_BLOCK_BYTES = 2**27  # a block of predictions, and its copy
 SMALLER_TREES = "limit the trees with min_samples_leaf or max_depth"
 
 
-class Refusal(MemoryError):
-    """A MemoryError that already says what happened and what to do."""
-
-
-def refusal(what: str, needed: int, free: int, device: str, advice: str) -> MemoryError:
-    return Refusal(
-        f"{what} needs at least {needed:,} bytes, but {device} has {free:,} bytes free. {advice}"
-    )
-
-
-def _failure(what: str, needed: int, engine: Engine, error: MemoryError, advice: str) -> Refusal:
-    """For an allocation that failed although the plan allowed it."""
-    free = f"{engine.name} now has {engine.free_bytes():,} bytes free"
-    if engine.name != "cpu":
-        free += f", and the host {free_host_bytes():,}"
-    cause = str(error).rstrip(".") or "an allocation failed"
-    return Refusal(
-        f"{what} ran out of memory: {cause}. It was expected to take {needed:,} bytes, and {free}. "
-        f"{advice}"
-    )
-
-
-@contextmanager
-def explaining(engine: Engine, what: str, needed: int, advice: str) -> Iterator[None]:
-    """Turns a bare MemoryError into one that says what to do."""
-    try:
-        yield
-    except Refusal:
-        raise
-    except MemoryError as error:
-        raise _failure(what, needed, engine, error, advice) from error
-
-
-def _smaller_job(engine: Engine, n_outputs: int = 1) -> str:
+def smaller_job(engine: Engine, n_outputs: int = 1) -> str:
     elsewhere = "free some memory" if engine.name == "cpu" else 'set device="cpu"'
     if n_outputs > 2:
         return (
@@ -75,21 +42,25 @@ def least_bytes(n_rows: int, n_columns: int, n_outputs: int = 1) -> int:
     return n_rows * (2 * n_columns + _TREE_BYTES_PER_ROW * n_outputs)
 
 
-def refuse_shape(n_rows: int, n_columns: int | None, make_engine: Callable[[], Engine]) -> None:
-    """Refuse a table that neither the host nor the engine's device can fit, before it is read.
+def refuse_shape(
+    make_engine: Callable[[], Engine],
+    n_rows: int,
+    n_columns: int | None,
+    n_outputs: int = 1,
+    more_bytes: int = 0,
+) -> None:
+    """Refuse a fit that neither the host nor the engine's device has room for, by its shape alone.
 
-    `n_columns` is None for a sparse table, as only a scan shows which of them are in use.
+    `n_columns` is None where they are not known, as in a sparse table that has not been scanned.
     """
-    needed = least_bytes(n_rows, n_columns or 0)
-    if needed > 2**20 and needed > free_host_bytes():
-        engine = make_engine()
-        if needed > (free := engine.free_bytes()):
-            advice = "Use fewer rows or columns, or a machine with more memory."
-            raise refusal(_fit_on(n_rows, n_columns), needed, free, engine.name, advice)
+    needed = least_bytes(n_rows, n_columns or 0, n_outputs) + more_bytes
+    if needed > SMALL_BYTES and needed > free_host_bytes():
+        engine, what = make_engine(), _fit_on(n_rows, n_columns)
+        require(what, needed, smaller_job(engine, n_outputs), engine.free_bytes(), engine.name)
 
 
 def _codes_and_values(table: Table, binning: Binning, n_rows: int) -> tuple[int, int]:
-    """From some rows: how many columns keep codes, and about how many distinct values they list."""
+    """Judge from the first rows how many columns keep codes, and how many values they list."""
     n_read = min(table.n_rows, _SAMPLE_ROWS, 2**19 // len(table.n_levels) + 1)
     cells = np.sort(to_host(table.row_block(0, n_read)), axis=0)
     floats = floats_of(cells) if cells.dtype == np.int64 else cells
@@ -124,26 +95,12 @@ def refusing(
 ) -> Iterator[None]:
     """Refuse at once a fit that cannot fit, and explain a MemoryError that comes all the same."""
     n_rows, n_columns, free = n_kept or table.n_rows, len(table.n_levels), engine.free_bytes()
-    what, advice = _fit_on(n_rows, n_columns), _smaller_job(engine, n_outputs)
+    what, advice = _fit_on(n_rows, n_columns), smaller_job(engine, n_outputs)
     most = least_bytes(n_rows, n_columns, n_outputs) + 2 * _MOST_CELL_BYTES * n_rows * n_columns
-    if most > free and (needed := fit_bytes(table, binning, n_outputs, n_kept)) > free:
-        raise refusal(what, needed, free, engine.name, advice)
+    if most > free:
+        require(what, fit_bytes(table, binning, n_outputs, n_kept), advice, free, engine.name)
     with explaining(engine, what, least_bytes(n_rows, n_columns, n_outputs), advice):
         yield
-
-
-def one_tree_refusal(engine: Engine, needed: int, error: MemoryError) -> MemoryError:
-    advice = f"{_smaller_job(engine)} A lower max_samples or max_depth needs less too."
-    return _failure("Growing one tree", needed, engine, error, advice)
-
-
-def refuse_out_of_bag(n_rows: int, n_outputs: int) -> None:
-    """Refuse, before any tree is grown, out-of-bag predictions that the host cannot hold."""
-    kept = 8 * n_rows * n_outputs
-    needed = kept + min(kept // 4, _MOST_BLOCK_BYTES)
-    if needed > (free := free_host_bytes()):
-        what = f"Keeping {n_rows:,} × {n_outputs:,} out-of-bag predictions"
-        raise refusal(what, needed, free, "the host", "Set oob_score=False, or use fewer rows.")
 
 
 class RoundBudget:
@@ -155,10 +112,9 @@ class RoundBudget:
         like = Targets(np.empty((n_outputs, 0, 2)), np.empty((0, 0), np.int64), 0)
         self.taken = engine.work_bytes(table, like, rule, n_outputs * n_rows)
         self.taken += _ROUND_BYTES_PER_DRAW * n_outputs * n_rows
-        if self.taken > self.free:
-            what = f"Beside its table, a round on {n_rows:,} rows and {n_columns:,} columns"
-            raise refusal(what, self.taken, self.free, engine.name, _smaller_job(engine, n_outputs))
-        # Of grown rounds, before they are turned into flat trees.
+        what = f"Beside its table, a round on {n_rows:,} rows and {n_columns:,} columns"
+        require(what, self.taken, smaller_job(engine, n_outputs), self.free, engine.name)
+        # Grown rounds may take this much before they are turned into flat trees.
         self.assembly_bytes = min((self.free - self.taken) // 32, _MOST_ASSEMBLY_BYTES)
         self.n_rounds = 0
 
@@ -171,7 +127,7 @@ class RoundBudget:
             if (needed := self.taken + _GROWN_NODE_BYTES * n_nodes) > self.free:
                 what = f"With {n_nodes:,} nodes in round {self.n_rounds + 1:,}, boosting"
                 advice = f"Use fewer {'rounds' if self.n_rounds else 'rows'}, or {SMALLER_TREES}."
-                raise refusal(what, needed, self.free, self.engine.name, advice)
+                require(what, needed, advice, self.free, self.engine.name)
         self.n_rounds += 1
         if self.engine.name == "cpu":  # From a GPU, finished trees can move away.
             self.taken += _KEPT_NODE_BYTES * n_nodes

@@ -20,6 +20,11 @@ class Sampling(NamedTuple):
     kept_rows: np.ndarray | None  # the numbers of those rows in X, if they are not all of them
 
     @property
+    def kept(self) -> np.ndarray | slice:
+        """An index that takes the rows of positive weight from all the rows of X."""
+        return slice(None) if self.kept_rows is None else self.kept_rows
+
+    @property
     def room(self) -> Room:
         if self.n_draws is None:
             return Room(self.n_rows, 1)

@@ -4,9 +4,10 @@ import numpy as np
 
 from gputrees.core.arrays import to_host
 from gputrees.core.host_memory import free_host_bytes
+from gputrees.core.memory import require
 from gputrees.core.trees import Trees, join
 from gputrees.engines.contract import Engine
-from gputrees.training.memory import SMALLER_TREES, refusal
+from gputrees.training.memory import SMALLER_TREES
 
 _SPARE = 1.02  # Later trees may be a little larger than the first.
 
@@ -36,9 +37,8 @@ class TreeStore:
         self.on_device.append(trees)
         # Joining them doubles them for a moment, and batches need room too.
         if self.engine.name == "cpu" or self.on_host or 4 * expected > self.engine.free_bytes():
-            if expected > self.free:
-                what, advice = f"A model of {n_trees:,} trees", f"Use fewer, or {SMALLER_TREES}."
-                raise refusal(what, expected, self.free, "the host", advice)
+            what, advice = f"A model of {n_trees:,} trees", f"Use fewer, or {SMALLER_TREES}."
+            require(what, expected, advice, self.free)
             self.move_to_host()
 
     def move_to_host(self) -> None:

@@ -126,7 +126,7 @@ def test_a_warm_start_on_a_mixed_frame_gives_the_model_of_a_single_machine(clien
 def test_sparse_partitions_stay_sparse(client):
     table = scipy.sparse.random_array((data.N_ROWS, 6), density=0.2, format="csr", rng=0)
     spread = data.as_array(table.toarray(), 4).map_blocks(scipy.sparse.csr_array, meta=X[:0])
-    with spying(client, "gputrees.dask.workers.read_columns", lambda X, *_: type(X)) as calls:
+    with spying(client, "gputrees.dask.workers.stack", lambda parts: type(parts[0])) as calls:
         check(Regressor(3, random_state=0), spread, table)
         assert {kind for each in calls() for kind in each} == {scipy.sparse.csr_array}
 

@@ -198,3 +198,13 @@ def test_workers_of_several_threads_in_one_process_give_the_same_forest():
     cluster = local_cluster(n_workers=3, threads_per_worker=2, processes=False)
     with cluster, Client(cluster):
         check(RandomForestRegressor(**SETTINGS), data.as_array(X), X)
+
+
+def test_a_table_that_float32_would_blur_is_known_as_after_a_local_fit(client):
+    close = 1e6 + np.random.default_rng(0).uniform(-0.05, 0.05, (data.N_ROWS, 2))
+    tree = gputrees.dask.fit(
+        gputrees.DecisionTreeClassifier(), data.as_array(close), close[:, 1] > 1e6
+    )
+    assert tree._fit.schema.finer_than_float32 == (0, 1)
+    with pytest.raises(ValueError, match="float32"):
+        gputrees.to_sklearn(tree)

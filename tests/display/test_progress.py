@@ -8,7 +8,7 @@ from itertools import count
 import pytest
 
 from gputrees import GradientBoostingRegressor, RandomForestRegressor
-from gputrees.estimators import progress
+from gputrees.display import progress
 from tests.display.models import fit_trips
 
 SHORT, LONG = 3600.0, 0.0  # delays against which any fit is short, or long

@@ -18,7 +18,7 @@ from gputrees.binning.pieces import join_pieces
 from gputrees.core.arrays import beside, starts_of, to_host
 from gputrees.core.shard import Shard
 from gputrees.engines.array import ArrayEngine
-from gputrees.model.boosting_job import Cells
+from gputrees.fitting.boosting_job import Cells
 from gputrees.training.ranks import least_reaching
 from tests.engines.choice import CUDA, CUPY, MAKERS, assert_same_trees, fit_on
 
@@ -66,7 +66,7 @@ class ThreadCommunicator:
 
 
 def fit_on_shards(make_engine, threads, model, *data):
-    def run_job(self, _, table, held_table, job):
+    def run_job(self, job, table, held_table, report):
         kept, n_shards = job.training.rows, threads.n_workers
         pieces = encode_pieces(
             ArrayEngine(), job.features.table(table, job.folds), job.binning, kept
@@ -83,11 +83,11 @@ def fit_on_shards(make_engine, threads, model, *data):
             with engine.scope():
                 encoded = join_pieces(engine, [p.of_rows(rows) for p in pieces], job.plan.n_levels)
                 outcome = own.run_encoded(engine, encoded, Cells(None, None, cells), lambda _: None)
-                return job.with_outcome(outcome, "cpu")
+                return outcome, "cpu"
 
         return threads.run(work)[-1]
 
-    with mock.patch("gputrees.estimators.base_booster.BaseBooster._run_job", run_job):
+    with mock.patch("gputrees.fitting.executors.LocalExecutor.boost", run_job):
         return fit_on("array", model, *data)
 
 

@@ -64,7 +64,7 @@ def test_an_impossible_parameter_is_named(kind, options):
 
 
 def test_a_tree_that_could_pass_the_limit_on_nodes_is_refused(monkeypatch):
-    monkeypatch.setattr("gputrees.estimators.base.MAX_TREE_NODES", 63)
+    monkeypatch.setattr("gputrees.fitting.settings.MAX_TREE_NODES", 63)
     gt.DecisionTreeClassifier(max_depth=5).fit(X, Y)
     with pytest.raises(ValueError, match="limit of 63 nodes"):
         gt.DecisionTreeClassifier().fit(X, Y)

@@ -109,14 +109,14 @@ def test_digits_are_read_as_well_as_by_scikit_learn(name):
 
 
 @pytest.mark.parametrize("random_state", [3, None])
-def test_a_warm_start_equals_one_longer_fit(random_state):
+def test_a_warm_start_equals_one_longer_fit(random_state, monkeypatch):
     forest = gt.RandomForestClassifier(
         25, oob_score=True, warm_start=True, random_state=random_state
     )
     forest.fit(X, Y).set_params(n_estimators=40).fit(X, Y)
     longer = gt.RandomForestClassifier(40, oob_score=True, random_state=3)
     if random_state is None:
-        longer._seed = lambda: forest._fit.seed
+        monkeypatch.setattr("gputrees.fitting.settings.seed_of", lambda _: forest._fit.seed)
     assert_same_trees(forest, longer.fit(X, Y))
     np.testing.assert_array_equal(forest.oob_decision_function_, longer.oob_decision_function_)
     with pytest.raises(ValueError, match="n_estimators cannot be less"):

@@ -49,7 +49,7 @@ def test_shap_values_do_not_depend_on_how_the_work_is_divided(engine, monkeypatc
     for name in ("_PART_NODES", "_THREAD_WORK"):
         monkeypatch.setattr(shap, name, 100)
     monkeypatch.setattr(shap, "_LEAST_THREAD_ROWS", 3)
-    monkeypatch.setattr("gputrees.model.prediction._SMALL_BYTES", 0)
+    monkeypatch.setattr("gputrees.model.prediction.SMALL_BYTES", 0)
     monkeypatch.setattr("gputrees.model.prediction._BLOCK_BYTES", 10_000)
     model = fitted("targets", X, signal)
     assert_same_bits(on(engine, model.shap_values, X[:20]), expected)

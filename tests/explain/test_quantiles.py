@@ -135,7 +135,8 @@ def test_quantiles_must_be_shares(shares):
 
 
 def test_targets_that_the_host_cannot_keep_are_refused_before_the_fit(monkeypatch):
-    monkeypatch.setattr("gputrees.estimators.quantile_forest.free_host_bytes", lambda: 1000)
+    monkeypatch.setattr("gputrees.core.memory.SMALL_BYTES", 0)
+    monkeypatch.setattr("gputrees.core.memory.free_host_bytes", lambda: 1000)
     with pytest.raises(MemoryError, match="keep_targets=False"):
         forest().fit(*matrix(0))
 

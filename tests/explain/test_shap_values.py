@@ -188,7 +188,7 @@ def test_the_bar_counts_every_row(capsys):
 def test_values_that_the_host_cannot_hold_are_refused(monkeypatch):
     X, signal = matrix(0, 2000)
     model = fitted("many classes", X[:200], signal[:200])
-    monkeypatch.setattr("gputrees.estimators.shap_values.free_host_bytes", lambda: 2**20)
+    monkeypatch.setattr("gputrees.core.memory.free_host_bytes", lambda: 2**20)
     with pytest.raises(MemoryError, match=r"2,000 × 5 × 35 SHAP values .* fewer rows"):
         model.shap_values(X)
 

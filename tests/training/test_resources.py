@@ -10,13 +10,14 @@ from types import SimpleNamespace
 import numpy as np
 import psutil
 import pytest
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, random_array
 from sklearn.base import clone
 
 import gputrees as gt
 from gputrees.engines.cpu import CpuEngine
 from gputrees.model import prediction
 from gputrees.training import bagging, rounds
+from gputrees.training.links import Link
 from gputrees.training.memory import least_bytes
 from tests.core.test_threads import assert_threads_end
 from tests.engines.choice import MAKERS, assert_same_trees, fit_on, using
@@ -74,7 +75,7 @@ def test_the_model_is_the_same_whatever_memory_allows(engine):
 def test_predictions_are_the_same_in_blocks_of_rows_and_of_trees(monkeypatch):
     forest = gt.RandomForestRegressor(30, oob_score=True, random_state=0).fit(X, Y)
     expected = forest.predict(X), forest.apply(X)
-    monkeypatch.setattr(prediction, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(prediction, "SMALL_BYTES", 0)
     small = Watched(CpuEngine(), free=forest.trees_.nbytes, most_rows=70)
     small.name = "a small device"
     with using(small):
@@ -214,6 +215,11 @@ def _noise(n_rows, n_columns, n_classes=0):
     return rng.normal(size=(n_rows, n_columns)), y
 
 
+class Offset(gt.GradientBoostingClassifier):
+    def fit(self, X, y):
+        return super().fit(X, y, offset=1.0)
+
+
 DEEP = {"max_depth": None, "min_samples_leaf": 1, "l2_regularization": 0.0}
 # A model, its data, and the words of its refusal.
 HUNGRY = {
@@ -229,6 +235,12 @@ HUNGRY = {
         (4000, 2, 100),
         "each of the 100 classes",
     ),
+    "a loss function": (
+        gt.GradientBoostingClassifier(2, max_depth=2, loss=lambda y, raw: (np.tanh(raw) - 0.5, 1)),
+        (2000, 2, 100),
+        "each of the 100 classes",
+    ),
+    "offsets": (Offset(2, max_depth=2), (2000, 2, 100), "each of the 100 classes"),
     "histogram pool": (
         gt.GradientBoostingRegressor(1, max_depth=9, min_samples_leaf=2),
         (12_000, 100),
@@ -259,6 +271,30 @@ def test_a_fit_stays_within_the_free_memory_or_is_refused(name, monkeypatch):
         free = free * 3 // 2
     assert any(words in refusal for refusal in refusals)
     np.testing.assert_array_equal(fitted[0].trees_.nodes, expected.nodes)
+
+
+def test_staged_predictions_of_a_sparse_table_take_the_memory_of_one_prediction(monkeypatch):
+    table = random_array((3000, 500), density=0.02, format="csr", rng=0)
+    model = gt.GradientBoostingRegressor(5, max_depth=2).fit(table, table.sum(axis=1))
+    expected = list(model.staged_predict(table))
+    monkeypatch.setattr(prediction, "_BLOCK_BYTES", 2**19)
+    monkeypatch.setattr("gputrees.estimators.base_booster._STAGED_NUMBERS", 2 * 3000)
+    _, staged = _traced(lambda: list(model.staged_predict(table)))
+    assert staged < 2 * _traced(lambda: model.predict(table))[1] < table.toarray().nbytes / 2
+    np.testing.assert_array_equal(list(model.staged_predict(table)), expected)
+    np.testing.assert_array_equal(expected[-1], model.predict(table))
+
+
+@pytest.mark.gpu
+def test_a_gpu_applies_the_link_to_rows_from_the_host(cupy, monkeypatch):
+    model = gt.GradientBoostingClassifier(2, device="cuda").fit(X, Y > 0)
+    inverse, kinds = Link.inverse, set()
+    monkeypatch.setattr(
+        Link, "inverse", lambda link, raw: kinds.add(type(raw)) or inverse(link, raw)
+    )
+    for found in model.predict_proba(X), model.predict(X), *model.staged_predict_proba(X):
+        assert isinstance(found, np.ndarray)
+    assert kinds == {cupy.ndarray}
 
 
 def test_rounds_that_early_stopping_will_skip_need_no_room(monkeypatch):

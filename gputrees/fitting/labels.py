@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.core.arrays import Array, beside, lookup, to_host
 from gputrees.core.table import MAX_ROWS
 
 
@@ -27,12 +26,6 @@ def match_labels(known: np.ndarray, found: np.ndarray, name: str) -> np.ndarray:
             f"{name} holds the classes {unknown}, which the model was not started with."
         )
     return indices
-
-
-def labels_at(classes: np.ndarray, indices: Array) -> Array:
-    if classes.dtype.kind not in "biuf":  # A GPU holds only numbers.
-        return classes[to_host(indices)]
-    return lookup(beside(indices, classes), indices)
 
 
 def _class_factors(class_weight: dict[Any, Any], classes: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What boosting's settings of "auto" come to."""
+"""The values that take the place of "auto" among boosting's parameters."""
 
 import math
 from typing import Any
@@ -23,21 +23,26 @@ _ACCURATE = {
     "validation_fraction": 0.2,
 }
 PATIENCE, MOST_ROUNDS = 60, 5000
-# In all the validation rows together. Where they are few and all classed rightly, their log loss
-# falls for ever, and only makes the model too sure.
+# The least fall in log loss, summed over the validation rows, that counts as an improvement. If the
+# rows are few and all classed rightly, their loss falls for ever, and the model only gets too sure.
 LEAST_LOG_LOSS_FALL = 0.1
 ROUNDS_UNMEASURED = 100  # where no row can be set aside
 _MORE_ROUNDS = 0.75  # times the share of rows that was set aside: 15% for a fifth
-_LEAST_LEAVES = 15  # for which a small table is left room
+_LEAST_LEAVES = 15  # A tree on a small table still has room for this many.
 
 
-def filled_in(given: dict[str, Any], n_rows: int, earlier: Boosted | None) -> dict[str, Any]:
-    """Values for those of the `given` parameters that are "auto", but for `n_estimators`."""
-    values: dict[str, Any] = dict(_ACCURATE if given["n_estimators"] == "auto" else _PLAIN)
+def filled_in(given: dict[str, Any], earlier: Boosted | None) -> dict[str, Any]:
+    """Values for those of the `given` parameters that are "auto". `n_estimators` gets None."""
+    values: dict[str, Any] = _ACCURATE if given["n_estimators"] == "auto" else _PLAIN
     if earlier and earlier.is_automatic:
         values = _ACCURATE | {"learning_rate": earlier.learning_rate}
-    values["min_samples_leaf"] = min(max(n_rows // _LEAST_LEAVES, 1), values["min_samples_leaf"])
+    values = values | {"n_estimators": None}
     return {name: value for name, value in values.items() if given[name] == "auto"}
+
+
+def leaf_rows(usual: float, n_rows: int) -> float:
+    """The fewest rows in a leaf: the usual number, unless a small table needs fewer."""
+    return min(max(n_rows // _LEAST_LEAVES, 1), usual)
 
 
 def in_words(name: str) -> str:

@@ -1,7 +1,6 @@
 """A short account of a fitted estimator."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -17,26 +16,16 @@ from gputrees.display.wording import (
     number,
     percent,
 )
-from gputrees.model.fitted import Fit, fit_of
+from gputrees.model.fitted import Fit
 
 _MOST_LISTED = 5
 Entries = Iterator[tuple[str, str]]
 
 
-class Describable:
-    def describe(self) -> str:
-        """A short report: data, device, size, depth, score and top features.
-
-        The importances of a large forest are estimated from its first trees, as the report says.
-
-        Returns
-        -------
-        str
-        """
-        fit = fit_of(self)
-        entries = [*_data(fit), *_size(fit), *_scores(fit), *_top_features(self, fit)]
-        lines = [f"  {heading:<14}{words}" for heading, words in entries]
-        return Text("\n".join([type(self).__name__, *lines]))
+def report(title: str, fit: Fit) -> Text:
+    """The text that an estimator's `describe` returns."""
+    entries = [*_data(fit), *_size(fit), *_scores(fit), *_top_features(fit)]
+    return Text("\n".join([title, *(f"  {heading:<14}{words}" for heading, words in entries)]))
 
 
 def _data(fit: Fit) -> Entries:
@@ -82,8 +71,8 @@ def _scores(fit: Fit) -> Entries:
         yield "scoring", number(scores[len(fit.boosted.loss_history) - 1])
 
 
-def _top_features(model: Any, fit: Fit) -> Entries:
-    shares, n_trees = statistics.quick_importances(model)
+def _top_features(fit: Fit) -> Entries:
+    shares, n_trees = statistics.quick_importances(fit)
     names = column_names(fit.schema, 60)
     top = [at for at in np.argsort(-shares, kind="stable")[:_MOST_LISTED] if shares[at] > 0]
     rows = [f"{percent(shares[at]):>4} {names[at]}" for at in top] or ["none"]

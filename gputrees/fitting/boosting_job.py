@@ -1,11 +1,10 @@
-"""A boosting fit as plain data: how it runs on an engine, and how its outcome becomes a `Fit`.
+"""A boosting fit as plain data, and how it runs on an engine.
 
 What planning needed from all the targets at once is settled here: the features, the baseline, the
 units of the limits and the scale of the weights. So a job can run on a `Shard` of its rows.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,22 +12,60 @@ import numpy as np
 from gputrees.binning.bins import Binning, encode
 from gputrees.core.shard import Communicator
 from gputrees.core.table import Table
-from gputrees.engines.contract import VALUES, EncodedTable, Engine
+from gputrees.engines.contract import BINS_ONLY, EXACT, VALUES, EncodedTable, Engine
+from gputrees.fitting.settings import BoosterSettings, count_features
+from gputrees.fitting.warm_start import Foundation
 from gputrees.model import prediction
-from gputrees.model.fitted import Boosted, Fit
-from gputrees.model.foundation import Foundation
-from gputrees.model.prediction import Model
+from gputrees.model.fitted import Boosted
 from gputrees.tables import InputTable
 from gputrees.tables.features import Features
 from gputrees.training.boosting import Outcome, boost
+from gputrees.training.fixed_point import one_row_weight
+from gputrees.training.losses import Loss
 from gputrees.training.memory import refusing
 from gputrees.training.rounds import BoostedRows, Booster, BoostingPlan
 from gputrees.training.samples import Sample
 from gputrees.training.stopping import Stopping, Watch
 
+_HUGE = 2.0**1000
+
+
+def plan_rounds(
+    settings: BoosterSettings,
+    loss: Loss,
+    training: Sample,
+    n_levels: np.ndarray,
+    signs: np.ndarray | None,
+    boosted: Boosted,
+) -> BoostingPlan:
+    """Put the settings in the units of these rows. `n_levels` and `signs` are by feature."""
+    weights, typical = training.weights, boosted.baseline
+    if training.offsets is not None:  # The baseline then says nothing of the targets' size.
+        typical = loss.baseline(training.y, weights / weights.max())
+    one_row = float(loss.row_hessian(typical) * (one_row_weight(weights) / weights.max()))
+    n_features = count_features(settings.max_features_per_tree, len(n_levels))
+    rule = settings.rule(BINS_ONLY if settings.max_bins else EXACT, len(weights), n_features)
+    l1 = min(settings.l1_regularization * one_row, _HUGE)
+    min_gain = settings.min_impurity_decrease * settings.subsample * boosted.total_weight
+    return BoostingPlan(
+        rule._replace(boosting=True, signs=signs, has_l1=l1 > 0),
+        loss,
+        settings.seed,
+        # The baseline is the best single leaf already.
+        learning_rate=0.0 if settings.max_depth == 0 else boosted.learning_rate,
+        l2=settings.l2_regularization * one_row * loss.takes_l2,
+        subsample=settings.subsample,
+        n_levels=n_levels,
+        l1=l1,
+        max_leaves=settings.max_leaves(len(weights)),
+        min_hessian=min(settings.min_child_weight * one_row, _HUGE),
+        min_leaf_share=settings.min_weight_fraction_leaf,
+        min_gain=min(min_gain, _HUGE),
+    )
+
 
 class Cells(NamedTuple):
-    """The tables that a job sends down trees, where it does."""
+    """The tables that a job sends down trees. Each is None if the job has no use for it."""
 
     training_start: Table | None  # as a warm start's trees read the training rows
     held_start: Table | None  # and the validation rows
@@ -43,23 +80,14 @@ class BoostingJob(NamedTuple):
     features: Features  # that the new trees are trained on
     folds: np.ndarray | None
     foundation: Foundation
-    start: Fit  # with the foundation's trees, and their histories
-    n_rounds: int  # to end with, at most
-    training: Sample  # in shares, as is `held`
+    boosted: Boosted  # the baseline, and the histories of the foundation's rounds
+    new_rounds: range  # their numbers in the model, if nothing stops them
+    training: Sample  # with weights of at most 1, as `held` has too
     held: Sample | None
     stopping: Stopping
 
-    @property
-    def first_round(self) -> int:
-        return self.start.model.n_trees // self.start.n_outputs
-
-    @property
-    def _boosted(self) -> Boosted:
-        assert self.start.boosted is not None
-        return self.start.boosted
-
     def connected_by(self, communicator: Communicator) -> "BoostingJob":
-        """For a job whose samples are shards."""
+        """The same job, whose samples are shards, with its sums taken over all the workers."""
         held = self.held and self.held.connected_by(communicator)
         return self._replace(training=self.training.connected_by(communicator), held=held)
 
@@ -73,13 +101,13 @@ class BoostingJob(NamedTuple):
         """Boost. `held_table` has the rows of `held`, and may be `table` itself."""
         read, training = self.features.table(table, self.folds), self.training
         kept = training.rows if len(training.rows) < table.n_rows else None
-        start, is_warm = self.foundation.features, self.first_round > 0
+        start, is_warm = self.foundation.features, self.new_rounds.start > 0
         cells = Cells(
             start.table(table, self.folds) if is_warm else None,
             start.table(held_table) if self.held and is_warm else None,
             self.features.table(held_table) if self.held else None,
         )
-        with refusing(engine, read, self.binning, self.start.n_outputs, len(training.rows)):
+        with refusing(engine, read, self.binning, self.plan.loss.n_outputs, len(training.rows)):
             return self.run_encoded(engine, encode(engine, read, self.binning, kept), cells, report)
 
     def run_encoded(
@@ -89,26 +117,29 @@ class BoostingJob(NamedTuple):
         rows = self._rows(engine, self.training, cells.training_start)
         booster = Booster(engine, encoded, self.plan, rows)
         watch, callbacks = self._watch(engine, cells), self.stopping.callbacks
-        return boost(booster, self.first_round, self.n_rounds, watch, callbacks, report)
+        return boost(booster, self.new_rounds.start, self.new_rounds.stop, watch, callbacks, report)
 
     def _rows(self, engine: Engine, sample: Sample, table: Table | None) -> BoostedRows:
-        """With the raw predictions that the new rounds start from."""
+        """Put a sample on the device, with the raw predictions that the new rounds start from."""
         raw = (
-            self.start.baseline if sample.offsets is None else self.start.baseline + sample.offsets
+            self.boosted.baseline
+            if sample.offsets is None
+            else self.boosted.baseline + sample.offsets
         )
         if table is not None:
-            base = np.zeros((table.n_rows, self.start.n_outputs))
+            base = np.zeros((table.n_rows, self.plan.loss.n_outputs))
             base[sample.rows] = raw
-            raw = prediction.add_up(engine, self.start.model, table, base, VALUES)[sample.rows]
+            model = prediction.Model(self.foundation.trees)
+            raw = prediction.add_up(engine, model, table, base, VALUES)[sample.rows]
         return BoostedRows(engine, self.plan.loss, sample.y, sample.weights, raw, sample.shard)
 
     def _watch(self, engine: Engine, cells: Cells) -> Watch | None:
         if self.held is None or cells.held is None:
             return None
-        n_seen = self.first_round + 1
+        n_seen = self.new_rounds.start + 1
         losses, scores = (  # A warm start may be the first fit to validate.
             [np.nan] * n_seen if history is None else history[:n_seen].tolist()
-            for history in (self._boosted.validation_history, self._boosted.validation_scores)
+            for history in (self.boosted.validation_history, self.boosted.validation_scores)
         )
         return Watch(
             prediction.cells_of(engine, cells.held, self.held.rows),
@@ -116,32 +147,3 @@ class BoostingJob(NamedTuple):
             self.stopping,
             list(zip(losses, scores, strict=True)),
         )
-
-    def with_outcome(self, outcome: Outcome, device: str) -> Fit:
-        losses = np.concatenate([self._boosted.loss_history[: self.first_round], outcome.losses])
-        boosted = self._boosted._replace(
-            loss_history=_without_rounding_rises(losses),
-            validation_history=outcome.validation_losses,
-            validation_scores=outcome.validation_scores,
-        )
-        model = self.foundation.with_trees(outcome.trees)
-        return replace(self.start, model=model, device=device, boosted=boosted)
-
-
-def keeping_importances(model: Model, before: Boosted, after: Boosted) -> Model:
-    """Importances divide by the last fit's rate and weight, so restate earlier trees in those."""
-    factor = (after.learning_rate / before.learning_rate) ** 2
-    factor *= after.total_weight / before.total_weight
-    if factor == 1:
-        return model
-    trees = model.on_host()
-    return Model(trees._replace(weight_units=trees.weight_units * factor))
-
-
-def _without_rounding_rises(losses: np.ndarray) -> np.ndarray:
-    """A loss that has converged wobbles in its last bits. That is not a rise."""
-    losses, noise = losses.copy(), 2.0**-96 * losses[0]
-    for at in range(1, len(losses)):
-        if 0 < losses[at] - losses[at - 1] <= 2.0**-36 * losses[at - 1] + noise:
-            losses[at] = losses[at - 1]
-    return losses

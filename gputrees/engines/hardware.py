@@ -11,7 +11,6 @@ from gputrees.core.table import Table
 from gputrees.engines import choice
 from gputrees.engines.contract import Engine
 from gputrees.engines.cuda.runtime import give_back_memory
-from gputrees.model.fitted import Fit
 
 Result = TypeVar("Result")
 
@@ -28,7 +27,7 @@ class Hardware:
     n_jobs: int | None
 
     def make_engine(self, n_threads: int | None, data_gpu: int | None = None) -> Engine:
-        """For training. `n_threads` stands in for `n_jobs=None`."""
+        """Make an engine for training. It has `n_threads` threads if `n_jobs` is None."""
         gpu = choice.choose_gpu(self.device, data_gpu, is_required=True)
         return choice.make_engine(self.engine, gpu, self.n_jobs or n_threads)
 
@@ -41,22 +40,18 @@ class Hardware:
             kind = "array"
         return choice.make_engine(kind, gpu, self.n_jobs)
 
-    def fit(self, table: Table, work: Callable[[Engine], Fit], earlier: Fit | None) -> Fit:
-        """`work(engine)`, which leaves nothing behind on any GPU."""
+    def fit(self, table: Table, work: Callable[[Engine], Result]) -> Result:
+        """Run `work` on the engine for training, and then give back what it took of any GPU."""
         gpu = choice.choose_gpu(self.device, table.gpu, is_required=True)
         try:
-            fit = self._run(choice.make_engine(self.engine, gpu, self.n_jobs), work)
-            # Out-of-bag scores and warm starts predict.
-            for each in (fit, earlier or fit):
-                each.model.leave_devices()
-            return fit
+            return self._run(choice.make_engine(self.engine, gpu, self.n_jobs), work)
         finally:
             for used in {gpu, table.gpu}:
                 if used is not None:
                     give_back_memory(used)
 
     def predict(self, table: Table, n_trees: int, work: Callable[[Engine], Array]) -> Array:
-        """`work(engine)`, with its result where the table is."""
+        """Run `work` on the engine for predicting, and put its result where the table is."""
         engine = self.prediction_engine(table, n_trees)
         return self._run(engine, lambda engine: deliver(work(engine), table))
 
@@ -66,7 +61,7 @@ class Hardware:
             with engine.scope():
                 return work(engine)
         except MemoryError as error:
-            if self.device != "auto" or engine.name == "cpu":
+            if self.device != "auto" or engine.name == "cpu" or getattr(error, "is_of_host", False):
                 raise
             message = f"Using the CPU, as {engine.name} has no room for the job. {error}"
         # Only now has the traceback let go of the job's arrays.
@@ -77,7 +72,7 @@ class Hardware:
 
 
 def deliver(result: Array, table: Table) -> Array:
-    """NumPy for a table on the host, and CuPy on its own GPU for any other.
+    """Give a NumPy array for a table on the host, and a CuPy array on the GPU of any other.
 
     The result is finished. So any stream can read it, and the model's copy on the device, whose
     memory may belong to another stream, can be freed.

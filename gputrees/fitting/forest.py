@@ -1,0 +1,152 @@
+"""Fits a forest, or a single tree, which is a forest of one with no bootstrap."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gputrees.binning.bins import Binning
+from gputrees.core.memory import require
+from gputrees.display.progress import progress
+from gputrees.engines.contract import (
+    BINNED,
+    ENTROPY,
+    ERRORS,
+    EXACT,
+    MISSING_BIN,
+    POISSON,
+    RANDOM,
+    SQUARES,
+)
+from gputrees.fitting import out_of_bag, warm_start
+from gputrees.fitting.executors import ForestExecutor
+from gputrees.fitting.forest_job import ForestJob
+from gputrees.fitting.settings import ForestSettings, count_features
+from gputrees.fitting.targets import read_constraints, read_forest_outputs
+from gputrees.model.fitted import Bagged, Fit
+from gputrees.model.kept_targets import KeptTargets
+from gputrees.model.summaries import Summary
+from gputrees.model.weakest_links import pruning_path
+from gputrees.tables import InputTable
+from gputrees.training.bagging import ForestPlan
+from gputrees.training.feature_choice import FeatureChoice, Source
+from gputrees.training.level_statistics import LevelStatistics
+from gputrees.training.loads import whole_grower
+from gputrees.training.sampling import Sampling
+
+_CRITERIA = {
+    "entropy": ENTROPY,
+    "log_loss": ENTROPY,
+    "classification_error": ERRORS,
+    "poisson": POISSON,
+}
+
+
+def fit_forest(
+    settings: ForestSettings, table: Source, executor: ForestExecutor, y: Any, sample_weight: Any
+) -> Fit:
+    """Grow the trees, and then score their bags and keep their targets if the settings say so."""
+    job, fit = plan_forest(settings, table, y, sample_weight)
+    if settings.oob_score:
+        out_of_bag.check(job, table.n_rows)
+    kept = _kept_so_far(settings, table.n_rows)
+    if job.new_trees:
+        with progress(settings.verbose, len(job.new_trees), "tree") as report:
+            trees, device = executor.grow(job, table, report)
+        fit = replace(fit, model=job.foundation.with_trees(trees), device=device)
+    trees, bagged = fit.model.on_host(), Bagged(job.plan.sampling)
+    if settings.oob_score:
+        means = executor.out_of_bag(job, table, trees, settings.mode)
+        bagged = out_of_bag.scored(fit, job.plan, means, settings.oob_score)
+    if settings.keep_targets and job.new_trees:
+        leaves = executor.leaves(job, table, trees.between(job.new_trees.start, trees.n_trees))
+        new = KeptTargets.of(job.plan.y, job.plan.weights, leaves[job.plan.sampling.kept])
+        kept = new if kept is None else kept.extended(new)
+    return replace(fit, bagged=bagged._replace(kept_targets=kept))
+
+
+def plan_forest(
+    settings: ForestSettings, table: Source, y: Any, sample_weight: Any
+) -> tuple[ForestJob, Fit]:
+    """Check the data, and decide all but the trees. The record has only a warm start's so far."""
+    schema, n_rows, earlier, seed = table.schema, table.n_rows, settings.earlier, settings.seed
+    classes, y, weights, label_columns = read_forest_outputs(settings, y, sample_weight, n_rows)
+    n_outputs = y.shape[1] if classes is None else len(classes)
+    has_one_output = n_outputs <= 1 + (classes is not None) and not label_columns
+    signs = read_constraints(settings, schema, has_one_output)
+    # Friedman's improvement is the fall in squared error.
+    criterion = "squared_error" if settings.criterion == "friedman_mse" else settings.criterion
+    if earlier:
+        warm_start.check(earlier, settings.n_estimators, n_outputs, criterion, signs)
+
+    kept_rows = None
+    if weights is not None and not weights.all():
+        kept_rows = np.flatnonzero(weights)
+        y, weights = y[kept_rows], weights[kept_rows]
+    choice = FeatureChoice(LevelStatistics(y, weights, seed), kept_rows, schema.n_columns)
+    features = choice.features(table)
+    search = RANDOM if settings.splitter == "random" else BINNED if settings.max_bins else EXACT
+    rule = settings.rule(search, len(y), len(features))
+    plan = ForestPlan(
+        rule._replace(criterion=_CRITERIA.get(criterion, SQUARES), signs=features.signs(signs)),
+        Sampling(seed, len(y), settings.count_draws(len(y)), kept_rows),
+        y,
+        weights,
+        features.n_levels(schema),
+        min_leaf_share=settings.min_weight_fraction_leaf,
+        min_decrease=settings.min_impurity_decrease,
+        balance_each_bag=settings.class_weight == "balanced_subsample",
+        max_leaves=settings.max_leaves(len(y)),
+        ccp_alpha=settings.ccp_alpha,
+    )
+    foundation = warm_start.Foundation(earlier, schema, features)
+    binning = Binning(settings.max_bins or MISSING_BIN, False)
+    new_trees = range(foundation.trees.n_trees, settings.n_estimators)
+    folds = choice.folds(features, n_rows)
+    return ForestJob(plan, binning, features, folds, foundation, new_trees, n_outputs), Fit(
+        foundation.with_trees(None),
+        schema,
+        foundation.features.for_prediction(),
+        classes,
+        n_outputs,
+        criterion,
+        count_features(settings.max_features, schema.n_columns),
+        n_rows,
+        seed,
+        earlier.device if earlier else "cpu",
+        label_columns=label_columns,
+        signs=signs,
+    )
+
+
+def _kept_so_far(settings: ForestSettings, n_rows: int) -> KeptTargets | None:
+    """The targets that a warm start's trees kept. Refuses a fit that could not keep them all."""
+    if not settings.keep_targets:
+        return None
+    what = f"Keeping the leaves of {n_rows:,} rows in {settings.n_estimators:,} trees"
+    needed = 8 * n_rows * settings.n_estimators  # twice the leaves, as they are copied once
+    require(what, needed, "Use fewer trees or rows, or set keep_targets=False.")
+    if not (settings.earlier and settings.earlier.bagged):
+        return None
+    if settings.earlier.bagged.kept_targets is None:
+        raise ValueError(
+            "The trees so far have kept no targets, so a warm start cannot set "
+            "keep_targets=True. Fit with warm_start=False."
+        )
+    return settings.earlier.bagged.kept_targets
+
+
+def find_pruning_path(
+    settings: ForestSettings,
+    table: InputTable,
+    executor: ForestExecutor,
+    y: Any,
+    sample_weight: Any,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each alpha at which a single tree loses a branch, and the impurity of the leaves then."""
+    job, fit = plan_forest(replace(settings, ccp_alpha=0.0), table, y, sample_weight)
+    engine, decreases = executor.engine, list[np.ndarray]()
+    grower = whole_grower(engine, job.features.table(table, job.folds), job.binning, job.plan)
+    # These are the very numbers that a fit compares with `ccp_alpha`, so that each alpha cuts.
+    tree = grower.grow_batch(engine, 0, 1, lambda: None, decreases.append)
+    return pruning_path(Summary(fit, job.foundation.with_trees(tree).on_host()), decreases[-1])

@@ -1,0 +1,65 @@
+"""Scores a forest on the rows that each tree left out of its bag."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import r2_score
+
+from gputrees.core.callers import users_stack_level
+from gputrees.core.memory import require
+from gputrees.core.trees import Trees
+from gputrees.fitting.forest_job import ForestJob
+from gputrees.model.fitted import Bagged, Fit
+from gputrees.model.metrics import accuracy
+from gputrees.training.bagging import ForestPlan
+from gputrees.training.sampling import Sampling
+
+_MOST_BLOCK_BYTES = 2**27  # a block of predictions, and its copy
+
+
+def bags(trees: Trees, sampling: Sampling) -> Iterator[np.ndarray]:
+    """Each tree's draws, checked against the number of rows that reached its leaves."""
+    for tree in range(trees.n_trees):
+        rows = sampling.samples(tree)
+        if np.count_nonzero(np.bincount(rows)) != trees.between(tree, tree + 1).leaf_rows.sum():
+            raise ValueError(
+                "The bags of the earlier trees are unknown once a warm start changes the rows, "
+                "bootstrap, max_samples or random_state. oob_score and estimators_samples_ need "
+                "them: keep those four as they were, or fit with warm_start=False."
+            )
+        yield rows.astype(np.int32)
+
+
+def check(job: ForestJob, n_rows: int) -> None:
+    """Refuse, before any tree is grown, a score that cannot be worked out."""
+    kept = 8 * n_rows * job.n_outputs
+    what = f"Keeping {n_rows:,} × {job.n_outputs:,} out-of-bag predictions"
+    advice = "Set oob_score=False, or use fewer rows."
+    require(what, kept + min(kept // 4, _MOST_BLOCK_BYTES), advice)
+    for _ in bags(job.foundation.trees, job.plan.sampling):
+        pass
+
+
+def scored(fit: Fit, plan: ForestPlan, means: np.ndarray, oob_score: Any) -> Bagged:
+    """Record these (n_rows, n_outputs) out-of-bag predictions, with their score."""
+    if fit.label_columns:
+        means = fit.label_columns.as_shares(means)
+    is_scored = ~np.isnan(means[plan.sampling.kept, 0])
+    if not is_scored.all():
+        warnings.warn(
+            f"{np.count_nonzero(~is_scored)} rows are in every tree's bag. Their out-of-bag "
+            "predictions are NaN, and oob_score_ leaves them out. More trees would cover them.",
+            stacklevel=users_stack_level(),
+        )
+    predicted = means if fit.classes is None else fit.likeliest(means)
+    truth, predicted = plan.y[is_scored], predicted[plan.sampling.kept][is_scored]
+    if predicted.shape[1] == 1:
+        truth, predicted = truth.ravel(), predicted.ravel()
+    if not callable(oob_score):
+        oob_score = r2_score if fit.classes is None else accuracy
+    elif fit.classes is not None:
+        truth, predicted = fit.classes[truth], fit.classes[predicted]
+    score = float(oob_score(truth, predicted)) if len(truth) else np.nan
+    return Bagged(plan.sampling, means, score)
