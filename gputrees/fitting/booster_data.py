@@ -1,0 +1,106 @@
+"""Reads and checks what a booster's `fit` is given beside its table."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gputrees.core.table import MAX_ROWS
+from gputrees.fitting.executors import BoostingExecutor
+from gputrees.fitting.settings import BoosterSettings
+from gputrees.fitting.targets import check_for_loss, read_booster_outputs
+from gputrees.tables import read_offsets
+from gputrees.training.feature_choice import Source
+from gputrees.training.function_loss import FunctionLoss
+from gputrees.training.losses import CLASS_FUNCTION, FUNCTION, Loss, make_loss
+from gputrees.training.memory import refuse_shape
+from gputrees.training.samples import Sample
+from gputrees.training.stopping import RoundReport
+
+# For each row and output, beyond `least_bytes`: the offsets and their copies, and the arrays that a
+# loss function is given and returns.
+_OFFSET_BYTES, _FUNCTION_BYTES = 32, 64
+
+
+class Problem(NamedTuple):
+    """The arguments of `fit`, read and checked."""
+
+    table: Source
+    classes: np.ndarray | None
+    criterion: str
+    loss: Loss
+    training: Sample
+    held: Sample | None  # the rows to validate on
+    held_table: Any  # the table that has those, which is `table` if they were set aside
+    callbacks: Sequence[Callable[[RoundReport], object]]
+
+
+def read_problem(
+    settings: BoosterSettings,
+    table: Source,
+    executor: BoostingExecutor,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    callbacks: Any,
+    **validation: Any,
+) -> Problem:
+    n_rows, known = table.n_rows, settings.earlier.classes if settings.earlier else None
+    classes, y, weights, _ = read_booster_outputs(settings, y, sample_weight, n_rows, known, "y")
+    n_outputs = 1 if classes is None or len(classes) == 2 else len(classes)
+    n_kept = n_rows if weights is None else int(np.count_nonzero(weights))
+    if n_outputs * n_kept > MAX_ROWS:
+        raise ValueError(
+            f"Boosting takes at most {MAX_ROWS:,} rows × classes, and this fit has "
+            f"{n_kept:,} × {n_outputs:,}. Use fewer rows, or a forest."
+        )
+    if more := _OFFSET_BYTES * (offset is not None) + _FUNCTION_BYTES * callable(settings.loss):
+        refuse_shape(lambda: executor.engine, n_kept, None, n_outputs, more * n_kept * n_outputs)
+    criterion, loss = _make_loss(settings, n_outputs)
+    offsets = read_offsets(offset, n_rows, n_outputs, loss.link.largest_offset)
+    check_for_loss(settings.loss, training := Sample.of(y, weights, offsets))
+    callbacks = () if callbacks is None else callbacks
+    if not isinstance(callbacks, list | tuple) or not all(map(callable, callbacks)):
+        raise TypeError(f"callbacks must be a list of functions. Got {callbacks!r:.80}.")
+    problem = Problem(table, classes, criterion, loss, training, None, table, tuple(callbacks))
+    if all(value is None for value in validation.values()):
+        return problem
+    return _with_validation(settings, problem, executor, **validation)
+
+
+def _make_loss(settings: BoosterSettings, n_outputs: int) -> tuple[str, Loss]:
+    """The name that the model records for its loss, and the loss itself."""
+    if not callable(settings.loss):
+        return settings.loss, make_loss(settings.loss, n_outputs, settings.alpha, settings.power)
+    if (settings.n_iter_no_change or settings.n_estimators is None) and settings.scoring is None:
+        raise ValueError(
+            "A loss function gives no loss to stop by. Set scoring, or else give "
+            "n_estimators a number and leave out n_iter_no_change."
+        )
+    name = CLASS_FUNCTION if settings.is_classifier else FUNCTION
+    return name, FunctionLoss(settings.loss, make_loss(name, n_outputs))
+
+
+def _with_validation(
+    settings: BoosterSettings,
+    problem: Problem,
+    executor: BoostingExecutor,
+    X_val: Any,
+    y_val: Any,
+    sample_weight_val: Any,
+    offset_val: Any,
+) -> Problem:
+    if X_val is None or y_val is None:
+        raise ValueError("Validation needs both X_val and y_val.")
+    try:
+        table, loss = executor.open_validation(X_val, problem.table.schema), problem.loss
+        if (offset_val is None) != (problem.training.offsets is None):
+            raise ValueError("Give both offset and offset_val, or neither.")
+        _, y, weights, _ = read_booster_outputs(
+            settings, y_val, sample_weight_val, table.n_rows, problem.classes, "y_val"
+        )
+        offsets = read_offsets(offset_val, table.n_rows, loss.n_outputs, loss.link.largest_offset)
+        check_for_loss(settings.loss, held := Sample.of(y, weights, offsets), "y_val")
+    except ValueError as error:
+        raise ValueError(f"In the validation data: {error}") from error
+    return problem._replace(held=held, held_table=table)
