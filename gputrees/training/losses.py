@@ -148,7 +148,8 @@ class Pinball(_OfResiduals):
 
     def pointwise(self, raw_predictions: Array, y: Array) -> tuple[Array, Array, Array]:
         xp, residuals = namespace(y), y - raw_predictions
-        signs = xp.sign(residuals)
+        # On a GPU, array-api-compat's `sign` reads from the device, which no graph can replay.
+        signs = xp.astype(residuals > 0.0, xp.float64) - xp.astype(residuals < 0.0, xp.float64)
         slopes = signs * xp.where(signs > 0.0, signs * self.share, signs * (self.share - 1.0))
         losses = (slopes * residuals * self.factor)[0, :]
         # Predictions approach a tied target but never reach it, so its rows would keep their full
@@ -156,7 +157,7 @@ class Pinball(_OfResiduals):
         # mean of order 1/8 of those that are not 0, which outliers move little.
         sizes = xp.abs(residuals)
         typical = exact_sum(xp.sqrt(xp.sqrt(xp.sqrt(sizes[0, :]))), self.shard)
-        typical /= xp.maximum(self.shard.sum(xp.sum(xp.sign(sizes), axis=1)), 1.0)
+        typical /= xp.maximum(self.shard.sum(xp.sum(xp.abs(signs), axis=1)), 1.0)
         for _ in range(3):
             typical = typical * typical
         near = xp.maximum(typical * _NEAR_SHARE, _TINY)

@@ -147,7 +147,9 @@ class Booster:
         self.draws = xp.tile(arange(self.roots, n_rows) + 2**32, (n_outputs,))
         self.no_labels = full(self.roots, (n_rows, 0), 0, xp.int64)
         self.l2_row = engine.asarray(np.tile(np.eye(N_LIMITS)[L2], (n_outputs, 1)))
-        self._replay = Replay(self.roots if rows.shard.is_whole else None, engine.free_bytes)
+        # A leaf limit and refitted leaves read from the device, which no graph can.
+        can_replay = rows.shard.is_whole and not (plan.max_leaves or plan.loss.refits_leaves)
+        self._replay = Replay(self.roots if can_replay else None, engine.free_bytes)
 
     def grow_round(self, seeds: Array, derivatives: Derivatives) -> Round:
         """Grow the trees with these root seeds, and add them to the raw predictions."""

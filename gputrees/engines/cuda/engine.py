@@ -34,6 +34,7 @@ from gputrees.engines.cuda.exact import chunk_size_for, sorting_bytes
 from gputrees.engines.cuda.growth import CudaGrowth
 from gputrees.engines.cuda.launcher import Launcher, blocks_for
 from gputrees.engines.cuda.options import Options
+from gputrees.engines.cuda.replay import needs_host
 from gputrees.engines.cuda.rows import amount_bytes, table_struct, targets_struct
 from gputrees.engines.cuda.runtime import Runtime
 from gputrees.engines.cuda.shard_growth import ShardGrowth
@@ -60,6 +61,10 @@ class DeviceArrayEngine(ArrayEngine):
 
     def free_bytes(self) -> int:
         return self.runtime.free_bytes()
+
+    def start(self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch) -> Growth:
+        needs_host(batch.roots)
+        return super().start(table, targets, rule, batch)
 
 
 class CudaEngine:

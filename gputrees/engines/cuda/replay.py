@@ -1,9 +1,11 @@
-"""Work that queues the same launches every time, recorded once as a CUDA graph.
+"""Records work that queues the same launches every time as a CUDA graph, and replays it.
 
 A boosting round makes about two thousand Python calls. On a million rows, a fast card would spend
 more time waiting for those than working.
 """
 
+import sys
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
@@ -11,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from array_api_compat import is_cupy_array
 
 from gputrees.core.arrays import Array
+from gputrees.core.callers import users_stack_level
 
 Result = TypeVar("Result")
 
@@ -25,8 +28,25 @@ class Recording(NamedTuple):
     memory: list[Any]  # all that the work allocated: a graph holds only the addresses
 
 
+class _NeedsHost(Exception):
+    """The work that is being recorded must read from the device, which no graph can."""
+
+
+def needs_host(array: Array) -> None:
+    """Say that the caller is about to read from the device of `array`, by design.
+
+    If it is being recorded, the recording ends here, and the work runs without a graph.
+    """
+    if is_cupy_array(array) and sys.modules["cupy"].cuda.get_current_stream().is_capturing():
+        raise _NeedsHost
+
+
 def record(work: Callable[..., Any], arguments: list[Array], most_bytes: int) -> Recording | None:
-    """Nothing runs. None if the work moves data to or from the host, or takes too much memory."""
+    """Record `work(*arguments)` without running it, or return None if that cannot be done.
+
+    Work that calls `needs_host`, or takes too much memory, is not meant to be recorded. Any other
+    failure gives a warning, as it costs speed that nothing else would show.
+    """
     import cupy
 
     own_stream, own_allocator = cupy.cuda.get_current_stream(), cupy.cuda.get_allocator()
@@ -42,13 +62,26 @@ def record(work: Callable[..., Any], arguments: list[Array], most_bytes: int) ->
 
     # The default stream cannot be recorded.
     stream = cupy.cuda.Stream(non_blocking=True)
-    with suppress(RuntimeError, MemoryError), stream, cupy.cuda.using_allocator(allocate):
-        stream.begin_capture()
-        try:
-            result = work(*arguments)
-        finally:
-            graph = stream.end_capture()
-        return Recording(graph, arguments, result, memory)
+    try:
+        with stream, cupy.cuda.using_allocator(allocate):
+            stream.begin_capture()
+            try:
+                result = work(*arguments)
+            except BaseException:
+                with suppress(RuntimeError):  # A broken recording also fails as it ends.
+                    stream.end_capture()
+                raise
+            return Recording(stream.end_capture(), arguments, result, memory)
+    except (_NeedsHost, MemoryError):
+        pass
+    except RuntimeError as error:
+        warnings.warn(
+            f"A boosting round could not be recorded as a CUDA graph ({error}). The model will be "
+            "the same, but the fit may take several times as long. Another thread that waits for "
+            "the whole GPU can cause this.",
+            RuntimeWarning,
+            stacklevel=users_stack_level(),
+        )
     return None
 
 
@@ -82,7 +115,7 @@ class Replay:
         return self._recording.result
 
     def keep(self, *arrays: Array) -> list[Array]:
-        """Parts of a result, safe from the next call. Copies are cut from a few large blocks."""
+        """Save parts of a result from the next call, in copies cut from a few large blocks."""
         if self._recording is None:
             return list(arrays)
         import cupy

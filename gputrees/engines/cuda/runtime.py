@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gputrees.core.arrays import Array, Namespace, to_host
+from gputrees.engines.cuda.replay import needs_host
 from gputrees.engines.cuda.signatures import Struct
 from gputrees.engines.cuda.sources import COMPILER_OPTIONS, Program
 
@@ -117,6 +118,7 @@ class CupyRuntime:
         return self._cupy.asarray(array, order="C")
 
     def read(self, array: Array) -> np.ndarray:
+        needs_host(array)
         return array.get()
 
     def run(
