@@ -1,6 +1,9 @@
 """What the host does to drive a GPU: `ci/pretend-gpu -m benchmarks.host_counts`."""
 
-from benchmarks import markdown
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+from benchmarks import host_time, markdown
 from gputrees import GradientBoostingClassifier, GradientBoostingRegressor
 from gputrees.engines.contract import BINS_ONLY, RANDOM
 from tests.engines.cuda.requests import frontier_requests, round_requests
@@ -51,6 +54,9 @@ def print_rounds() -> None:
 
 
 if __name__ == "__main__":
-    print("# The host's share of a GPU fit: counts, not timings")
-    print_frontiers()
-    print_rounds()
+    print("# The host's share of a GPU job")
+    # The clock adds Python calls of its own, so it runs in another process than the counts.
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        print_frontiers()
+        print_rounds()
+        pool.submit(host_time.main).result()

@@ -42,7 +42,9 @@ class Table(Protocol):
         """C-contiguous (rows, n_columns) cells: keys if the table has any integer column."""
 
     def uploaded(self, move: Callable[[Array], Array], most_bytes: int) -> "Table":
-        """The same table, on a GPU if it is a host matrix of contiguous rows that is not too large.
+        """Return the same table, with its blocks built on the GPU to which `move` sends arrays.
 
-        The host takes many times as long to gather its columns as to send it as it lies.
+        The host takes many times as long to rearrange cells as to send them as they lie. A matrix
+        of contiguous rows goes at once if it takes at most `most_bytes`, and any other data goes
+        as each block needs it. A small table may stay as it is.
         """

@@ -181,6 +181,9 @@ class _Rows(NamedTuple):
     def row_block(self, start: int, stop: int) -> Array:
         return self.cells[start:stop]
 
+    def uploaded(self, move: object, most_bytes: int) -> "_Rows":
+        return self
+
 
 class LocalTable:
     """Any table that an estimator takes. It is encoded where it is, and sent in that form."""

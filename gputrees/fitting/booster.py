@@ -96,7 +96,7 @@ def _boost(
     targets = y[:, None] if classes is None else y.astype(np.int64)
     kept = training.rows if len(y) < table.n_rows else None
     choice = FeatureChoice(LevelStatistics(targets, weights, settings.seed), kept, schema.n_columns)
-    features = choice.features(table)
+    features = choice.features(table, executor.engine)
     foundation = warm_start.Foundation(earlier, schema, features)
     n_columns = count_features(settings.max_features_per_tree, schema.n_columns)
     so_far = Fit(

@@ -17,6 +17,7 @@ from gputrees.engines.contract import (
     POISSON,
     RANDOM,
     SQUARES,
+    Engine,
 )
 from gputrees.fitting import out_of_bag, warm_start
 from gputrees.fitting.executors import ForestExecutor
@@ -46,7 +47,7 @@ def fit_forest(
     settings: ForestSettings, table: Source, executor: ForestExecutor, y: Any, sample_weight: Any
 ) -> Fit:
     """Grow the trees, and then score their bags and keep their targets if the settings say so."""
-    job, fit = plan_forest(settings, table, y, sample_weight)
+    job, fit = plan_forest(settings, table, y, sample_weight, executor.engine)
     if settings.oob_score:
         out_of_bag.check(job, table.n_rows)
     kept = _kept_so_far(settings, table.n_rows)
@@ -66,7 +67,7 @@ def fit_forest(
 
 
 def plan_forest(
-    settings: ForestSettings, table: Source, y: Any, sample_weight: Any
+    settings: ForestSettings, table: Source, y: Any, sample_weight: Any, engine: Engine
 ) -> tuple[ForestJob, Fit]:
     """Check the data, and decide all but the trees. The record has only a warm start's so far."""
     schema, n_rows, earlier, seed = table.schema, table.n_rows, settings.earlier, settings.seed
@@ -84,7 +85,7 @@ def plan_forest(
         kept_rows = np.flatnonzero(weights)
         y, weights = y[kept_rows], weights[kept_rows]
     choice = FeatureChoice(LevelStatistics(y, weights, seed), kept_rows, schema.n_columns)
-    features = choice.features(table)
+    features = choice.features(table, engine)
     search = RANDOM if settings.splitter == "random" else BINNED if settings.max_bins else EXACT
     rule = settings.rule(search, len(y), len(features))
     plan = ForestPlan(
@@ -144,7 +145,9 @@ def find_pruning_path(
     sample_weight: Any,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each alpha at which a single tree loses a branch, and the impurity of the leaves then."""
-    job, fit = plan_forest(replace(settings, ccp_alpha=0.0), table, y, sample_weight)
+    job, fit = plan_forest(
+        replace(settings, ccp_alpha=0.0), table, y, sample_weight, executor.engine
+    )
     engine, decreases = executor.engine, list[np.ndarray]()
     grower = whole_grower(engine, job.features.table(table, job.folds), job.binning, job.plan)
     # These are the very numbers that a fit compares with `ccp_alpha`, so that each alpha cuts.

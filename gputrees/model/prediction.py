@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 import numpy as np
+from array_api_compat import is_cupy_namespace
 
 from gputrees.core.arrays import Array, full, lookup, runs, to_host
 from gputrees.core.memory import SMALL_BYTES, Halving
@@ -65,6 +66,11 @@ class Model:
         return engine.xp.concat(found, axis=1)
 
 
+def _built_beside(engine: Engine, table: Table) -> Table:
+    """Have a GPU build the blocks of a host table, from the rows that each block needs."""
+    return table.uploaded(engine.asarray, 0) if is_cupy_namespace(engine.xp) else table
+
+
 def by_blocks(
     engine: Engine,
     table: Table,
@@ -81,6 +87,7 @@ def by_blocks(
     if n_rows * row_bytes > SMALL_BYTES:
         most = _BLOCK_BYTES if engine.name == "cpu" else 16 * _BLOCK_BYTES
         step = max(min(most, engine.free_bytes() // 8) // row_bytes, 1)
+        table = _built_beside(engine, table)
 
     def work(start: int, stop: int) -> Array:
         block = compute(engine.asarray(table.row_block(start, stop)), start)
@@ -166,6 +173,7 @@ def find_leaves(engine: Engine, model: Model, table: Table, on_device: bool = Fa
 def cells_of(engine: Engine, table: Table, rows: np.ndarray) -> Array:
     """The cells of these ascending rows, on the engine's device."""
     step, blocks = max(_BLOCK_BYTES // (8 * len(table.n_levels)), 1), []
+    table = _built_beside(engine, table)
     for start in range(0, table.n_rows, step):
         stop = min(start + step, table.n_rows)
         some = rows[np.searchsorted(rows, start) : np.searchsorted(rows, stop)] - start

@@ -1,22 +1,51 @@
 """Checked tables, which hand out their cells a block at a time."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from copy import copy
 from itertools import groupby, pairwise
 from typing import TypeAlias
 
 import numpy as np
 
 from gputrees.core.arrays import Array, namespace
-from gputrees.core.keys import keys_of
+from gputrees.core.keys import floats_of, keys_of
 from gputrees.tables.columns import number_column
-from gputrees.tables.containers import namespace_on, on_device
+from gputrees.tables.containers import on_device
 from gputrees.tables.conversion import to_cells
 from gputrees.tables.dense import DenseMatrix
 from gputrees.tables.schema import Schema
 from gputrees.tables.sparse import SparseMatrix
 
 Matrix: TypeAlias = DenseMatrix | SparseMatrix
+Move: TypeAlias = Callable[[Array], Array]
+
+# With fewer rows, one upload of a finished block is quicker than an upload for each column.
+LEAST_UPLOADED_ROWS = 2**14
+_STRIP_CELLS, _LEAST_STRIP_ROWS = 2**17, 2**10
+
+
+def as_cells(values: Array, dtype: np.dtype) -> Array:
+    """Return cells that can be assigned to a block of `dtype` with no change of value."""
+    if dtype == np.int64:
+        return keys_of(values)
+    if values.dtype == dtype or isinstance(values, np.ndarray):
+        return values
+    return floats_of(keys_of(values))  # A GPU's own cast would take tiny floats for zero.
+
+
+def by_strips(build: Callable[[int, int], Array], start: int, stop: int, width: int) -> Array:
+    """Join the host blocks that `build` makes of a few rows at a time, which stay in the cache."""
+    step = max(_STRIP_CELLS // max(width, 1), _LEAST_STRIP_ROWS)
+    if stop - start <= step:
+        return build(start, stop)
+    first = build(start, start + step)
+    block = np.empty((stop - start, width), first.dtype)
+    block[:step] = first
+    for low in range(start + step, stop, step):
+        block[low - start : low - start + step] = build(low, min(low + step, stop))
+    return block
 
 
 class InputTable(ABC):
@@ -30,6 +59,7 @@ class InputTable(ABC):
     n_rows: int
     gpu: int | None
     doubts: tuple[str, ...] = ()
+    _move: Move | None = None
 
     @property
     def n_columns(self) -> int:
@@ -51,8 +81,20 @@ class InputTable(ABC):
     def row_block(self, start: int, stop: int) -> Array:
         """C-contiguous (rows, n_columns) cells: keys if the table has any integer column."""
 
-    def uploaded(self, move: Callable[[Array], Array], most_bytes: int) -> "InputTable":
-        return self
+    def uploaded(self, move: Move, most_bytes: int) -> "InputTable":
+        """Return a view that sends its data to a GPU as it lies, and builds its blocks there."""
+        if self.gpu is not None or self.n_rows < LEAST_UPLOADED_ROWS:
+            return self
+        table = copy(self)
+        table._move = move
+        return table
+
+    @property
+    def builds_on_host(self) -> bool:
+        return self.gpu is None and self._move is None
+
+    def _moved(self, values: Array) -> Array:
+        return values if self._move is None else self._move(values)
 
     def select(self, columns: np.ndarray) -> "InputTable":
         """A view of these columns, which ascend, with a schema of their own. There may be none."""
@@ -92,17 +134,24 @@ class ColumnTable(InputTable):
             run = list(group)
             for start in range(0, len(run), max_columns):
                 with on_device(self.gpu):
-                    block = namespace(run[0]).stack(run[start : start + max_columns])
+                    columns = list(map(self._moved, run[start : start + max_columns]))
+                    block = namespace(columns[0]).stack(columns)
+                    del columns
                 yield block
 
     def row_block(self, start: int, stop: int) -> Array:
-        shape = min(stop, self.n_rows) - start, self.n_columns
+        stop = min(stop, self.n_rows)
+        if self.builds_on_host:
+            return by_strips(self._side_by_side, start, stop, self.n_columns)
         with on_device(self.gpu):
-            block = namespace_on(self.gpu).empty(shape, self._row_type)
-            for column, cells in enumerate(self._cells):
-                piece = cells[start:stop]
-                block[:, column] = keys_of(piece) if self.schema.has_integers else piece
-            return block
+            return self._side_by_side(start, stop)
+
+    def _side_by_side(self, start: int, stop: int) -> Array:
+        xp = np if self.builds_on_host else sys.modules["cupy"]
+        block = xp.empty((stop - start, self.n_columns), self._row_type)
+        for column, cells in enumerate(self._cells):
+            block[:, column] = as_cells(self._moved(cells[start:stop]), block.dtype)
+        return block
 
 
 class MatrixTable(InputTable):
@@ -122,12 +171,12 @@ class MatrixTable(InputTable):
     def head(self, n_rows: int) -> InputTable:
         return MatrixTable(self.schema, self._matrix.head(n_rows), self._dtype, self._encoded)
 
-    def uploaded(self, move: Callable[[Array], Array], most_bytes: int) -> InputTable:
+    def uploaded(self, move: Move, most_bytes: int) -> InputTable:
         matrix = self._matrix
         if self.gpu is not None or not isinstance(matrix, DenseMatrix):
             return self
         if not matrix.array.flags.c_contiguous or matrix.array.nbytes > most_bytes:
-            return self
+            return super().uploaded(move, most_bytes)
         matrix = matrix._replace(array=move(matrix.array))
         return MatrixTable(self.schema, matrix, self._dtype, self._encoded)
 
@@ -150,7 +199,7 @@ class MatrixTable(InputTable):
         blocks = self._matrix.columns(spans)
         for start, stop in spans:
             with on_device(self.gpu):
-                block = next(blocks)
+                block = self._moved(next(blocks))
                 if start in self._encoded:
                     cells = [self._encode(block[at - start], at) for at in range(start, stop)]
                     block = namespace(block).stack(cells)
@@ -159,10 +208,15 @@ class MatrixTable(InputTable):
             yield block
 
     def row_block(self, start: int, stop: int) -> Array:
-        if self.gpu is None and not self._encoded:
+        if self.builds_on_host and not self._encoded:
             return np.ascontiguousarray(self._matrix.rows(start, stop), self._dtype)
         with on_device(self.gpu):
             rows = self._matrix.rows(start, stop)
+            if self._move and rows.strides[0] < rows.strides[1] and len(rows) > rows.shape[1]:
+                # The values of each column lie together, as they do in a pandas frame.
+                columns = list(map(self._move, rows.T))
+                rows = namespace(columns[0]).stack(columns, axis=1)
+            rows = self._moved(rows)
             block = rows.astype(self._dtype, order="C", copy=bool(self._encoded))
             as_keys = self.schema.has_integers
             block = keys_of(block) if as_keys else block

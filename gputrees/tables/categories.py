@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import repeat
 from numbers import Integral
 from typing import Any
 
@@ -61,7 +62,7 @@ def with_codes(column: Column) -> Column:
     if column.codes is not None:
         return column
     distinct, present_codes = factorize(column.present())
-    codes = namespace(distinct).zeros(column.missing.shape, dtype=np.int64)
+    codes = namespace(distinct).full(column.missing.shape, -1, dtype=np.int64)
     codes[~column.missing] = present_codes
     return replace(column, values=distinct, codes=codes)
 
@@ -70,7 +71,8 @@ def count_values(column: Column) -> tuple[Array, Array]:
     """Distinct values, and how many rows hold each. With codes, that may be none."""
     if column.codes is None:
         return namespace(column.values).unique(column.present(), return_counts=True)
-    return column.values, np.bincount(column.codes[~column.missing], minlength=len(column.values))
+    codes = column.codes[~column.missing] if column.missing.any() else column.codes
+    return column.values, np.bincount(codes, minlength=len(column.values))
 
 
 def find_levels(column: Column, title: str) -> Encoding:
@@ -86,8 +88,8 @@ def find_levels(column: Column, title: str) -> Encoding:
             f"{title} has {len(distinct):,} levels that occur more than once, and the limit is "
             f"{MAX_REPEATED_LEVELS:,}. Drop it if it is an identifier, or merge its rare levels."
         )
-    levels = set(levels_of(distinct, column))
-    if len(levels) < len(distinct):
+    levels = levels_of(distinct, column)
+    if len(set(levels)) < len(distinct):
         raise ValueError(
             f"{title} has categories that differ too little to be told apart. Convert it to text."
         )
@@ -114,8 +116,7 @@ def _plain_number(value: Any) -> Level:
 def to_codes(column: Column, encoding: Encoding) -> Array:
     """float32 cells: each row's level, or NaN where it is missing or unseen."""
     column = with_codes(column)
-    known = encoding.level_codes
-    found = [known.get(level, np.nan) for level in levels_of(column.values, column)]
+    levels, unseen = levels_of(column.values, column), repeat(np.nan)
     # The last entry serves the missing rows.
-    cells = beside(column.missing, np.array([*found, np.nan], np.float32))
-    return cells[namespace(cells).where(column.missing, -1, column.codes)]
+    found = np.array([*map(encoding.level_codes.get, levels, unseen), np.nan], np.float32)
+    return beside(column.missing, found).take(column.codes)

@@ -46,9 +46,10 @@ NANOSECONDS: dict[str, Fraction] = {
 class Column:
     """Row i holds `values[i] * tick`, or `values[codes[i]] * tick` where there are codes.
 
-    Times count nanoseconds. Python objects hold what no NumPy type holds exactly. Without codes,
-    a missing row's value is NaN among floats and 0 among anything else. `is_category` is for a
-    category type: text without one is read as categories too, but may not have been meant so.
+    Times count nanoseconds. Python objects hold what no NumPy type holds exactly. A missing row's
+    code is -1. Without codes, its value is NaN among floats and 0 among anything else.
+    `is_category` marks a category type. Text without one is read as categories too, but may not
+    have been meant so.
     """
 
     kind: Kind

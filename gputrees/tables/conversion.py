@@ -18,11 +18,11 @@ def infinity_error(title: str, value: object, row: int) -> ValueError:
 
 
 def check_finite(column: Column, title: str) -> None:
-    values, codes = column.values, column.codes
+    values, codes, xp = column.values, column.codes, namespace(column.values)
     if column.kind != "number" or values.dtype.kind not in "fO":
         return
-    infinite = (values == np.inf) | (values == -np.inf)
-    if codes is not None:
+    infinite = np.isin(values, [np.inf, -np.inf]) if values.dtype == object else xp.isinf(values)
+    if codes is not None and infinite.any():
         values, infinite = values[codes], infinite[codes] & ~column.missing
     if infinite.any():
         row = int(infinite.argmax())

@@ -12,9 +12,9 @@ from functools import cached_property
 import numpy as np
 
 from gputrees.core.arrays import Array, beside, lookup, namespace, pick, starts_of
-from gputrees.core.keys import floats_of, keys_of
+from gputrees.core.keys import floats_of
 from gputrees.core.table import Table
-from gputrees.tables.blocks import InputTable
+from gputrees.tables.blocks import InputTable, Move, as_cells, by_strips
 from gputrees.tables.containers import device_of
 from gputrees.tables.encoding import FLOAT, Encoding
 from gputrees.tables.schema import Schema
@@ -138,7 +138,7 @@ class FeatureTable:
             source = source.select(used)
         self._source = source
 
-    def uploaded(self, move: Callable[[Array], Array], most_bytes: int) -> Table:
+    def uploaded(self, move: Move, most_bytes: int) -> Table:
         table = copy(self)
         table._source = self._source.uploaded(move, most_bytes)
         table.gpu = table._source.gpu
@@ -155,7 +155,7 @@ class FeatureTable:
             if folds is not None:
                 folds = beside(cells, folds[first_row : first_row + n_rows])
             values = self._features.read_statistics(levels, which, folds)
-            cells[:, at] = keys_of(values) if are_keys else values
+            cells[:, at] = as_cells(values, cells.dtype)
         return cells
 
     def column_blocks(self, max_columns: int) -> Iterator[Array]:
@@ -171,6 +171,11 @@ class FeatureTable:
             start += block.shape[0]
 
     def row_block(self, start: int, stop: int) -> Array:
+        if self._source.builds_on_host:
+            return by_strips(self._rows, start, min(stop, self.n_rows), len(self._columns))
+        return self._rows(start, stop)
+
+    def _rows(self, start: int, stop: int) -> Array:
         block = self._source.row_block(start, stop)
         with device_of(block):
             return self._with_statistics(pick(block, beside(block, self._columns)), 0, start)

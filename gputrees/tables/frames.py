@@ -11,7 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from gputrees.tables.columns import Column, empty_column, number_column, text_column, time_column
+from gputrees.tables.categories import with_codes
+from gputrees.tables.columns import (
+    Column,
+    empty_column,
+    factorize,
+    number_column,
+    text_column,
+    time_column,
+)
 from gputrees.tables.objects import array_column, is_missing, object_column
 
 
@@ -145,7 +153,7 @@ def series_values(series: Any) -> tuple[np.ndarray, np.ndarray | None]:
         return np.asarray(distinct), codes
     import narwhals
 
-    wrapped, _ = _wrap(series)
+    wrapped = _wrap(series)
     if wrapped.dtype == narwhals.String:
         return _factorize_text(wrapped)
     is_zoned = getattr(wrapped.dtype, "time_zone", None) is not None
@@ -165,14 +173,28 @@ def _pandas_series(series: Any) -> Any:
     return series if isinstance(series, pandas.Series) else pandas.Series(series)
 
 
-def _coded(distinct: Column, codes: np.ndarray) -> Column:
-    """The column whose rows are `distinct[codes]`, with -1 for missing."""
-    if distinct.missing.all():
+def _coded(values: Column, codes: np.ndarray) -> Column:
+    """Return the column whose rows are `values[codes]`, with -1 for missing."""
+    if values.missing.all():
         return empty_column(len(codes))
-    missing = np.append(distinct.missing, True)[codes]
-    if distinct.codes is not None:
-        codes = distinct.codes[codes]
-    return replace(distinct, missing=missing, codes=codes)
+    values = with_codes(values)
+    own = np.asarray(values.codes)
+    if not np.array_equal(own, np.arange(len(own))):
+        codes = np.append(own, -1).take(codes)
+    return replace(values, missing=codes < 0, codes=codes)
+
+
+def _in_use(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a category type's codes that occur, and each row's index among them, or else -1.
+
+    So a category that no row holds takes no part, whatever its value is.
+    """
+    used, codes = factorize(codes)
+    return (used[1:], codes - 1) if len(used) and used[0] < 0 else (used, codes)
+
+
+def _category_column(values: Any, codes: np.ndarray, title: str) -> Column:
+    return replace(_coded(series_column(values, title), codes), is_category=True)
 
 
 def _pandas_column(series: Any, title: str) -> Column:
@@ -180,10 +202,8 @@ def _pandas_column(series: Any, title: str) -> Column:
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return array_column(series.to_numpy(), title)
     if isinstance(dtype, pandas.CategoricalDtype):
-        # Unused categories take no part, whatever they hold.
-        codes, used = series.factorize()
-        values = pandas.Series(dtype.categories.take(used.codes))
-        return replace(_coded(_pandas_column(values, title), codes), is_category=True)
+        used, codes = _in_use(series.array.codes)
+        return _category_column(dtype.categories.take(used), codes, title)
     if isinstance(dtype, pandas.ArrowDtype):
         return _narwhals_column(series.array.__arrow_array__(), title)
     if isinstance(dtype, pandas.SparseDtype):
@@ -214,23 +234,51 @@ def _cudf_column(series: Any, title: str) -> Column:
     return number_column(filled.values, series.isna().values)
 
 
-def _wrap(series: Any) -> tuple[Any, bool]:
-    """The series in narwhals with its categories spelt out, and whether it had any."""
+def _plain_arrow(array: Any) -> Any:
+    """Return an Arrow array with its dictionary spelt out, in a type that Arrow can compute on."""
+    pyarrow = sys.modules["pyarrow"]
+    if pyarrow.types.is_dictionary(array.type):
+        return _plain_arrow(array.dictionary).take(array.indices)
+    if pyarrow.types.is_string_view(array.type):
+        return array.cast(pyarrow.large_string())
+    return array.cast(pyarrow.large_binary()) if pyarrow.types.is_binary_view(array.type) else array
+
+
+def _arrow_chunks(series: Any) -> list[Any]:
+    if _is_instance(series, "pyarrow", "Array"):
+        return [series]
+    return series.chunks or [sys.modules["pyarrow"].array([], series.type)]
+
+
+def _wrap(series: Any) -> Any:
+    """Return the series in narwhals, with its categories spelt out."""
     import narwhals
 
-    is_category = False
     if _is_instance(series, "pyarrow", "Array", "ChunkedArray"):
-        pyarrow = sys.modules["pyarrow"]
-        if isinstance(series, pyarrow.Array):
-            series = pyarrow.chunked_array([series])
-        if is_category := pyarrow.types.is_dictionary(series.type):
-            series = series.cast(series.type.value_type)
-        if pyarrow.types.is_string_view(series.type):
-            series = series.cast(pyarrow.large_string())
+        series = sys.modules["pyarrow"].chunked_array([*map(_plain_arrow, _arrow_chunks(series))])
     wrapped = narwhals.from_native(series, series_only=True)
-    if wrapped.dtype in (narwhals.Categorical, narwhals.Enum):
-        return wrapped.cast(narwhals.String), True
-    return wrapped, is_category
+    is_category = wrapped.dtype in (narwhals.Categorical, narwhals.Enum)
+    return wrapped.cast(narwhals.String) if is_category else wrapped
+
+
+def _dictionary_column(series: Any, title: str) -> Column:
+    """Read an Arrow dictionary type from its codes. Each chunk may have a dictionary of its own."""
+    values, codes, n_values = [], [], 0
+    for chunk in _arrow_chunks(series):
+        used, own = _in_use(chunk.indices.cast("int64").fill_null(-1).to_numpy())
+        values.append(_plain_arrow(chunk.dictionary).take(used))
+        codes.append(np.where(own < 0, -1, own + n_values) if n_values else own)
+        n_values += len(used)
+    joined = sys.modules["pyarrow"].chunked_array(values)
+    return _category_column(joined, np.concatenate(codes), title)
+
+
+def _polars_category_column(series: Any, title: str) -> Column:
+    """Read a Categorical or an Enum from its codes, and spell out only one row for each."""
+    used, codes = _in_use(series.to_physical().cast(int).fill_null(-1).to_numpy())
+    rows = np.empty(len(used) + 1, np.int64)
+    rows[codes] = np.arange(len(codes))
+    return _category_column(series.gather(rows[:-1]).cast(str), codes, title)
 
 
 def _factorize_text(series: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -249,11 +297,14 @@ def _factorize_text(series: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _narwhals_column(native: Any, title: str) -> Column:
-    series, is_category = _wrap(native)
+    if _is_instance(getattr(native, "type", None), "pyarrow", "DictionaryType"):
+        return _dictionary_column(native, title)
+    if _is_instance(getattr(native, "dtype", None), "polars", "Categorical", "Enum"):
+        return _polars_category_column(native, title)
+    series = _wrap(native)
     if series.null_count() == len(series):
         return empty_column(len(series))
-    column = _read_series(series, title)
-    return replace(column, is_category=True) if is_category else column
+    return _read_series(series, title)
 
 
 def _read_series(series: Any, title: str) -> Column:

@@ -1,6 +1,7 @@
 """What crosses between the host and the device in a fit."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 
@@ -8,6 +9,10 @@ import gputrees
 from gputrees.binning import bins
 from gputrees.core.hashing import row_lots
 from gputrees.engines.cuda.runtime import CupyRuntime
+from gputrees.model import prediction
+from gputrees.tables import blocks, read_training_table
+from gputrees.training.feature_choice import FeatureChoice
+from gputrees.training.level_statistics import LevelStatistics
 from gputrees.training.stopping import hold_out
 from tests.engines.choice import MAKERS, OTHERS
 
@@ -85,6 +90,68 @@ def test_a_table_too_large_to_send_whole_goes_by_columns(uploads, monkeypatch):
     monkeypatch.setattr(bins, "_UPLOAD_SHARE", 2**40)
     assert_the_cpus_model(FOREST, NUMBERS, Y)
     assert {array.shape[1] for array in uploads if np.shares_memory(array, NUMBERS)} == {N_ROWS}
+
+
+FRAME = pd.DataFrame(
+    {
+        "tiny": (1e-41 * NUMBERS[:, 0]).astype(np.float32),
+        "wide": NUMBERS[:, 1],
+        "empty": np.nan,
+        "shop": [f"shop {level}" if level else None for level in LEVELS],
+        "size": pd.Categorical(LEVELS % 3),
+    }
+)
+DAYS = pd.Timestamp("2024-01-01") + pd.to_timedelta(LEVELS, "D")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "X",
+    [FRAME, FRAME.assign(day=DAYS), np.asfortranarray(NUMBERS)],
+    ids=["frame", "frame with dates", "column-major array"],
+)
+def test_columns_are_sent_as_they_lie_and_give_the_cpus_bits(uploads, monkeypatch, X):
+    monkeypatch.setattr(blocks, "LEAST_UPLOADED_ROWS", N_ROWS)
+    monkeypatch.setattr(prediction, "SMALL_BYTES", 0)
+    y = Y + LEVELS % 7
+    assert_the_cpus_model(BOOSTER, X, y)
+    model = clone(BOOSTER).set_params(device="cpu", engine="array").fit(X, y)
+    expected = model.predict(X)
+    uploads.clear()
+    found = model.set_params(device="cuda", engine="fused").predict(X)
+    np.testing.assert_array_equal(found, expected)
+    assert [array.shape for array in uploads] == [(N_ROWS,)] * X.shape[1]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("y", "weights"),
+    [
+        (LEVELS % 2, None),
+        (LEVELS % 12, np.abs(Y)),
+        (NUMBERS + LEVELS[:, None], np.abs(Y)),
+        (np.tile(NUMBERS, 3) + LEVELS[:, None], None),
+    ],
+    ids=["2 classes", "12 classes", "5 targets", "15 targets"],
+)
+def test_statistics_of_levels_are_summed_on_the_device_to_the_same_bits(
+    cupy, gpu_engine, monkeypatch, y, weights
+):
+    monkeypatch.setattr(blocks, "LEAST_UPLOADED_ROWS", N_ROWS)
+    table, rows = read_training_table(FRAME), np.flatnonzero(NUMBERS[:, 2] < 1)
+    statistics = LevelStatistics(y[rows], None if weights is None else weights[rows], 0)
+    choice, means, places = FeatureChoice(statistics, rows, 5), LevelStatistics.means, set()
+    expected = choice.features(table).statistics
+
+    def watched(self, levels, counts):
+        places.add(type(levels))
+        return means(self, levels, counts)
+
+    monkeypatch.setattr(LevelStatistics, "means", watched)
+    with gpu_engine.scope():
+        np.testing.assert_equal(choice.features(table, gpu_engine).statistics, expected)
+    assert len(expected) > 1
+    assert places == {cupy.ndarray}
 
 
 @pytest.mark.gpu
