@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import datasets, machine, markdown
+from benchmarks import datasets, frames, machine, markdown
 from benchmarks.libraries import MODULES
 from benchmarks.runner import Runner
 from benchmarks.suites import cores, explain, gpu, latency, peers, quality, size, spread
@@ -48,8 +48,9 @@ def parse(arguments: Sequence[str]) -> Namespace:
     add = parser.add_argument
     suites = f"any of {', '.join(SUITES)} (default: all but the last four)"
     add("suites", nargs="*", type=names_from(SUITES), metavar="suite", help=suites)
-    sets = f"for the suites that go set by set: some of {','.join(datasets.NAMES)}"
-    add("--sets", type=names_from(datasets.NAMES), help=sets)
+    known = (*datasets.NAMES, *frames.SPLIT)
+    sets = f"for the suites that go set by set: some of {','.join(known)}"
+    add("--sets", type=names_from(known), help=sets)
     add("--scale", type=float, default=1.0, help="multiplies the rows; real sets only shrink")
     add("--trees", type=int, help="trees or rounds for all libraries (default: 100 in most suites)")
     add("--threads", type=int, default=machine.usable_cores(), help="default: all usable cores")

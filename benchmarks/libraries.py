@@ -83,6 +83,7 @@ def with_defaults(case: Case, is_classification: bool) -> Estimator:
         ("gputrees", "boosting"): ("gputrees", "GradientBoosting", threads),
         ("scikit-learn", "forest"): ("sklearn.ensemble", "RandomForest", threads),
         ("lightgbm", "boosting"): ("lightgbm", "LGBM", threads | {"verbose": -1}),
+        ("xgboost", "boosting"): ("xgboost", "XGB", threads | {"enable_categorical": True}),
         ("catboost", "boosting"): ("catboost", "CatBoost", quiet | {"thread_count": case.threads}),
     }
     module, stem, parameters = recipes[case.library, case.model]

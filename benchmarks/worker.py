@@ -13,6 +13,7 @@ PROBES: dict[str, Callable[..., Result]] = {
     "fit": probes.fit,
     "fit only": probes.fit_only,
     "held out": held_out.loss,
+    "split": held_out.loss_on_split,
     "one row": probes.one_row,
     "start-up": probes.start_up,
     "read frame": probes.read_frame,

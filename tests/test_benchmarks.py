@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from benchmarks import datasets, ratios
+from benchmarks import datasets, frames, ratios
 from benchmarks.__main__ import main
 from benchmarks.suites.spread import two_against
 
@@ -73,3 +73,13 @@ def test_a_tiny_run_prints_a_row_for_gputrees_and_for_scikit_learn(tmp_path, cap
     assert "| binary | scikit-learn | 1,000 | 5 |" in printed
     results = json.loads(path.read_text())["results"]
     assert all(result["score"] > 0.55 for result in results if result["device"] == "cpu")
+
+
+@pytest.mark.parametrize("kind", ["group", "time"])
+def test_a_split_table_holds_out_only_new_groups_or_later_times(kind):
+    X, _ = frames.read("Males")
+    splits = list(frames.splits(f"Males by {kind}", X))
+    for kept, held in splits:
+        assert not set(X["nr"][kept]) & set(X["nr"][held]) or kind == "time"
+        assert X["year"][kept].max() < X["year"][held].min() or kind == "group"
+    assert sum(held for _, held in splits).max() == 1

@@ -1,17 +1,19 @@
 """Default settings on raw tables, beside each peer's defaults."""
 
+from collections.abc import Sequence
 from statistics import geometric_mean, median
 
 from benchmarks.cases import Result
 from benchmarks.datasets import QUALITY
+from benchmarks.frames import SPLIT
 from benchmarks.markdown import paragraph, summary, table
 from benchmarks.ratios import NOT_MEASURED, pairs, speed_summary
 from benchmarks.runner import Runner
 
 
-def excess(results: list[Result], peer: str, ours: str = "gputrees") -> str:
-    """How far our loss lies above the peer's, as a geometric mean."""
-    paired = pairs(results, "loss", [peer], ours)
+def excess(results: list[Result], *peers: str, ours: str = "gputrees") -> str:
+    """Say how far our loss lies above that of the best of these peers on each set."""
+    paired = pairs(results, "loss", peers, ours)
     ratios = {name: own / other for name, (own, other) in paired.items()}
     if not ratios:
         return NOT_MEASURED
@@ -24,14 +26,15 @@ def quality(runner: Runner) -> None:
     paragraph(
         "Fifths of the shuffled rows are held out in turn, up to `--repeats` or 10,000 rows."
         " The loss is RMSE, or for classes boosting's log loss and a forest's root Brier score."
-        ' "codes" are ordinal codes. LightGBM and CatBoost are told which columns are categories.'
-        ' "auto" is `n_estimators="auto"`.'
+        ' "codes" are ordinal codes. The other boosters are told which columns are categories.'
+        ' "auto" is `n_estimators="auto"`. A table that is split by group or by time holds out'
+        " new groups or later rows `--repeats` times, and at least twice."
     )
 
-    def compare(model: str, *entrants: str) -> list[Result]:
+    def compare(sets: Sequence[str], probe: str, model: str, *entrants: str) -> list[Result]:
         cases = [
-            runner.case(library, name, model=model, probe="held out", raw=True, variant=variant)
-            for name in runner.sets(QUALITY)
+            runner.case(library, name, model=model, probe=probe, raw=True, variant=variant)
+            for name in runner.sets(sets)
             for library, _, variant in (entrant.partition(" ") for entrant in entrants)
         ]
         return table(
@@ -39,15 +42,27 @@ def quality(runner: Runner) -> None:
         )
 
     auto = "gputrees auto"
-    boosted = compare("boosting", "gputrees", "gputrees codes", auto, "lightgbm", "catboost")
+    boosted = compare(
+        QUALITY, "held out", "boosting", "gputrees", "gputrees codes", auto, "lightgbm", "catboost"
+    )
     auto_speed = speed_summary(boosted, "fit_seconds", ["catboost"], auto)
-    bagged = compare("forest", "gputrees", "gputrees codes", "scikit-learn codes")
+    bagged = compare(
+        QUALITY, "held out", "forest", "gputrees", "gputrees codes", "scikit-learn codes"
+    )
+    peers = "lightgbm", "xgboost"
+    split = compare(SPLIT, "split", "boosting", "gputrees", auto, *peers, "catboost")
     summary(
         ("boosting against LightGBM", excess(boosted, "lightgbm")),
         ("boosting against itself on codes", excess(boosted, "gputrees codes")),
         ("boosting against CatBoost", excess(boosted, "catboost")),
-        ('"auto" against CatBoost', excess(boosted, "catboost", auto)),
+        ('"auto" against CatBoost', excess(boosted, "catboost", ours=auto)),
         ('the fit of "auto" against CatBoost', auto_speed),
         ("forests against themselves on codes", excess(bagged, "gputrees codes")),
         ("forests against scikit-learn", excess(bagged, "scikit-learn codes")),
+        ("by group or time, against the better of LightGBM and XGBoost", excess(split, *peers)),
+        ("by group or time, against CatBoost", excess(split, "catboost")),
+        (
+            'by group or time, "auto" against the better of the two',
+            excess(split, *peers, ours=auto),
+        ),
     )
