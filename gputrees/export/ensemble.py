@@ -1,4 +1,4 @@
-"""A fitted model's nodes unpacked into plain arrays, from which every export is made."""
+"""Unpacks a fitted model's nodes into the plain arrays from which every export is made."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.core.arrays import spread, starts_of
+from gputrees.core.host_memory import free_host_bytes
 from gputrees.core.keys import HIGHEST_KEY, LOWEST_KEY
 from gputrees.core.trees import Nodes, Outline, link_nodes
 from gputrees.engines.contract import VOTES
@@ -18,10 +19,11 @@ from gputrees.model.leaf_outputs import leaf_outputs
 from gputrees.model.paths import parents_of
 from gputrees.model.prediction import Model
 from gputrees.model.tree_view import TreeView
+from gputrees.training.memory import refusal
 
 
 class Entries(NamedTuple):
-    """What the leaves add to the outputs, in node order."""
+    """Lists what each leaf adds to which outputs, in node order."""
 
     starts: np.ndarray  # (n_nodes + 1,)
     columns: np.ndarray
@@ -29,7 +31,10 @@ class Entries(NamedTuple):
 
 
 class Reach(NamedTuple):
-    """For some splits, what of their own feature gets to them: keys in (low, high], and missing."""
+    """Says which values of a split's own feature can get to that split.
+
+    They are the keys above `low` and up to `high`, and missing values if `missing` is set.
+    """
 
     low: np.ndarray
     high: np.ndarray
@@ -37,7 +42,7 @@ class Reach(NamedTuple):
 
 
 def _with_empty_round(fit: Fit) -> Fit:
-    """A model of no rounds, with one that adds nothing: the formats need a tree."""
+    """Give a model of no rounds one round that adds nothing, since the formats need a tree."""
     trees, count = fit.model.on_host(), fit.n_outputs
     ones = np.ones(count, np.int64)
     nodes, tree_starts, entry_starts = link_nodes(Outline(ones, -ones, ones[:0], ones))
@@ -55,8 +60,15 @@ def _with_empty_round(fit: Fit) -> Fit:
     return replace(fit, model=Model(trees))
 
 
+def check_memory(library: str, needed: float, advice: str = "") -> None:
+    """Refuse an export of `needed` bytes before it is built, if they are not free."""
+    if needed > (free := free_host_bytes()):
+        advice = f"{advice} Fewer or smaller trees need less.".strip()
+        raise refusal(f"This model's export to {library}", int(needed), free, "the host", advice)
+
+
 class Ensemble:
-    """Nodes are numbered across all the trees. A right child follows its left sibling."""
+    """Holds the nodes of all the trees, numbered in one run. A right child follows its sibling."""
 
     def __init__(self, model: GputreesEstimator, takes_label_columns: bool = False) -> None:
         fit = fit_of(model)
@@ -71,6 +83,7 @@ class Ensemble:
         self._nodes = nodes = Nodes(self.trees.nodes)
         self.keys, self.n_nodes = nodes.thresholds, len(nodes.words)
         self.roots = self.trees.tree_starts[:-1]
+        self.most_nodes = int(np.diff(self.trees.tree_starts).max())  # in one tree
         self.owners = np.repeat(np.arange(self.trees.n_trees), np.diff(self.trees.tree_starts))
         self.is_split = nodes.is_split
         self.features = nodes.features  # -1 at a leaf
@@ -85,7 +98,7 @@ class Ensemble:
 
     @cached_property
     def entries(self) -> Entries:
-        """Class weights become shares or one vote. A forest's mean is still to be taken."""
+        """Turn class weights into shares or one vote. A forest's mean is still to be taken."""
         columns = self.trees.entry_columns.astype(np.int64)
         values = leaf_outputs(self.fit, self.trees, self.mode)
         if self.mode == VOTES:
@@ -99,7 +112,7 @@ class Ensemble:
             yield slice(start, stop), TreeView(self.fit, index)
 
     def outputs(self, nodes: slice) -> np.ndarray:
-        """(n_nodes, n_outputs): the entries of these nodes, with zeros at splits."""
+        """Lay out these nodes' entries as (n_nodes, n_outputs), with zeros at splits."""
         starts = self.entries.starts[nodes.start : nodes.stop + 1]
         rows, at = spread(starts[:-1], np.diff(starts))
         outputs = np.zeros((len(starts) - 1, self.fit.n_outputs))

@@ -1,4 +1,4 @@
-"""Thresholds for a library that rounds its input to float32, and when that is too coarse."""
+"""Adapts thresholds to a library that rounds its input to float32, or finds that too coarse."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ _SPARE_BITS = 20  # of float64, that halfway between two float32 of like size le
 
 
 def _holds_float32(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """Whether any float32 lies between two keys: above `low`, and at most `high`."""
+    """Tell whether any float32 lies between two keys: above `low`, and at most `high`."""
     bottom = np.where(low == LOWEST_KEY, -np.inf, floats_of(low))
     top = np.where(high == HIGHEST_KEY, np.inf, floats_of(high))
     nearest = top.clip(_FLOAT32.min, _FLOAT32.max).astype(np.float32)
@@ -21,7 +21,7 @@ def _holds_float32(low: np.ndarray, high: np.ndarray) -> np.ndarray:
 
 
 def coarse_columns(ensemble: Ensemble) -> list[int]:
-    """The columns whose splits show that float32 merges values which the model tells apart.
+    """Find the columns whose splits show that float32 merges values which the model tells apart.
 
     Either a branch holds no float32 at all, or the thresholds are too small for float32, or they
     huddle where it skips whole numbers, as those of Unix times do, even beside a stand-in like 0.
@@ -47,7 +47,7 @@ def coarse_columns(ensemble: Ensemble) -> list[int]:
 
 
 def _huddle(sizes: np.ndarray) -> bool:
-    """Whether all lie within a factor of two, or half of them within a tenth of their median."""
+    """Tell whether all lie within a factor of two, or half within a tenth of their median."""
     median = np.sort(sizes)[len(sizes) // 2]
     if not 2**24 < median < 2**63:
         return False
@@ -56,14 +56,14 @@ def _huddle(sizes: np.ndarray) -> bool:
 
 
 def _short_decimals(values: np.ndarray) -> np.ndarray:
-    """The positions of the values that are short decimals but for float64's rounding."""
+    """Find the positions of the values that are short decimals but for float64's rounding."""
     at = np.flatnonzero((abs(values) > _FLOAT32.tiny) & (abs(values) < _FLOAT32.max))
     scaled = values[at] * 10.0 ** (_DIGITS - 1 - np.floor(np.log10(abs(values[at]))))
     return at[abs(scaled - scaled.round()) < 1e-6]
 
 
 def long_columns(ensemble: Ensemble) -> list[int]:
-    """The columns whose thresholds mostly lie halfway between neither float32s nor decimals."""
+    """Find the columns where most thresholds have more digits than float32 data would give."""
     columns = []
     for column, nodes in splits_by_column(ensemble.fit, ensemble.fit.schema.n_levels < 0).items():
         keys = ensemble.keys[nodes]

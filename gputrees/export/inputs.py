@@ -11,7 +11,7 @@ import numpy as np
 
 from gputrees.core.arrays import to_host
 from gputrees.core.keys import HIGHEST_KEY, MISSING_KEY, floats_of, keys_of
-from gputrees.core.trees import Nodes
+from gputrees.core.trees import LOW_WORD, Nodes
 from gputrees.estimators.base import GputreesEstimator
 from gputrees.export.ensemble import Ensemble
 from gputrees.model.fitted import Fit, fit_of
@@ -22,7 +22,7 @@ _FLOAT32_WHOLE = 2**24
 
 
 def splits_by_column(fit: Fit, wanted: np.ndarray) -> dict[int, np.ndarray]:
-    """For each `wanted` column, the nodes that split its present values."""
+    """Find, for each `wanted` column, the nodes that split its present values."""
     packed = Nodes(fit.model.on_host().nodes)
     keys, read = packed.thresholds, fit.features.columns[packed.features]
     nodes = np.flatnonzero(packed.is_split & (keys != HIGHEST_KEY) & wanted[read])
@@ -33,7 +33,10 @@ def splits_by_column(fit: Fit, wanted: np.ndarray) -> dict[int, np.ndarray]:
 
 
 class Coding:
-    """Integer columns are always ranked, and with `ranks` all columns are but categories."""
+    """Says which columns of the input hold ranks, and among which thresholds.
+
+    Integer columns always do. With `ranks`, so does every other column that is not a category.
+    """
 
     def __init__(self, fit: Fit, ranks: bool) -> None:
         self.schema = fit.schema
@@ -70,7 +73,7 @@ class Coding:
         return matrix
 
     def thresholds(self, ensemble: Ensemble) -> np.ndarray:
-        """For each node, the highest input that goes left. 0 at leaves and category splits."""
+        """Find each node's highest input that goes left. Leaves and category splits get 0."""
         keys = ensemble.keys
         thresholds = np.where(keys == HIGHEST_KEY, np.inf, floats_of(keys))
         for column, nodes in splits_by_column(ensemble.fit, self.is_ranked).items():
@@ -78,8 +81,46 @@ class Coding:
         return np.where(ensemble.is_split & ~ensemble.on_category, thresholds, 0.0)
 
 
+def _looks_missing(values: np.ndarray) -> np.ndarray:
+    """Tell which values tl2cgen takes for missing: those whose low 32 bits are all ones.
+
+    Rounding errors make such values, as in 0.9999999999999999.
+    """
+    return (values.view(np.int64) & LOW_WORD == LOW_WORD) & ~np.isnan(values)
+
+
+def _float_cuts(fit: Fit) -> dict[int, np.ndarray]:
+    """List the distinct threshold keys of each column whose input is its own values."""
+    if "export_cuts" not in fit.derived:
+        keys, schema = Nodes(fit.model.on_host().nodes).thresholds, fit.schema
+        splits = splits_by_column(fit, (schema.n_levels < 0) & ~schema.is_integer)
+        fit.derived["export_cuts"] = {column: np.unique(keys[at]) for column, at in splits.items()}
+    return fit.derived["export_cuts"]
+
+
+def _move_lookalikes(matrix: np.ndarray, fit: Fit) -> None:
+    """Replace each value that looks missing by an adjacent float on its side of every threshold."""
+    is_lookalike = _looks_missing(matrix)
+    for column in np.flatnonzero(is_lookalike.any(axis=0)).tolist():
+        rows, cuts = np.flatnonzero(is_lookalike[:, column]), _float_cuts(fit)[column]
+        keys = keys_of(matrix[rows, column])
+        for neighbours in (keys - 1, keys + 1):
+            is_safe = cuts.searchsorted(neighbours) == cuts.searchsorted(keys)
+            is_safe &= np.isfinite(floats_of(neighbours))
+            matrix[rows[is_safe], column] = floats_of(neighbours[is_safe])
+
+
+def trapped_values(fit: Fit) -> list[tuple[int, float]]:
+    """List the columns and values that look missing and have a threshold on either side."""
+    trapped = []
+    for column, cuts in _float_cuts(fit).items():
+        values = floats_of(cuts[1:][cuts[1:] - 1 == cuts[:-1]])
+        trapped += [(column, value) for value in values[_looks_missing(values)].tolist()]
+    return trapped
+
+
 def manifest(fit: Fit) -> str:
-    """JSON with all that a server needs to build the input and name the outputs by itself."""
+    """Write, as JSON, all that a server needs to build the input and name the outputs."""
     schema, cuts = fit.schema, Coding.of(fit, False).cuts
     columns: list[dict[str, Any]] = []
     for column in range(schema.n_columns):
@@ -100,7 +141,7 @@ def manifest(fit: Fit) -> str:
 
 
 def export_input(model: GputreesEstimator, X: Any, *, ranks: bool = False) -> np.ndarray:
-    """Any table that `model` can predict on, as the float64 matrix that its exports take.
+    """Turn any table that `model` can predict on into the float64 matrix that its exports take.
 
     Columns are in training order, and missing values are NaN. A category is its level's index, or
     NaN if unseen. A time, or a number that float64 would round, is its rank among the model's
@@ -119,4 +160,7 @@ def export_input(model: GputreesEstimator, X: Any, *, ranks: bool = False) -> np
     -------
     ndarray of shape (n_rows, n_features)
     """
-    return Coding.of(fit_of(model), ranks).matrix(X, type(model).__name__)
+    fit = fit_of(model)
+    matrix = Coding.of(fit, ranks).matrix(X, type(model).__name__)
+    _move_lookalikes(matrix, fit)
+    return matrix

@@ -1,4 +1,4 @@
-"""Splits on an order of levels, as the sets of levels that other formats list."""
+"""Turns splits on an order of levels into the sets of levels that other formats list."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,14 +15,14 @@ _CHUNK_LEVELS = 2**20
 
 
 class Lists(NamedTuple):
-    """Ascending level codes for each of some splits."""
+    """Holds a list of ascending level codes for each of some splits."""
 
     starts: np.ndarray
     codes: np.ndarray  # uint32
 
 
 def _orders(ensemble: Ensemble, splits: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each order of levels: which of the `splits` use it, and the key of each level in it."""
+    """Yield, for each order of levels, which of the `splits` use it and each level's key in it."""
     fit, trees, features = ensemble.fit, ensemble.trees, ensemble.features[splits]
     # Each tree has its own places, and all share a statistic.
     owners = ensemble.owners[splits] * (trees.level_starts[features] >= 0)
@@ -33,7 +33,7 @@ def _orders(ensemble: Ensemble, splits: np.ndarray) -> Iterator[tuple[np.ndarray
 
 
 class LevelSets:
-    """The levels that reach each side of each category split. No other level needs listing.
+    """Finds the levels that reach each side of each category split. No others need listing.
 
     With the levels sorted as a split sees them, a side is one run of them. The side that takes
     missing values has a second run: the levels that count as missing.
@@ -63,7 +63,7 @@ class LevelSets:
         self.smaller_sides = self.sizes.argmin(axis=1)  # 0 for left
 
     def lists(self, at: np.ndarray, sides: np.ndarray | int) -> Lists:
-        """The levels on these sides of `splits[at]`."""
+        """List the levels on these sides of `splits[at]`."""
         firsts, sizes = self._starts[at, sides], self._sizes[at, sides]
         starts = starts_of(sizes.sum(axis=1))
         codes = np.empty(starts[-1], np.uint32)
@@ -74,7 +74,7 @@ class LevelSets:
         return Lists(starts, codes)
 
     def code_ranges(self, at: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
-        """The lowest and highest code on one side of `splits[at]`: inf and -1 if it has none."""
+        """Find the lowest and highest code on one side of `splits[at]`: inf and -1 if none."""
         starts, codes = self.lists(at, side)
         lowest, highest = np.full(len(at), np.inf), np.full(len(at), -1.0)
         has_any = np.diff(starts) > 0

@@ -44,7 +44,7 @@ class _Graph:
         return name
 
     def _with_statistics(self, features: Features) -> str:
-        """X, and beside it each statistic, looked up: far smaller than a set for every split."""
+        """Append each level statistic to X by a lookup, which is far smaller than a set a split."""
         found = []
         for feature, statistic in features.statistics.items():
             levels = self.apply("Gather", "X", self.constant(features.columns[[feature]]), axis=1)
@@ -95,7 +95,7 @@ def _outputs(graph: _Graph, ensemble: Ensemble) -> str:
 
 
 def _labels(classes: np.ndarray) -> np.ndarray:
-    """The classes as numbers or booleans where ONNX has their type, and otherwise as text."""
+    """Keep the classes as numbers or booleans if ONNX has their type, or else make them text."""
     if classes.dtype.kind in "biuf" and classes.dtype.itemsize <= 8:
         return classes
     return np.array(
@@ -104,7 +104,7 @@ def _labels(classes: np.ndarray) -> np.ndarray:
 
 
 def to_onnx(model: GputreesEstimator) -> Any:
-    """`model` as a float64 `onnx.ModelProto`, whose input "X" is `export_input(model, X)`.
+    """Export `model` as a float64 `onnx.ModelProto`, whose input "X" is `export_input(model, X)`.
 
     A classifier's outputs are "label" and "probabilities", and a regressor's is "prediction".
 

@@ -9,17 +9,18 @@ import numpy as np
 from gputrees.core.arrays import spread, starts_of
 from gputrees.core.keys import HIGHEST_KEY, floats_of
 from gputrees.core.table import MAX_LEVELS
-from gputrees.export.ensemble import Ensemble
+from gputrees.export.ensemble import Ensemble, check_memory
 from gputrees.export.inputs import Coding
 from gputrees.export.level_sets import LevelSets
 
 _BRANCH_LEQ, _BRANCH_MEMBER = 0, 6
 _MAX_BYTES = 2**31 - 1
 _SPLIT_BYTES = 48  # at most, with its leaf
+_WORKING_COPIES = 7  # the peak of memory during an export, as a multiple of that size
 
 
 def _count_layers(ensemble: Ensemble) -> np.ndarray:
-    """For each node, the most entries in a leaf at or under it."""
+    """Count, for each node, the most entries in a leaf at or under it."""
     layers = np.maximum(np.diff(ensemble.entries.starts), 1)
     nodes = np.flatnonzero(layers > 1)
     while len(nodes := nodes[ensemble.parents[nodes] >= 0]):
@@ -31,7 +32,7 @@ def _count_layers(ensemble: Ensemble) -> np.ndarray:
 
 
 def _members(sets: LevelSets, at: np.ndarray) -> np.ndarray:
-    """The smaller side of each of `sets.splits[at]`, ended by NaN.
+    """List the smaller side of each of `sets.splits[at]`, ended by NaN.
 
     Each list starts with a code that no level has. That keeps it from being empty, and keeps ONNX
     Runtime from packing it into a bit mask, which it may merge with the mask of the next split.
@@ -42,7 +43,7 @@ def _members(sets: LevelSets, at: np.ndarray) -> np.ndarray:
 
 
 def tree_attributes(ensemble: Ensemble) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """The operator's lists of integers, and its tensors. Statistics follow X in its input."""
+    """Build the operator's lists of integers and its tensors. Statistics follow X in its input."""
     fit, statistics = ensemble.fit, list(ensemble.fit.features.statistics)
     on_statistic = np.isin(ensemble.features, statistics)
     by_sets = ensemble.on_category & ~on_statistic
@@ -61,6 +62,7 @@ def tree_attributes(ensemble: Ensemble) -> tuple[dict[str, np.ndarray], dict[str
             f"This model needs about {n_bytes / 2**30:.1f} GiB as ONNX, whose limit is 2 GiB. "
             "Use to_treelite, or fit fewer or smaller trees."
         )
+    check_memory("ONNX", _WORKING_COPIES * n_bytes)
     firsts = starts_of(copies)
     nodes, layers = spread(np.zeros_like(copies), copies)
 

@@ -1,7 +1,10 @@
 """Export of forests and single trees to scikit-learn's own estimators."""
 
 import warnings
+from contextlib import suppress
+from functools import partial
 from importlib import import_module
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -11,13 +14,14 @@ from sklearn.base import clone
 from gputrees.engines.contract import VOTES
 from gputrees.estimators.base import GputreesEstimator
 from gputrees.estimators.base_forest import BaseForest
-from gputrees.export.ensemble import Ensemble
+from gputrees.export.ensemble import Ensemble, check_memory
 from gputrees.export.float32 import coarse_columns, keeping_decimals, long_columns
 from gputrees.export.inputs import Coding
 from gputrees.export.level_sets import as_thresholds
 from gputrees.model.fitted import Fit
 from gputrees.model.tree_view import TreeView
 
+_NODE_BYTES = 64  # without its values
 _RANKS = "Use to_sklearn(model, ranks=True), and predict on export_input(model, X, ranks=True)."
 
 
@@ -84,7 +88,7 @@ def _tree(view: TreeView, thresholds: np.ndarray, swapped: np.ndarray, values: n
 
 
 def _counterpart(model: GputreesEstimator) -> Any:
-    """scikit-learn's estimator of the same name, with the parameters that it shares."""
+    """Make scikit-learn's estimator of the same name, with those of our settings that it takes."""
     library = import_module("sklearn.ensemble" if isinstance(model, BaseForest) else "sklearn.tree")
     name = next(kind.__name__ for kind in type(model).__mro__ if hasattr(library, kind.__name__))
     estimator, ours = getattr(library, name)(), model.get_params()
@@ -94,11 +98,30 @@ def _counterpart(model: GputreesEstimator) -> Any:
         "categorical_features",
         "monotonic_cst",  # With it, older versions refuse to predict for missing values.
     }
-    if ours["criterion"] in ("classification_error", "friedman_mse"):
+    if ours["criterion"] == "friedman_mse":  # It is deprecated there.
         shared.remove("criterion")
     if not isinstance(ours["random_state"], int | np.integer):
         shared.remove("random_state")
-    return estimator.set_params(**{name: ours[name] for name in shared})
+    for name in shared:
+        with suppress(ValueError):  # It has no max_depth=0, for example.
+            type(estimator)(**{name: ours[name]})._validate_params()
+            estimator.set_params(**{name: ours[name]})
+    return estimator
+
+
+def _describe_samples(exported: Any, model: BaseForest, fit: Fit, keep_samples: bool) -> None:
+    """Give the forest what its `estimators_samples_` reads.
+
+    scikit-learn would draw each bootstrap sample again with its own generator, which gives other
+    rows than ours did. So the trees must hold their rows, and without them it has no answer.
+    """
+    if keep_samples:
+        for member, rows in zip(exported, model.estimators_samples_, strict=True):
+            member._drawn_rows = rows
+        # This needs no gputrees to unpickle, and cannot give the old rows after another fit.
+        exported._get_estimators_indices = partial(map, attrgetter("_drawn_rows"), exported)
+    elif not exported.bootstrap:
+        exported._n_samples = fit.n_rows
 
 
 def _describe_data(estimator: Any, fit: Fit, by_index: bool) -> None:
@@ -115,8 +138,8 @@ def _describe_data(estimator: Any, fit: Fit, by_index: bool) -> None:
             estimator.classes_, estimator.n_classes_ = classes, fit.label_columns.sizes
 
 
-def to_sklearn(model: GputreesEstimator, *, ranks: bool = False) -> Any:
-    """A forest or single tree as the fitted scikit-learn estimator of the same name.
+def to_sklearn(model: GputreesEstimator, *, ranks: bool = False, keep_samples: bool = False) -> Any:
+    """Export a forest or single tree as the fitted scikit-learn estimator of the same name.
 
     scikit-learn rounds its input to float32, so a value within that rounding of a threshold can
     change sides. Thresholds longer than float32 bring a warning, and splits that are visibly finer
@@ -129,6 +152,9 @@ def to_sklearn(model: GputreesEstimator, *, ranks: bool = False) -> Any:
     ranks : bool, default=False
         If True, the result takes `export_input(model, X, ranks=True)`, and is exact for every
         value.
+    keep_samples : bool, default=False
+        Store the rows that each tree of a forest drew, at four bytes a draw. With `bootstrap`, the
+        result has `estimators_samples_` only if this is set.
 
     Returns
     -------
@@ -140,6 +166,8 @@ def to_sklearn(model: GputreesEstimator, *, ranks: bool = False) -> Any:
         raise TypeError(
             "to_sklearn takes forests and single trees. For boosting, use to_onnx or to_treelite."
         )
+    n_nodes = ensemble.n_nodes + 2 * ensemble.most_nodes  # A tree is copied while it is built.
+    check_memory("scikit-learn", n_nodes * (_NODE_BYTES + 8 * fit.n_outputs))
     thresholds = Coding.of(fit, ranks).thresholds(ensemble)
     swapped = as_thresholds(ensemble, thresholds, "scikit-learn")
     if not ranks:
@@ -153,6 +181,7 @@ def to_sklearn(model: GputreesEstimator, *, ranks: bool = False) -> Any:
         exported.estimator_ = clone(exported.estimator)
         members = [clone(exported.estimator).set_params(**settings) for _ in ensemble.roots]
         exported.estimators_, exported.n_estimators = members, len(members)
+        _describe_samples(exported, model, fit, keep_samples)
         for name in ("oob_score_", "oob_decision_function_", "oob_prediction_"):
             if hasattr(model, name):
                 setattr(exported, name, np.copy(getattr(model, name))[()])

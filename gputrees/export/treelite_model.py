@@ -6,7 +6,10 @@ that they are given. The format takes whole arrays.
 
 import json
 import struct
+import warnings
 from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -15,8 +18,8 @@ from numpy.typing import ArrayLike
 from gputrees.core.arrays import starts_of
 from gputrees.core.extras import require
 from gputrees.estimators.base import GputreesEstimator
-from gputrees.export.ensemble import Ensemble
-from gputrees.export.inputs import Coding, manifest
+from gputrees.export.ensemble import Ensemble, check_memory
+from gputrees.export.inputs import Coding, manifest, trapped_values
 from gputrees.export.level_sets import LevelSets
 from gputrees.model.fitted import LeafKind
 from gputrees.model.tree_view import TreeView
@@ -27,6 +30,7 @@ _FLOAT64 = 3
 _BINARY_CLASSIFIER, _REGRESSOR, _MULTICLASS_CLASSIFIER = 0, 1, 2
 _NUMERICAL_TEST, _CATEGORICAL_TEST = 1, 2
 _LESS_OR_EQUAL = 3
+_NODE_BYTES = 82  # of a node's fields, without its lists
 _POSTPROCESSORS = {
     Link.IDENTITY: "identity",
     Link.LOG: "exponential",
@@ -45,13 +49,13 @@ def _text(text: str) -> bytes:
 
 
 def _lists(values: np.ndarray, dtype: str, sizes: np.ndarray) -> bytes:
-    """A list for each node: all their values, where each begins, and where each ends."""
+    """Write a list for each node: all the values, then where each list begins and ends."""
     starts = starts_of(sizes)
     return _array(values, dtype) + _array(starts[:-1], "u8") + _array(starts[1:], "u8")
 
 
 def _statistic(values: ArrayLike, dtype: str) -> bytes:
-    """A value for each node, and that each is present."""
+    """Write a value for each node, and mark them all as present."""
     return _array(values, dtype) + _array(np.ones(np.size(values)), "?")
 
 
@@ -89,18 +93,24 @@ def _tree(
     starts, codes = sets.lists(at, sets.smaller_sides[at])
     n_codes, listed_sides = np.zeros((2, view.node_count), np.int64)
     n_codes[on_category], listed_sides[on_category] = np.diff(starts), sets.smaller_sides[at]
+    # tl2cgen sends every row right at an empty list. Such a split sends all levels to its other
+    # side, as an infinite threshold does.
+    by_list = n_codes > 0
+    thresholds = np.where(
+        on_category & ~by_list, np.where(listed_sides, np.inf, -np.inf), thresholds[nodes]
+    )
     outputs = ensemble.outputs(nodes)
     width = outputs.shape[1] if ensemble.fit.leaf_width > 1 else 0
 
-    yield struct.pack("<i?", view.node_count, len(at) > 0)
-    yield _array(np.where(on_category, _CATEGORICAL_TEST, _NUMERICAL_TEST) * is_split, "i1")
+    yield struct.pack("<i?", view.node_count, by_list.any())
+    yield _array(np.where(by_list, _CATEGORICAL_TEST, _NUMERICAL_TEST) * is_split, "i1")
     yield _array(view.children_left, "i4") + _array(view.children_right, "i4")
     yield _array(ensemble.columns[nodes], "i4")
     yield _array(ensemble.missing_go_left[nodes], "?")
     yield _array(np.zeros(view.node_count) if width else outputs.sum(axis=1), "f8")
-    yield _array(thresholds[nodes], "f8")
-    yield _array((is_split & ~on_category) * _LESS_OR_EQUAL, "i1")
-    yield _array(listed_sides, "?")
+    yield _array(thresholds, "f8")
+    yield _array((is_split & ~by_list) * _LESS_OR_EQUAL, "i1")
+    yield _array(listed_sides * by_list, "?")
     yield _lists(outputs[~is_split, :width], "f8", ~is_split * width)
     yield _lists(codes, "u4", n_codes)
     yield _statistic(view.n_node_samples, "u8")
@@ -108,10 +118,26 @@ def _tree(
     yield _statistic([], "f8") + struct.pack("<2i", 0, 0)  # no gains, and no optional fields
 
 
-def to_treelite(model: GputreesEstimator) -> Any:
-    """`model` as a float64 `treelite.Model`, which takes `export_input(model, X)`.
+def _check_size(ensemble: Ensemble, sets: LevelSets) -> None:
+    node_bytes = np.where(ensemble.is_split, 0, 8 * ensemble.fit.leaf_width) + _NODE_BYTES
+    list_bytes = 4 * sets.sizes.min(axis=1)
+    node_bytes[sets.splits] += list_bytes
+    tree_bytes, advice = np.add.reduceat(node_bytes, ensemble.roots), ""
+    if 2 * list_bytes.sum() > tree_bytes.sum():
+        column = np.bincount(ensemble.columns[sets.splits], list_bytes).argmax()
+        advice = (
+            f"{ensemble.fit.schema.title(int(column))} has many levels, which Treelite lists at "
+            "every split. to_onnx lists them once."
+        )
+    # The temporary file may lie in memory too, and a tree is copied while it is written.
+    check_memory("Treelite", 2 * tree_bytes.sum() + 2 * tree_bytes.max(), advice)
 
-    It gives predictions or class probabilities: for two boosted classes, only the second's.
+
+def to_treelite(model: GputreesEstimator) -> Any:
+    """Export `model` as a float64 `treelite.Model`, which takes `export_input(model, X)`.
+
+    It gives predictions or class probabilities: for two boosted classes, only the second's. An
+    export that would not fit in memory is refused with a MemoryError before it is built.
 
     Parameters
     ----------
@@ -124,7 +150,19 @@ def to_treelite(model: GputreesEstimator) -> Any:
     """
     treelite, ensemble = require("treelite", "treelite"), Ensemble(model)
     sets, thresholds = LevelSets(ensemble), Coding.of(ensemble.fit, False).thresholds(ensemble)
-    parts = list(_header(ensemble))
-    for nodes, view in ensemble.each_tree():
-        parts += _tree(ensemble, sets, thresholds, nodes, view)
-    return treelite.Model.deserialize_bytes(b"".join(parts))
+    _check_size(ensemble, sets)
+    for column, value in trapped_values(ensemble.fit)[:1]:
+        warnings.warn(
+            f"{ensemble.fit.schema.title(column)} is split on both sides of the value {value!r}, "
+            "which tl2cgen reads as missing. Other runtimes read it rightly. To compile this "
+            "model, round the column and fit again.",
+            stacklevel=2,
+        )
+    # Treelite reads a file as a stream, but would make several copies of bytes in memory.
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "model")
+        with path.open("wb") as file:
+            file.writelines(_header(ensemble))
+            for nodes, view in ensemble.each_tree():
+                file.writelines(_tree(ensemble, sets, thresholds, nodes, view))
+        return treelite.Model.deserialize(str(path))

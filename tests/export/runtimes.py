@@ -1,11 +1,13 @@
 """Each export's predictions in its own runtime, and tables that probe a model's splits."""
 
+import tempfile
 import warnings
 
 import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
+import tl2cgen
 import treelite
 from sklearn.base import is_classifier
 
@@ -18,12 +20,25 @@ def outputs(model, X):
     return found.reshape(len(found), -1)
 
 
-def in_treelite(model, X):
-    exported = treelite.Model.deserialize_bytes(gputrees.to_treelite(model).serialize_bytes())
-    found = treelite.gtil.predict(exported, gputrees.export_input(model, X), nthread=1)
+def _from_treelite(model, found):
     found = found.reshape(len(found), -1)
     is_binary = hasattr(model, "decision_function") and model.n_classes_ == 2
     return np.hstack([1 - found, found]) if is_binary else found
+
+
+def in_treelite(model, X):
+    exported = treelite.Model.deserialize_bytes(gputrees.to_treelite(model).serialize_bytes())
+    found = treelite.gtil.predict(exported, gputrees.export_input(model, X), nthread=1)
+    return _from_treelite(model, found)
+
+
+def in_tl2cgen(model, X, **settings):
+    with tempfile.TemporaryDirectory() as folder:
+        library = f"{folder}/model.so"
+        exported = gputrees.to_treelite(model)
+        tl2cgen.export_lib(exported, "gcc", library, settings, nthread=1, options=["-O0"])
+        rows = tl2cgen.DMatrix(gputrees.export_input(model, X))
+        return _from_treelite(model, tl2cgen.Predictor(library, nthread=1).predict(rows))
 
 
 def run_onnx(model, X):

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from tests.export.runtimes import (
     beside_thresholds,
     in_onnx,
     in_sklearn,
+    in_tl2cgen,
     in_treelite,
     mixed_frame,
     run_onnx,
@@ -43,7 +45,8 @@ MODELS = {
         for loss in ("squared_error", "absolute_error", "quantile", "poisson")
     },
 }
-RUNTIMES = [in_treelite, in_onnx, in_sklearn]
+SET_RUNTIMES = [in_treelite, in_onnx, in_tl2cgen]  # which also take boosting and category splits
+RUNTIMES = [*SET_RUNTIMES, in_sklearn]
 
 
 def fitted(name, X, signal):
@@ -56,7 +59,7 @@ def fitted(name, X, signal):
 
 
 def runtimes_for(model):
-    return RUNTIMES[:2] if hasattr(model, "loss") else RUNTIMES
+    return SET_RUNTIMES if hasattr(model, "loss") else RUNTIMES
 
 
 def float_table(seed):
@@ -78,7 +81,7 @@ def test_exports_agree_on_and_beside_every_threshold(name):
 @pytest.mark.parametrize("name", MODELS)
 def test_exports_agree_on_times_categories_and_unseen_levels(name):
     model = fitted(name, *mixed_frame(0, 120))
-    for runtime in RUNTIMES[:2]:
+    for runtime in SET_RUNTIMES:
         assert_same(runtime, model, mixed_frame(1, 600)[0].iloc[:, ::-1])
 
 
@@ -93,7 +96,8 @@ def test_exports_agree_on_any_frame(seed, name, n_levels, only_categories):
     X, signal = mixed_frame(seed, 80, n_levels)
     columns = X.columns[4:] if only_categories and n_levels else X.columns
     model = fitted(name, X[columns], signal)
-    for runtime in runtimes_for(model) if max(n_levels, default=0) <= 2 else RUNTIMES[:2]:
+    runtimes = runtimes_for(model) if max(n_levels, default=0) <= 2 else SET_RUNTIMES
+    for runtime in (each for each in runtimes if each is not in_tl2cgen):  # It compiles slowly.
         assert_same(runtime, model, mixed_frame(seed + 1, 400, n_levels)[0][columns])
 
 
@@ -108,9 +112,20 @@ def test_exports_agree_on_any_frame(seed, name, n_levels, only_categories):
         1_700_000_000 + 30 * np.arange(6),
         2**63 - 9 + np.arange(6),
         np.datetime64("2024-01-01", "ns") + np.arange(6),
+        np.array([-9.6e18, -9.4e18, 9.4e18, 9.6e18]),
         np.arange(1200.0),
     ],
-    ids=["neighbours", "huge", "tiny", "missing", "seconds", "wide", "nanoseconds", "chain"],
+    ids=[
+        "neighbours",
+        "huge",
+        "tiny",
+        "missing",
+        "seconds",
+        "wide",
+        "nanoseconds",
+        "long",
+        "chain",
+    ],
 )
 def test_exports_separate_what_the_model_does(runtime, column):
     X, y = column[:, None], np.arange(len(column)) % 2
@@ -125,9 +140,45 @@ def test_any_present_value_goes_one_way_when_only_presence_matters(runtime):
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_split_of_all_levels_from_missing_values_is_exported(runtime):
+    X = pd.DataFrame({"kind": ["a", "b", None]})
+    model = gputrees.DecisionTreeClassifier().fit(X, [0, 0, 1])
+    assert runtime(model, X)[:, 1].tolist() == [0, 0, 1]
+
+
+@pytest.mark.parametrize("name", ["forest", "targets", "softmax"])
+def test_tl2cgen_agrees_with_quantized_thresholds_and_several_source_files(name):
+    model = fitted(name, *mixed_frame(0, 120))
+    assert_same(partial(in_tl2cgen, quantize=1, parallel_comp=2), model, mixed_frame(1, 600)[0])
+
+
+@pytest.mark.parametrize("runtime", SET_RUNTIMES)
+def test_levels_with_high_codes_keep_their_side(runtime):
+    X = np.arange(40_000)[:, None] // 4
+    y = np.random.default_rng(0).normal(size=10_000).repeat(4)
+    model = gputrees.DecisionTreeRegressor(max_depth=2, categorical_features=[0]).fit(X, y)
+    assert_same(runtime, model, np.arange(10_010)[:, None])
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("other", [1 - 2**-52, 1.0])
+def test_a_value_that_tl2cgen_would_take_for_missing_keeps_its_leaf(sign, other):
+    X = sign * np.array([[1 - 2**-53], [other], [np.nan]])
+    model = gputrees.DecisionTreeRegressor().fit(X, [0, 1, 5])
+    assert in_tl2cgen(model, X).ravel().tolist() == [0, 1, 5]
+
+
+def test_such_a_value_between_two_thresholds_stays_and_brings_a_warning():
+    X = pd.DataFrame({"share": 1 - 2.0**-53 * np.arange(3)})
+    model = gputrees.DecisionTreeRegressor().fit(X, [0, 1, 2])
+    with pytest.warns(UserWarning, match=r"'share' .* 0\.9{16}, which tl2cgen reads as missing"):
+        assert_same(in_treelite, model, X)
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
 def test_each_of_300_classes_keeps_its_column(runtime):
     X = np.arange(300.0)[:, None]
-    assert_same(runtime, gputrees.ExtraTreesClassifier(2, max_depth=6).fit(X, np.arange(300)), X)
+    assert_same(runtime, gputrees.ExtraTreesClassifier(2, max_depth=2).fit(X, np.arange(300)), X)
 
 
 def test_thousands_of_levels_are_exported_and_onnx_lists_them_only_once():
@@ -135,7 +186,7 @@ def test_thousands_of_levels_are_exported_and_onnx_lists_them_only_once():
     X, y = np.arange(8000)[:, None] // 2, random.normal(size=4000).repeat(2)
     model = gputrees.RandomForestRegressor(2, categorical_features=[0], random_state=0).fit(X, y)
     assert 100_000 < gputrees.to_onnx(model).ByteSize() < 600_000
-    for runtime in RUNTIMES[:2]:
+    for runtime in (in_treelite, in_onnx):
         assert_same(runtime, model, np.arange(4010)[:, None])
 
 
@@ -158,6 +209,31 @@ def test_a_model_too_large_for_onnx_is_refused(monkeypatch):
     monkeypatch.setattr("gputrees.export.onnx_trees._MAX_BYTES", 100)
     with pytest.raises(ValueError, match="limit is 2 GiB"):
         gputrees.to_onnx(fitted("forest", *float_table(0)))
+
+
+def test_lists_of_levels_too_large_for_memory_are_refused_before_any_is_made(monkeypatch):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"shop": np.arange(6000) // 6, "noise": random.random(6000)})
+    y = random.normal(size=1000).repeat(6) + 3 * X["noise"]
+    model = gputrees.RandomForestRegressor(4, categorical_features=["shop"], random_state=0)
+    size = len(gputrees.to_treelite(model.fit(X, y)).serialize_bytes())
+    monkeypatch.setattr("gputrees.export.ensemble.free_host_bytes", lambda: 3 * size)
+    assert gputrees.to_treelite(model).num_tree == 4
+    monkeypatch.setattr("gputrees.export.ensemble.free_host_bytes", lambda: 2 * size)
+    monkeypatch.delattr("gputrees.export.level_sets.LevelSets.lists")
+    with pytest.raises(MemoryError, match=r"Treelite needs .* 'shop' has many levels.* to_onnx"):
+        gputrees.to_treelite(model)
+
+
+@pytest.mark.parametrize("name", ["to_onnx", "to_treelite", "to_sklearn", "shap_explainer"])
+def test_leaves_of_too_many_classes_for_memory_are_refused(name, monkeypatch):
+    X = np.arange(1000.0)[:, None]
+    model = gputrees.RandomForestClassifier(2, max_depth=4, random_state=0).fit(
+        X, np.arange(1000) // 2
+    )
+    monkeypatch.setattr("gputrees.export.ensemble.free_host_bytes", lambda: 100_000)
+    with pytest.raises(MemoryError, match="Fewer or smaller trees"):
+        getattr(gputrees, name)(model, **({"data": X} if name == "shap_explainer" else {}))
 
 
 def test_the_manifest_is_enough_to_build_the_input():

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
 import gputrees
 from tests.export.runtimes import assert_same, in_sklearn, mixed_frame, outputs
@@ -44,6 +45,33 @@ def test_labels_and_the_out_of_bag_score_survive():
     exported = gputrees.to_sklearn(model.fit(X, np.where(signal > 0, "yes", "no")))
     np.testing.assert_array_equal(exported.predict(X), model.predict(X))
     assert exported.oob_score_ == model.oob_score_
+
+
+@pytest.mark.parametrize("name", BAGGED)
+def test_an_export_has_every_attribute_that_scikit_learns_own_fit_gives(name):
+    X, signal = float_table(0)
+    exported = gputrees.to_sklearn(fitted(name, X, signal), keep_samples=True)
+    own = clone(exported).fit(X, signal > 0)
+    public = {each for each in dir(own) if each[0] != "_" and hasattr(own, each)}
+    assert {each for each in public if not hasattr(exported, each)} == set()
+
+
+def test_kept_samples_are_the_models_own_and_do_not_outlive_its_trees():
+    X, signal = float_table(0)
+    model = gputrees.RandomForestRegressor(3, max_samples=0.5, random_state=0)
+    model.fit(X, signal, sample_weight=signal > 0)
+    pickled = pickle.dumps(gputrees.to_sklearn(model, keep_samples=True))
+    assert b"gputrees" not in pickled
+    exported = pickle.loads(pickled)
+    np.testing.assert_array_equal(exported.estimators_samples_, model.estimators_samples_)
+    assert not hasattr(exported.fit(X, signal), "estimators_samples_")
+
+
+def test_samples_that_were_not_kept_are_given_only_where_they_are_every_row():
+    table = float_table(0)
+    assert not hasattr(gputrees.to_sklearn(fitted("forest", *table)), "estimators_samples_")
+    samples = gputrees.to_sklearn(fitted("extra", *table)).estimators_samples_
+    np.testing.assert_array_equal(samples, [np.arange(120)] * 4)
 
 
 def test_full_float64_values_bring_a_warning():
