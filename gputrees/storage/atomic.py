@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 def replace_file(path: str | os.PathLike[str], pieces: Iterable[bytes | memoryview]) -> None:
-    """As `open(path, "wb")` would, this follows links and keeps a file's permissions."""
+    """Write `pieces` to `path`. As `open` would, this follows links and keeps permissions."""
     target = Path(os.path.realpath(path))
     old = _replaceable(target)
     mode = stat.S_IMODE(old.st_mode) if old else 0o666
@@ -42,7 +42,7 @@ def replace_file(path: str | os.PathLike[str], pieces: Iterable[bytes | memoryvi
 
 
 def _replaceable(target: Path) -> os.stat_result | None:
-    """The status of the file that is there, if any. A rename alone would replace anything."""
+    """Get the status of the file that is there, if any. A rename alone would replace anything."""
     try:
         status = target.stat()
     except FileNotFoundError:
