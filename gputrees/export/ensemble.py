@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gputrees.core import memory
 from gputrees.core.arrays import spread, starts_of
-from gputrees.core.host_memory import free_host_bytes
 from gputrees.core.keys import HIGHEST_KEY, LOWEST_KEY
 from gputrees.core.trees import Nodes, Outline, link_nodes
 from gputrees.engines.contract import VOTES
@@ -19,7 +19,6 @@ from gputrees.model.leaf_outputs import leaf_outputs
 from gputrees.model.paths import parents_of
 from gputrees.model.prediction import Model
 from gputrees.model.tree_view import TreeView
-from gputrees.training.memory import refusal
 
 
 class Entries(NamedTuple):
@@ -62,9 +61,8 @@ def _with_empty_round(fit: Fit) -> Fit:
 
 def check_memory(library: str, needed: float, advice: str = "") -> None:
     """Refuse an export of `needed` bytes before it is built, if they are not free."""
-    if needed > (free := free_host_bytes()):
-        advice = f"{advice} Fewer or smaller trees need less.".strip()
-        raise refusal(f"This model's export to {library}", int(needed), free, "the host", advice)
+    advice = f"{advice} Fewer or smaller trees need less.".strip()
+    memory.require(f"This model's export to {library}", int(needed), advice)
 
 
 class Ensemble:

@@ -217,9 +217,9 @@ def test_lists_of_levels_too_large_for_memory_are_refused_before_any_is_made(mon
     y = random.normal(size=1000).repeat(6) + 3 * X["noise"]
     model = gputrees.RandomForestRegressor(4, categorical_features=["shop"], random_state=0)
     size = len(gputrees.to_treelite(model.fit(X, y)).serialize_bytes())
-    monkeypatch.setattr("gputrees.export.ensemble.free_host_bytes", lambda: 3 * size)
+    monkeypatch.setattr("gputrees.core.memory.free_host_bytes", lambda: 3 * size)
     assert gputrees.to_treelite(model).num_tree == 4
-    monkeypatch.setattr("gputrees.export.ensemble.free_host_bytes", lambda: 2 * size)
+    monkeypatch.setattr("gputrees.core.memory.free_host_bytes", lambda: 2 * size)
     monkeypatch.delattr("gputrees.export.level_sets.LevelSets.lists")
     with pytest.raises(MemoryError, match=r"Treelite needs .* 'shop' has many levels.* to_onnx"):
         gputrees.to_treelite(model)
@@ -231,7 +231,8 @@ def test_leaves_of_too_many_classes_for_memory_are_refused(name, monkeypatch):
     model = gputrees.RandomForestClassifier(2, max_depth=4, random_state=0).fit(
         X, np.arange(1000) // 2
     )
-    monkeypatch.setattr("gputrees.export.ensemble.free_host_bytes", lambda: 100_000)
+    monkeypatch.setattr("gputrees.core.memory.free_host_bytes", lambda: 100_000)
+    monkeypatch.setattr("gputrees.core.memory.SMALL_BYTES", 0)
     with pytest.raises(MemoryError, match="Fewer or smaller trees"):
         getattr(gputrees, name)(model, **({"data": X} if name == "shap_explainer" else {}))
 
