@@ -1,6 +1,7 @@
-"""`python -m tests.reference` writes docs/parameters.md from the parameter table and docstrings."""
+"""`python -m tests.reference` writes docs/parameters.md and the tables of docs/migrating.md."""
 
 import inspect
+import re
 from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
@@ -9,11 +10,12 @@ from numpydoc.docscrape import NumpyDocString
 
 import gputrees
 import gputrees.dask
-from gputrees.estimators import parameter_table
+from gputrees.estimators import foreign_table, parameter_table
 from gputrees.estimators.public import literal, rows_for
 from gputrees.model.tree_view import TreeView
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "parameters.md"
+MIGRATING = PAGE.with_name("migrating.md")
 FAMILIES = {"tree": "trees", "forest": "forests", "boosting": "boosting"}
 _PUBLIC = {name: getattr(gputrees, name) for name in gputrees.__all__} | {
     f"dask.{name}": getattr(gputrees.dask, name) for name in gputrees.dask.__all__
@@ -200,5 +202,19 @@ All are read-only.
 """
 
 
+def migrating_page():
+    """The page as it is, with each other library's table made afresh."""
+
+    def table(found):
+        return _table((found[1], "gputrees"), foreign_table.LIBRARIES[found[1]]) + "\n"
+
+    libraries = "|".join(foreign_table.LIBRARIES)
+    pattern = rf"^\| ({libraries}) \| gputrees \|\n(?:\|.*\n)*"
+    text, count = re.subn(pattern, table, MIGRATING.read_text(encoding="utf-8"), flags=re.M)
+    assert count == len(foreign_table.LIBRARIES)
+    return text
+
+
 if __name__ == "__main__":
+    MIGRATING.write_text(migrating_page(), encoding="utf-8")
     PAGE.write_text(page(), encoding="utf-8")

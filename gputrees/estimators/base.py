@@ -1,7 +1,7 @@
 """What all eight estimators share."""
 
-import os
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -18,11 +18,13 @@ from gputrees.display.report import report
 from gputrees.engines.contract import VALUES, Engine
 from gputrees.engines.hardware import Hardware
 from gputrees.estimators import parameter_table, saving
+from gputrees.estimators.foreign import refuse_foreign
 from gputrees.explain.shap import ShapPlan
 from gputrees.fitting.executors import run_locally
 from gputrees.fitting.settings import Settings
 from gputrees.model import prediction, summaries
 from gputrees.model.fitted import Fit
+from gputrees.storage.container import PathOrFile
 from gputrees.tables import read_table
 
 Estimator = TypeVar("Estimator", bound="GputreesEstimator")
@@ -46,6 +48,12 @@ class GputreesEstimator(BaseEstimator):
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store the `locals()` of `__init__` as they are, as scikit-learn asks."""
         self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
+
+    @wraps(BaseEstimator.set_params)
+    def set_params(self, **params: Any) -> Self:
+        what = f"Invalid parameter {{}} for estimator {type(self).__name__}"
+        refuse_foreign(type(self), params, self.get_params(deep=False), ValueError, what)
+        return super().set_params(**params)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fit" in vars(self)
@@ -180,8 +188,8 @@ class GputreesEstimator(BaseEstimator):
         """
         return report(type(self).__name__, self._fitted)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model for `gputrees.load`. A failed save leaves the old file whole."""
+    def save(self, path: PathOrFile) -> None:
+        """Write the model for `gputrees.load`. A failed save leaves a path's old file whole."""
         saving.save(self, self._fitted, path)
 
     @property

@@ -1,6 +1,5 @@
 """Opens a model file."""
 
-import os
 from typing import Any
 
 from sklearn.base import is_classifier
@@ -26,26 +25,26 @@ _ESTIMATORS: dict[str, type[GputreesEstimator]] = {
 }
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """The estimator that `save` wrote. This runs no code from the file, and needs no GPU.
+def load(path: container.PathOrFile) -> Any:
+    """Open the estimator that `save` wrote. This runs no code from the file, and needs no GPU.
 
     A truncated, altered, foreign or newer file is a ValueError.
 
     Parameters
     ----------
-    path : str or path-like
-        The model file.
+    path : str, path-like or binary file object
+        The model file. A file object is read from where it stands to its end, and left open.
 
     Returns
     -------
     estimator
     """
-    name = os.fspath(path)
+    name = container.name_of(path)
     try:
-        return _estimator(*container.read(name))
+        return _estimator(*container.read(path))
     # JSON can put any type, at any depth, where another belongs.
     except (RecursionError, TypeError, ValueError) as error:
-        raise ValueError(f"Cannot load {name!r}. {error}") from error
+        raise ValueError(f"Cannot load {name}. {error}") from error
 
 
 def _estimator(stored: dict[str, Any], arrays: dict[str, Any]) -> GputreesEstimator:

@@ -442,5 +442,9 @@ ARGUMENTS = [
     ),
     Argument("n_rounds", "int", "The rounds to keep, from 0 to `n_estimators_`."),
     Argument("quantiles", "array-like of shape (n_quantiles,)", "From 0 to 1, in any order."),
-    Argument("path", "str or path-like", "The file to write."),
+    Argument(
+        "path",
+        "str, path-like or binary file object",
+        "The file to write. A file object need not seek, and is left open.",
+    ),
 ]

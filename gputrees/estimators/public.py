@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from types import FunctionType, UnionType
 from typing import Any, TypeVar, get_args
 
+from gputrees.estimators.foreign import refusing_foreign
 from gputrees.estimators.parameter_table import (
     ARGUMENTS,
     PARAMETER_NOTE,
@@ -17,6 +18,7 @@ from gputrees.estimators.parameter_table import (
 
 Kind = TypeVar("Kind", bound=type)
 Row = TypeVar("Row", Parameter, Argument)
+_WITH_FOREIGN_KEYWORDS = ("__init__", "fit", "predict", "predict_proba")
 
 
 def public(family: str, task: str) -> Callable[[Kind], Kind]:
@@ -36,6 +38,9 @@ def public(family: str, task: str) -> Callable[[Kind], Kind]:
                 kinds = get_args(holds) if isinstance(holds, UnionType) else [holds]
                 holds = " or ".join(each.__name__ for each in kinds)
                 attributes.append((f"{name} : {holds}", member.__doc__ or ""))
+        for name in _WITH_FOREIGN_KEYWORDS:
+            if hasattr(kind, name):
+                setattr(kind, name, refusing_foreign(kind, getattr(kind, name)))
         if kind.__doc__:  # `python -OO` drops docstrings.
             kind.__doc__ = (
                 inspect.cleandoc(kind.__doc__)

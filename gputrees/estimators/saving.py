@@ -1,7 +1,6 @@
 """Saving and pickling an estimator."""
 
 import inspect
-import os
 import warnings
 from typing import Any
 
@@ -17,7 +16,7 @@ def _is_ours(kind: type) -> bool:
     return kind.__module__.startswith(__package__)
 
 
-def save(estimator: Any, fit: Fit, path: str | os.PathLike[str]) -> None:
+def save(estimator: Any, fit: Fit, path: container.PathOrFile) -> None:
     parameter_table.check(estimator)  # `load` would refuse the file.
     kind = next(filter(_is_ours, type(estimator).__mro__))
     if kind is not type(estimator):

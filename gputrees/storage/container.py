@@ -34,18 +34,17 @@ def _is_path(place: PathOrFile) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(place, str | os.PathLike)
 
 
-def _binary_file(place: Any, method: str) -> BinaryIO:
-    if isinstance(place, io.TextIOBase) or not hasattr(place, method):
+def _binary_file(place: Any) -> BinaryIO:
+    if isinstance(place, io.TextIOBase) or not (hasattr(place, "read") or hasattr(place, "write")):
         raise TypeError(
-            f'Give a path, or a binary file object such as open(name, "{method[0]}b") or '
-            f"io.BytesIO, not {type(place).__name__}."
+            f"Give a path, or a binary file object such as io.BytesIO, not {type(place).__name__}."
         )
     return place
 
 
 def name_of(place: PathOrFile) -> str:
     """Name a path or a file object in a message."""
-    name = os.fspath(place) if _is_path(place) else getattr(place, "name", None)
+    name = os.fspath(place) if _is_path(place) else getattr(_binary_file(place), "name", None)
     return repr(name) if isinstance(name, str) else f"this {type(place).__name__}"
 
 
@@ -63,7 +62,7 @@ def write(place: PathOrFile, document: dict[str, Any], arrays: dict[str, np.ndar
     if _is_path(place):
         replace_file(place, pieces)
         return
-    file = _binary_file(place, "write")
+    file = _binary_file(place)
     for piece in pieces:
         # An unbuffered stream may take only a part. One that gives no count has taken it all.
         while piece and (count := file.write(piece)) is not None:
@@ -98,7 +97,7 @@ def _read_document(file: BinaryIO, copy: io.BytesIO) -> dict[str, Any]:
 def read(place: PathOrFile) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Read the file at a path, or a file object from where it stands to its end, never seeking."""
     # One opening, and no memory map: the bytes that were checked are the bytes that are used.
-    with open(place, "rb") if _is_path(place) else nullcontext(_binary_file(place, "read")) as file:
+    with open(place, "rb") if _is_path(place) else nullcontext(_binary_file(place)) as file:
         copy = io.BytesIO()
         document = _read_document(file, copy)
         shutil.copyfileobj(file, copy)
