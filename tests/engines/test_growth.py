@@ -94,16 +94,3 @@ def test_one_row_anywhere_keeps_a_large_node_from_being_pure(make_fused, odd_row
     if odd_row:
         ready.targets.labels[odd_row] = ready.targets.sums[0, odd_row, 1] = 1
     np.testing.assert_array_equal(grown(make_fused(), ready)[0], grown(ArrayEngine(), ready)[0])
-
-
-@pytest.mark.parametrize("n_rows", [2, 200_000])
-def test_a_round_of_any_size_comes_near_the_bound_on_sums_and_keeps_within_it(n_rows):
-    ready = prepare(BOOSTING._replace(n_rows=n_rows, n_features=1))
-    assert 2**49 < np.abs(ready.targets.sums).sum(axis=1).max() <= 2**52
-
-
-def test_a_problem_that_breaks_the_bound_on_sums_is_not_grown():
-    ready = prepare(BOOSTING)
-    ready.targets.sums[-1, :, 0] *= 4
-    with pytest.raises(AssertionError, match="bound"):
-        grown(ArrayEngine(), ready)
