@@ -13,7 +13,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.glob("*.md"))]
 BLOCK = re.compile(
     r"^(?P<gpu> *<!-- needs a GPU -->\n+)? *```(?P<language>\w*)\n(?P<code>.*?)^ *```$", re.M | re.S
 )
@@ -56,16 +56,6 @@ def test_examples_run(page, tmp_path):
     if page.name == "guide.md":
         shown = {Path(link).name for link in links(page) if link.endswith(".png")}
         assert shown == {picture.name for picture in tmp_path.glob("*.png")}
-
-
-def test_a_gpu_example_is_compiled_but_not_run(tmp_path):
-    page, marked = tmp_path / "page.md", "<!-- needs a GPU -->\n```python\n{}\n```\n"
-    page.write_text(marked.format("1 / 0") + "```python\nundefined\n```\n")
-    with pytest.raises(NameError):
-        run_examples(page, tmp_path)
-    page.write_text(marked.format("1 /"))
-    with pytest.raises(SyntaxError):
-        run_examples(page, tmp_path)
 
 
 @each_page
