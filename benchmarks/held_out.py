@@ -54,7 +54,7 @@ def _measure(
     mean = np.concatenate(errors).mean()
     is_squared = case.model == "forest" or not has_classes
     return {
-        "loss": mean ** (0.5 if is_squared else 1),
+        "loss": float(mean) ** (0.5 if is_squared else 1),
         "fit_seconds": np.mean(times),
         "rows": len(y),
     }

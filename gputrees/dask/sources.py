@@ -1,9 +1,10 @@
 """The training table, whether it is spread over the cluster or in the client's memory."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from itertools import pairwise
-from operator import attrgetter
+from operator import add, attrgetter, call
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,6 +120,15 @@ class SpreadTable(_Partitions):
         starts = [start for start, _ in self._groups]
         return Features.join([*zip(starts, self.cluster.gather(found), strict=True)])
 
+    def add_up(self, task: Callable[[InputTable, int], np.ndarray]) -> np.ndarray:
+        sent, totals = self.cluster.send(task), dict[str | None, Future]()
+        for (first, _), (table, worker) in self._groups.items():
+            own = self.cluster.submit(call, sent, table, first, near=worker)
+            if worker in totals:
+                own = self.cluster.submit(add, totals[worker], own, near=worker)
+            totals[worker] = own
+        return reduce(add, (self.cluster.gather([each])[0] for each in totals.values()))
+
     def _with_features(
         self, table: Future, features: Features, folds: Future, worker: str | None
     ) -> Future:
@@ -194,6 +204,9 @@ class LocalTable:
 
     def choose(self, choice: FeatureChoice) -> Features:
         return choice.of(self._table)
+
+    def add_up(self, task: Callable[[InputTable, int], np.ndarray]) -> np.ndarray:
+        return task(self._table, 0)
 
     def encode(self, job: AnyJob, kept_rows: np.ndarray | None, hardware: Hardware) -> list[Group]:
         # The client may have no GPU, or share it with a worker.

@@ -8,8 +8,9 @@ from itertools import groupby, pairwise
 from typing import TypeAlias
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from gputrees.core.arrays import Array, namespace
+from gputrees.core.arrays import Array, beside, namespace
 from gputrees.core.keys import floats_of, keys_of
 from gputrees.tables.columns import number_column
 from gputrees.tables.containers import on_device
@@ -105,6 +106,15 @@ class InputTable(ABC):
     @abstractmethod
     def _select(self, columns: np.ndarray, schema: Schema) -> "InputTable": ...
 
+    @abstractmethod
+    def of_rows(self, rows: np.ndarray) -> "InputTable":
+        """Copy these rows into a table of their own."""
+
+    @property
+    def entries(self) -> csr_array | None:
+        """The stored entries of a sparse table, as the user gave them, and None for any other."""
+        return None
+
     def columns_in_use(self) -> np.ndarray:
         """int64, ascending: all but the EMPTY columns, and a sparse table's columns of zeros."""
         return np.setdiff1d(self._stored_columns(), self.schema.empty_columns, assume_unique=True)
@@ -128,6 +138,11 @@ class ColumnTable(InputTable):
     def head(self, n_rows: int) -> InputTable:
         cells = [column[:n_rows] for column in self._cells]
         return ColumnTable(self.schema, cells, min(n_rows, self.n_rows), self.gpu)
+
+    def of_rows(self, rows: np.ndarray) -> InputTable:
+        with on_device(self.gpu):
+            cells = [column[beside(column, rows)] for column in self._cells]
+        return ColumnTable(self.schema, cells, len(rows), self.gpu)
 
     def column_blocks(self, max_columns: int) -> Iterator[Array]:
         for _, group in groupby(self._cells, lambda column: column.dtype):
@@ -170,6 +185,14 @@ class MatrixTable(InputTable):
 
     def head(self, n_rows: int) -> InputTable:
         return MatrixTable(self.schema, self._matrix.head(n_rows), self._dtype, self._encoded)
+
+    def of_rows(self, rows: np.ndarray) -> InputTable:
+        with on_device(self.gpu):
+            return MatrixTable(self.schema, self._matrix.of_rows(rows), self._dtype, self._encoded)
+
+    @property
+    def entries(self) -> csr_array | None:
+        return self._matrix.entries if isinstance(self._matrix, SparseMatrix) else None
 
     def uploaded(self, move: Move, most_bytes: int) -> InputTable:
         matrix = self._matrix

@@ -46,6 +46,12 @@ class DenseMatrix(NamedTuple):
     def head(self, n_rows: int) -> "DenseMatrix":
         return DenseMatrix(self.array[:n_rows], self.chosen)
 
+    def of_rows(self, rows: np.ndarray) -> "DenseMatrix":
+        rows = beside(self.array, rows)
+        if self.chosen is None:
+            return DenseMatrix(self.array[rows])
+        return DenseMatrix(self.array[rows[:, None], beside(self.array, self.chosen)])
+
     def rows(self, start: int, stop: int) -> Array:
         rows = self.array[start:stop]
         if self.chosen is None:

@@ -51,6 +51,9 @@ class SparseMatrix(NamedTuple):
     def head(self, n_rows: int) -> "SparseMatrix":
         return SparseMatrix(self.entries[:n_rows], self.gpu)
 
+    def of_rows(self, rows: np.ndarray) -> "SparseMatrix":
+        return SparseMatrix(self.entries[rows], self.gpu)
+
     def rows(self, start: int, stop: int) -> Array:
         return self._filled(self.entries, start, stop, self.entries.shape[1])
 

@@ -14,6 +14,7 @@ from gputrees.tables import InputTable, Schema
 from gputrees.tables.containers import device_of
 from gputrees.tables.encoding import Encoding
 from gputrees.tables.features import N_FOLDS, Features
+from gputrees.training.copies import RemoteColumns
 from gputrees.training.level_statistics import LEAST_ROWS, LevelStatistics, count_by, ranks_by_count
 
 # A category column keeps its levels, for each tree to search sets of, where no row can sway its
@@ -27,7 +28,7 @@ _BLOCK_CELLS, _WINDOW_CELLS = 2**22, 2**18
 _WORK_BYTES_PER_ROW = 256  # for a block of levels and the terms of their sums, with room to spare
 
 
-class RemoteTable(Protocol):
+class RemoteTable(RemoteColumns, Protocol):
     """A table whose cells are elsewhere."""
 
     schema: Schema
