@@ -1,4 +1,4 @@
-"""Figures about a whole model, at a cost that suits a glance."""
+"""Quick figures about a whole model. For a large forest, they come from its first trees."""
 
 from dataclasses import replace
 
@@ -26,7 +26,10 @@ def depths(trees: Trees) -> np.ndarray:
 
 
 def _count_glanced(fit: Fit) -> int:
-    """Return how many trees to read. A forest's first are a fair sample, but a booster's aren't."""
+    """Return how many trees to read. A forest's first trees are a fair sample of it.
+
+    A booster's are not, so all of those are read.
+    """
     if fit.boosted:
         return fit.model.n_trees
     sizes = fit.model.on_host().tree_starts[1:] * fit.n_outputs
@@ -34,7 +37,7 @@ def _count_glanced(fit: Fit) -> int:
 
 
 def quick_importances(fit: Fit) -> tuple[np.ndarray, int]:
-    """`feature_importances_`, or an estimate for a large forest, and how many trees gave it."""
+    """Return `feature_importances_`, estimated for a large forest, and how many trees gave it."""
     n_trees = _count_glanced(fit)
     if n_trees < fit.model.n_trees:
         fit = replace(fit, model=Model(fit.model.on_host().between(0, n_trees)))

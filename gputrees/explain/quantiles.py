@@ -171,7 +171,10 @@ def _members_of(fit: Fit, n_threads: int) -> list[Members]:
 
 
 def predict(engine: Engine, fit: Fit, table: Table, quantiles: np.ndarray) -> Array:
-    """(n_rows, n_outputs × n_quantiles). Members too large for a GPU are searched on the host."""
+    """Predict the quantiles of every target, as (n_rows, n_outputs × n_quantiles).
+
+    If the members are too large for the GPU, they are searched on the host.
+    """
     members = fit.cached("members", partial(_members_of, n_threads=engine.n_threads))
     model, quantiles = fit.model, quantiles.ravel()
     n_bytes = sum(array.nbytes for each in members for array in each)
