@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
-import tl2cgen
 import treelite
 from sklearn.base import is_classifier
 
@@ -33,6 +32,8 @@ def in_treelite(model, X):
 
 
 def in_tl2cgen(model, X, **settings):
+    import tl2cgen  # The quick tests use this module, and may run without it or a compiler.
+
     with tempfile.TemporaryDirectory() as folder:
         library = f"{folder}/model.so"
         exported = gputrees.to_treelite(model)
