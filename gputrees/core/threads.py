@@ -6,6 +6,7 @@ is a single call into C.
 """
 
 import _thread
+import operator
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -73,6 +74,35 @@ def _result(outcome: SimpleQueue[Any]) -> Any:
         raise error
     finally:
         del error  # Its traceback holds this frame, and a cycle would keep every array alive.
+
+
+class Background:
+    """Calls that run on helper threads while the caller does something else."""
+
+    def __init__(self, calls: list[Callable[[], object]], n_threads: int) -> None:
+        self._helpers, self._n_left = Helpers(), len(calls)
+        self._outcomes: SimpleQueue[Any] = SimpleQueue()
+        # Queued first, so that the threads end by themselves even if Ctrl-C strikes here.
+        for call in calls:
+            self._helpers.calls.put(partial(_attempt, operator.call, call, self._outcomes))
+        self._helpers.calls.put(None)
+        if not self._helpers.start(min(n_threads, len(calls))):
+            while attempt := self._helpers.calls.get():
+                attempt()
+
+    def wait(self) -> None:
+        """Wait for all the calls, or raise the first error among them."""
+        try:
+            while self._n_left:
+                self._n_left -= 1
+                _result(self._outcomes)
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """Drop the calls that have not started, and wait for those that have."""
+        self._helpers.close()
+        self._helpers, self._n_left = Helpers(), 0  # The old queue may hold large arrays.
 
 
 def run_in_order(

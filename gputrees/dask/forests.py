@@ -51,7 +51,7 @@ class SpreadForest:
         self._batches: list[Future] = []  # the new trees on the cluster, if scoring will need them
 
     def grow(self, job: ForestJob, table: ClusterTable, report: Report) -> tuple[Trees, str]:
-        cluster, store = self.cluster, TreeStore(self.engine, len(job.new_trees))
+        cluster, store = self.cluster, TreeStore(len(job.new_trees))
         groups = table.encode(job, job.plan.sampling.kept_rows, self.hardware)
         table.let_go(columns=True)
         loads = _plan_loads(cluster, groups, job.plan.sampling, self.hardware)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from distributed import get_worker, secede
 
 from gputrees.binning.pieces import Piece, join_pieces
-from gputrees.core.arrays import to_host
 from gputrees.core.memory import require
 from gputrees.core.shard import Communicator
 from gputrees.core.table import Table
@@ -75,8 +74,7 @@ def _boost(
                 communicator = stack.enter_context(NcclCommunicator(on_host))
             job = job.connected_by(communicator)
         stack.enter_context(keeping_freed_blocks())
-        outcome = job.run_encoded(engine, encoded, cells, _reporter(run, on_host))
-        return outcome._replace(trees=outcome.trees and outcome.trees.moved(to_host))
+        return job.run_encoded(engine, encoded, cells, _reporter(run, on_host))
 
 
 def boost(run: Run, job: BoostingJob, pieces: list[Piece], *cells: Table | None) -> Outcome | None:

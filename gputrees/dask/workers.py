@@ -15,7 +15,6 @@ from distributed import Worker, get_worker
 
 from gputrees.binning.bins import Binning, encode_pieces
 from gputrees.binning.pieces import Piece, join_pieces
-from gputrees.core.arrays import to_host
 from gputrees.core.host_memory import free_host_bytes
 from gputrees.core.table import Table
 from gputrees.core.trees import Trees, join
@@ -178,7 +177,7 @@ class WorkerGrower:
                 trees = (
                     grower.grow(collect(load), start, stop) if load else grower.grow(start, stop)
                 )
-                return Grown(trees.moved(to_host), grower.engine.name, time.perf_counter() - began)
+                return Grown(trees, grower.engine.name, time.perf_counter() - began)
 
 
 def collect(groups: list[list[Piece]]) -> list[Piece]:

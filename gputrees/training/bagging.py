@@ -238,7 +238,7 @@ class ForestGrower:
         size, n_threads = self._plan_batches(stop - start)
         # Threads take whole batches. With one batch at a time, they share its frontiers.
         engine = self.engine.alone() if n_threads > 1 else self.engine
-        store = TreeStore(self.engine, stop - start)
+        store = TreeStore(stop - start)
         halving, given_up = Halving(size), threading.Event()
         advice = f"{smaller_job(engine)} A lower max_samples or max_depth needs less too."
 
@@ -260,7 +260,7 @@ class ForestGrower:
 
             def make_room() -> None:
                 if n_threads == 1:
-                    store.move_to_host()
+                    store.wait()
                     grown[:] = [trees.moved(to_host) for trees in grown]
 
             grow_batch = partial(self.grow_batch, engine, tick=tick)
@@ -274,5 +274,6 @@ class ForestGrower:
                 store.add(trees)
                 report(trees.n_trees)
 
-        run_in_order(grow_some, batches(), keep, n_threads, given_up)
-        return store.trees()
+        with store:
+            run_in_order(grow_some, batches(), keep, n_threads, given_up)
+            return store.trees()

@@ -43,7 +43,7 @@ def boost(
     """Run rounds `start` to `stop`, unless the watch or a callback ends them."""
     engine, rows, n_outputs = booster.engine, booster.rows, booster.plan.loss.n_outputs
     seeds = _seeds_by_round(booster, start, stop)
-    store = TreeStore(engine, (stop - start) * n_outputs, are_alike=False)
+    store = TreeStore((stop - start) * n_outputs, are_alike=False)
     waiting: list[Round] = []
     assembly_bytes = rows.shard.least(booster.budget.assembly_bytes)
     derivatives = rows.derivatives()

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from gputrees.binning.bins import Binning, encode, encode_pieces
 from gputrees.binning.pieces import Piece, join_pieces
-from gputrees.core.arrays import to_host
 from gputrees.core.host_memory import free_host_bytes
 from gputrees.core.memory import Refusal, explaining
 from gputrees.core.table import Table
@@ -85,7 +84,7 @@ class LoadGrower:
         with explaining(engine, what, needed, "Use a lower max_samples."):
             table = join_pieces(engine, load, plan.n_levels)
             grower = ForestGrower(engine, table, plan, self._targets, rows)
-            return grower.grow(start, stop, report).moved(to_host)
+            return grower.grow(start, stop, report)
 
 
 def _load_plan(engine: Engine, table: Table, binning: Binning, sampling: Sampling) -> LoadPlan:
@@ -125,11 +124,10 @@ def grow_forest(
         advice = "Use fewer rows or columns, or spread them with gputrees.dask."
         with host.scope(), explaining(host, "Encoding the table", needed, advice):
             pieces = [p.on_host() for p in encode_pieces(host, table, binning, sampling.kept_rows)]
-        grower, store = LoadGrower(engine, plan), TreeStore(engine, len(trees))
+        grower, store = LoadGrower(engine, plan), TreeStore(len(trees))
         for start in trees[::step]:
             stop = min(start + step, trees.stop)
             rows = sampling.rows_in_bags(start, stop)
             store.add(grower.grow([piece.of_rows(rows) for piece in pieces], start, stop, report))
-            store.move_to_host()
         return store.trees()
     return whole_grower(engine, table, binning, plan).grow(trees.start, trees.stop, report)

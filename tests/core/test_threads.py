@@ -5,12 +5,13 @@ import sys
 import threading
 import time
 from itertools import count
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import gputrees as gt
-from gputrees.core.threads import run_in_order
+from gputrees.core.threads import Background, run_in_order
 from gputrees.engines.cpu import thread_pool
 from tests.engines.choice import assert_same_trees
 from tests.problems import numbers
@@ -52,7 +53,11 @@ def _in_order():
     run_in_order(abs, range(6), lambda _: None, 3, threading.Event())
 
 
-@pytest.mark.parametrize("work", [_in_a_pool, _in_order])
+def _in_the_background():
+    Background(6 * [int], 3).wait()
+
+
+@pytest.mark.parametrize("work", [_in_a_pool, _in_order, _in_the_background])
 def test_ctrl_c_at_any_moment_leaves_no_thread(work):
     before, moment = set(sys._current_frames()), 0
     while _interrupted(work, moment):
@@ -72,6 +77,13 @@ def test_results_are_taken_in_order_and_an_error_reaches_the_caller():
         run_in_order(work, range(10**6), taken.append, 3)
     assert taken == list(range(20))
     assert_threads_end(before)
+
+
+def test_background_calls_are_made_even_if_no_thread_can_start(monkeypatch):
+    made = []
+    monkeypatch.setattr(_thread, "start_new_thread", mock.Mock(side_effect=RuntimeError))
+    Background(3 * [lambda: made.append(1)], 2).wait()
+    assert len(made) == 3
 
 
 @pytest.mark.parametrize("n_allowed", [0, 1])

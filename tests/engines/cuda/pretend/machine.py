@@ -67,6 +67,7 @@ class Entry(NamedTuple):
     stream: int | None = None
     name: str = ""  # of a kernel, or such as "host to 0" for a copy
     n_bytes: int = 0
+    is_pinned: bool = False  # whether a copy's side on the host is
 
 
 _logs: list[list[Entry]] = []
@@ -82,9 +83,11 @@ def logging():
         _logs[:] = [other for other in _logs if other is not log]
 
 
-def note(kind: str, stream: int | None = None, name: str = "", n_bytes: int = 0) -> None:
+def note(
+    kind: str, stream: int | None = None, name: str = "", n_bytes: int = 0, is_pinned: bool = False
+) -> None:
     for log in _logs:
-        log.append(Entry(kind, current.device, stream, name, n_bytes))
+        log.append(Entry(kind, current.device, stream, name, n_bytes, is_pinned))
 
 
 class _Allocation(NamedTuple):

@@ -131,7 +131,7 @@ def memcpyAsync(target, source, n_bytes, kind, handle):
     """Only pinned memory and devices are copied behind the host's back."""
     stream, owners = streams.find(handle), (machine.owner_of(source), machine.owner_of(target))
     route = " to ".join(HOST if owner is None else str(owner) for owner in owners)
-    machine.note("copy", stream.handle, route, n_bytes)
+    machine.note("copy", stream.handle, route, n_bytes, HOST in owners)
     if None in owners and stream.capture:
         stream.capture.refuse("Copying memory that is not pinned")
     if owners[0] is None:
