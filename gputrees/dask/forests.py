@@ -34,7 +34,9 @@ def _plan_loads(
     """Size loads for the smallest worker. Refuse a table that fits neither whole nor in loads."""
     sizes = [cluster.submit(workers.joining_bytes, pieces, near=at) for pieces, at in groups]
     needed = sum(cluster.gather(sizes)) + least_bytes(sampling.n_rows, 0)
-    rooms = [cluster.submit(workers.free_bytes, hardware, near=at) for at in cluster.threads()]
+    rooms = [
+        cluster.submit(workers.free_bytes, hardware, needed, near=at) for at in cluster.threads()
+    ]
     plan = LoadPlan(sampling, needed, min(cluster.gather(rooms)))
     if not plan.n_trees:
         advice = f"Use fewer rows or columns, or larger workers.{plan.advice}"

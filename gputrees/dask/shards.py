@@ -19,6 +19,7 @@ from gputrees.engines.contract import Engine
 from gputrees.engines.hardware import Hardware
 from gputrees.fitting.boosting_job import BoostingJob, Cells
 from gputrees.training.boosting import Outcome
+from gputrees.training.memory import free_for
 
 TOPIC = "gputrees"  # of the events by which the first worker tells of its rounds
 _REPORT_SECONDS = 0.5
@@ -64,7 +65,8 @@ def _boost(
     with ExitStack() as stack:
         stack.enter_context(engine.scope())
         what, place = "A worker's share of the table", f"{engine.name} of {get_worker().address}"
-        require(what, joining_bytes(pieces), "Use more workers.", engine.free_bytes(), place)
+        needed = joining_bytes(pieces)
+        require(what, needed, "Use more workers.", free_for(engine, needed), place)
         # This empties the list, and so frees what Dask holds as an earlier task's result.
         encoded = join_pieces(engine, pieces, job.plan.n_levels)
         on_host = stack.enter_context(DaskCommunicator(run.name, run.addresses))

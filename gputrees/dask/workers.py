@@ -30,7 +30,7 @@ from gputrees.tables.features import Features, FeatureTable
 from gputrees.tables.reading import TrainingReader
 from gputrees.training.bagging import ForestGrower, ForestPlan
 from gputrees.training.loads import LoadGrower
-from gputrees.training.memory import fit_bytes
+from gputrees.training.memory import fit_bytes, free_for
 from gputrees.training.sampling import Sampling
 
 _turns: WeakKeyDictionary[Worker, threading.Lock] = WeakKeyDictionary()
@@ -97,9 +97,9 @@ def joining_bytes(pieces: list[Piece]) -> int:
     return sum(2 * (p.bins.nbytes + p.codes.nbytes + p.values.nbytes) for p in pieces)
 
 
-def free_bytes(hardware: Hardware) -> int:
-    """For a table, which passes through the host on its way to a device."""
-    return min(hardware.make_engine(1).free_bytes(), free_host_bytes())
+def free_bytes(hardware: Hardware, needed: int) -> int:
+    """Return the room for a table of `needed` bytes, which passes through the host to a device."""
+    return min(free_for(hardware.make_engine(1), needed), free_host_bytes())
 
 
 def take_rows(pieces: list[Piece], rows: np.ndarray | slice) -> list[Piece]:

@@ -12,6 +12,7 @@ from gputrees.core.keys import floats_of
 from gputrees.core.memory import SMALL_BYTES, explaining, require
 from gputrees.core.table import Table
 from gputrees.engines.contract import EncodedTable, Engine, Rule, Targets
+from gputrees.engines.cuda.runtime import has_in_reserve
 
 _SAMPLE_ROWS = 2048
 _TREE_BYTES_PER_ROW = 64  # targets, draws and their copy during a partition
@@ -31,6 +32,12 @@ def smaller_job(engine: Engine, n_outputs: int = 1) -> str:
             f"Use fewer rows, columns or classes, or a forest, or {elsewhere}."
         )
     return f"Use fewer rows or columns, or {elsewhere}."
+
+
+def free_for(engine: Engine, needed: int) -> int:
+    """Return the engine's free memory, or else `needed` if its allocator has that in reserve."""
+    free = engine.free_bytes()
+    return needed if needed > free and has_in_reserve(engine.name, needed) else free
 
 
 def _fit_on(n_rows: int, n_columns: int | None) -> str:
@@ -56,7 +63,7 @@ def refuse_shape(
     needed = least_bytes(n_rows, n_columns or 0, n_outputs) + more_bytes
     if needed > SMALL_BYTES and needed > free_host_bytes():
         engine, what = make_engine(), _fit_on(n_rows, n_columns)
-        require(what, needed, smaller_job(engine, n_outputs), engine.free_bytes(), engine.name)
+        require(what, needed, smaller_job(engine, n_outputs), free_for(engine, needed), engine.name)
 
 
 def _codes_and_values(table: Table, binning: Binning, n_rows: int) -> tuple[int, int]:
@@ -94,11 +101,12 @@ def refusing(
     engine: Engine, table: Table, binning: Binning, n_outputs: int = 1, n_kept: int | None = None
 ) -> Iterator[None]:
     """Refuse at once a fit that cannot fit, and explain a MemoryError that comes all the same."""
-    n_rows, n_columns, free = n_kept or table.n_rows, len(table.n_levels), engine.free_bytes()
+    n_rows, n_columns = n_kept or table.n_rows, len(table.n_levels)
     what, advice = _fit_on(n_rows, n_columns), smaller_job(engine, n_outputs)
     most = least_bytes(n_rows, n_columns, n_outputs) + 2 * _MOST_CELL_BYTES * n_rows * n_columns
-    if most > free:
-        require(what, fit_bytes(table, binning, n_outputs, n_kept), advice, free, engine.name)
+    if most > engine.free_bytes():
+        needed = fit_bytes(table, binning, n_outputs, n_kept)
+        require(what, needed, advice, free_for(engine, needed), engine.name)
     with explaining(engine, what, least_bytes(n_rows, n_columns, n_outputs), advice):
         yield
 
@@ -107,11 +115,11 @@ class RoundBudget:
     """The memory for a boosting fit's trees. How large they grow is known only as they do."""
 
     def __init__(self, engine: Engine, table: EncodedTable, rule: Rule, n_outputs: int) -> None:
-        self.engine, self.free = engine, engine.free_bytes()
         n_columns, n_rows = table.bins.shape
         like = Targets(np.empty((n_outputs, 0, 2)), np.empty((0, 0), np.int64), 0)
         self.taken = engine.work_bytes(table, like, rule, n_outputs * n_rows)
         self.taken += _ROUND_BYTES_PER_DRAW * n_outputs * n_rows
+        self.engine, self.free = engine, free_for(engine, self.taken)
         what = f"Beside its table, a round on {n_rows:,} rows and {n_columns:,} columns"
         require(what, self.taken, smaller_job(engine, n_outputs), self.free, engine.name)
         # Grown rounds may take this much before they are turned into flat trees.
@@ -124,7 +132,10 @@ class RoundBudget:
         for nodes in frontiers:
             grown.append(nodes)
             n_nodes += nodes.shape[0]
-            if (needed := self.taken + _GROWN_NODE_BYTES * n_nodes) > self.free:
+            needed = self.taken + _GROWN_NODE_BYTES * n_nodes
+            if needed > self.free and has_in_reserve(self.engine.name, needed - self.taken):
+                self.free = needed
+            if needed > self.free:
                 what = f"With {n_nodes:,} nodes in round {self.n_rounds + 1:,}, boosting"
                 advice = f"Use fewer {'rounds' if self.n_rounds else 'rows'}, or {SMALLER_TREES}."
                 require(what, needed, advice, self.free, self.engine.name)

@@ -1,4 +1,4 @@
-"""The little that the engine needs from CuPy and the driver. Tests put an emulator in its place."""
+"""Wraps the little that the engine needs of CuPy and the driver, so tests can emulate it."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -16,14 +16,14 @@ _UNSTAGED_BYTES = 2**20
 
 
 class Limits(NamedTuple):
-    """What a device has."""
+    """The resources of a device that decide the shapes of launches."""
 
     n_processors: int
     shared_bytes: int  # the most that one block can ask for
 
 
 class Runtime(Protocol):
-    """One device."""
+    """Allocates, copies and launches on one device."""
 
     name: str
     xp: Namespace
@@ -32,22 +32,22 @@ class Runtime(Protocol):
     limits: Limits
 
     def scope(self) -> AbstractContextManager[Any]:
-        """Makes the device current."""
+        """Make the device current."""
 
     def free_bytes(self) -> int:
-        """The memory that new arrays can take."""
+        """Return the memory that new arrays can surely take, without asking for any."""
 
     def empty(self, shape: int | tuple[int, ...], dtype: type) -> Array:
-        """A new array, with anything in it."""
+        """Make an array whose values are not set."""
 
     def zeros(self, shape: int | tuple[int, ...], dtype: type) -> Array:
-        """A new array of zeros."""
+        """Make an array of zeros."""
 
     def asarray(self, array: Array) -> Array:
-        """An array from any device on this one, C-contiguous."""
+        """Bring an array from any device to this one, in C order."""
 
     def read(self, array: Array) -> np.ndarray:
-        """A copy on the host, once the device has caught up."""
+        """Wait for the device, and copy an array to the host."""
 
     def run(
         self, program: Program, kernel: str, shape: tuple[int, int, int], arguments: list[Any]
@@ -56,7 +56,7 @@ class Runtime(Protocol):
 
 
 class CupyRuntime:
-    """A real GPU."""
+    """The runtime of a GPU, through CuPy."""
 
     def __init__(self, index: int) -> None:
         import cupy
@@ -87,13 +87,11 @@ class CupyRuntime:
 
     def free_bytes(self) -> int:
         with self.scope():
-            free, total = self._cupy.cuda.runtime.memGetInfo()
-            pool = _pool_in_use()
-            if pool is None:
-                return _largest_allocation(free, total)
-            free += pool.free_bytes()
-            if pool.get_limit():
-                free = min(free, pool.get_limit() - pool.used_bytes())
+            free, _ = self._cupy.cuda.runtime.memGetInfo()
+            if pool := _pool_in_use():
+                free += pool.free_bytes()
+                if pool.get_limit():
+                    free = min(free, pool.get_limit() - pool.used_bytes())
         return max(free, 0)
 
     def empty(self, shape: int | tuple[int, ...], dtype: type) -> Array:
@@ -156,30 +154,37 @@ def is_out_of_memory(error: Exception) -> bool:
 
 
 def _pool_in_use() -> Any:
-    """The CuPy pool that new arrays come from, or None under another allocator, such as RMM."""
+    """Return the CuPy pool that new arrays come from, or None under an allocator such as RMM."""
     import cupy
 
     pool = getattr(cupy.cuda.get_allocator(), "__self__", None)
     return pool if isinstance(pool, cupy.cuda.MemoryPool | cupy.cuda.MemoryAsyncPool) else None
 
 
-def _largest_allocation(free: int, total: int) -> int:
-    """To within a quarter. An allocator may keep a reserve, which the driver counts as taken.
+def has_in_reserve(device: str, n_bytes: int) -> bool:
+    """Find whether the allocator can supply memory that a job needs and `free_bytes` does not show.
 
-    Only sizes that the driver could not supply are tried, so the reserve does not grow.
+    A pool such as RMM's takes a reserve, which the driver counts as used. Only trying tells what is
+    left of it. Managed memory is never tried: any size is granted, and too much can hang the card.
     """
+    if not device.startswith("cuda:"):
+        return False
     import cupy
 
-    size = total
-    while size > max(free, 2**20):
+    with cupy.cuda.Device(int(device[5:])):
+        if _pool_in_use():
+            return False
+        runtime = cupy.cuda.runtime
         try:
-            cupy.cuda.alloc(size)
-            return size
+            sample = cupy.cuda.alloc(1)
+            if runtime.pointerGetAttributes(sample.ptr).type != runtime.memoryTypeDevice:
+                return False
+            cupy.cuda.alloc(n_bytes)
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
                 raise
-        size = size * 3 // 4
-    return free
+            return False
+    return True
 
 
 def give_back_memory(index: int) -> None:

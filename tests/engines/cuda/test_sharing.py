@@ -177,9 +177,10 @@ class Reserve:
         self.pool = cupy.cuda.MemoryPool()
         # While this small array lives, the pool cannot give the rest of its block back.
         self.pool.malloc(n_bytes)
-        self.first = self.pool.malloc(1)
+        self.first, self.largest = self.pool.malloc(1), 0
 
     def __call__(self, n_bytes):
+        self.largest = max(self.largest, n_bytes)
         if n_bytes > self.pool.free_bytes():
             raise MemoryError("std::bad_alloc")
         return self.pool.malloc(n_bytes)
@@ -190,8 +191,45 @@ def test_a_fit_can_live_in_another_allocators_reserve(cupy, card, model):
     reserve = Reserve(cupy, 2**26)
     card.total_bytes = card.used_bytes
     with cupy.cuda.using_allocator(reserve):
-        assert 2**26 * 3 // 4 - 512 <= cuda_engine(0).free_bytes() <= 2**26
         assert gputrees.same_model(fitted(model, device="cuda"), on_cpu(model))
+    assert reserve.largest < 20 * X.nbytes
+
+
+@each_model
+def test_a_fit_too_large_for_the_reserve_is_refused_before_it_starts(cupy, card, model):
+    reserve = Reserve(cupy, X.nbytes)
+    card.total_bytes = card.used_bytes
+    with cupy.cuda.using_allocator(reserve), pytest.raises(MemoryError, match="needs at least"):
+        fitted(model, device="cuda")
+
+
+class Managed:
+    """An allocator that grants any size, as the one that `cudf.pandas` installs does."""
+
+    def __init__(self, cupy):
+        self.pool, self.largest = cupy.cuda.MemoryPool(cupy.cuda.malloc_managed), 0
+
+    def __call__(self, n_bytes):
+        self.largest = max(self.largest, n_bytes)
+        assert n_bytes < 2**28, "On a card, asking for more than it has can hang it."
+        return self.pool.malloc(n_bytes)
+
+
+@each_model
+def test_a_managed_allocator_is_asked_only_for_what_the_job_needs(cupy, model):
+    with cupy.cuda.using_allocator(managed := Managed(cupy)):
+        assert cuda_engine(0).free_bytes() > 0 == managed.largest
+        found = fitted(model, device="cuda")
+        assert_array_equal(found.predict(X), on_cpu(model).predict(X))
+    assert managed.largest < 2**24
+
+
+@each_model
+def test_a_managed_allocator_is_not_asked_for_more_than_the_card_has_free(cupy, card, model):
+    card.total_bytes, managed = card.used_bytes + X.nbytes, Managed(cupy)
+    with cupy.cuda.using_allocator(managed), pytest.raises(MemoryError, match="needs at least"):
+        fitted(model, device="cuda")
+    assert managed.largest <= X.nbytes
 
 
 def test_only_the_pool_in_use_counts_toward_free_memory(cupy, card, pool):

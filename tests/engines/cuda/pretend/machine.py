@@ -94,40 +94,45 @@ class _Allocation(NamedTuple):
     pages: mmap.mmap
     n_bytes: int
     owner: int | str  # a device, or HOST for pinned memory
+    is_managed: bool
 
 
 _allocations: dict[int, _Allocation] = {}
 _starts: list[int] = []
 
 
-def allocate(n_bytes: int, owner: int | str) -> int:
-    """The address of new memory, full of rubbish."""
+def allocate(n_bytes: int, owner: int | str, is_managed: bool = False) -> int:
+    """Return the address of new memory, full of rubbish. Managed memory comes in any size."""
     if owner != HOST:
         card = cards[owner]
-        if card.used_bytes + n_bytes > card.total_bytes:
+        if card.used_bytes + n_bytes > card.total_bytes and not is_managed:
             raise error(OUT_OF_MEMORY, f"{n_bytes:,} bytes do not fit.")
         card.used_bytes += n_bytes
         note("allocate", n_bytes=n_bytes)
     pages = mmap.mmap(-1, max(n_bytes, 1), mmap.MAP_PRIVATE)
     start = ctypes.addressof(ctypes.c_char.from_buffer(pages))
     ctypes.memset(start, _POISON, n_bytes)
-    _allocations[start] = _Allocation(pages, n_bytes, owner)
+    _allocations[start] = _Allocation(pages, n_bytes, owner, is_managed)
     bisect.insort(_starts, start)
     return start
 
 
 def release(start: int) -> None:
     _starts.remove(start)
-    _, n_bytes, owner = _allocations.pop(start)
+    _, n_bytes, owner, _ = _allocations.pop(start)
     if owner != HOST:
         cards[owner].used_bytes -= n_bytes
         note("free", n_bytes=n_bytes)
 
 
-def owner_of(address: int) -> int | str | None:
-    """The device that holds this address, HOST if it is pinned, and else None."""
+def allocation_at(address: int) -> _Allocation | None:
     with lock:
         start = _starts[bisect.bisect_right(_starts, address) - 1] if _starts else None
         if start and start <= address < start + _allocations[start].n_bytes:
-            return _allocations[start].owner
+            return _allocations[start]
     return None
+
+
+def owner_of(address: int) -> int | str | None:
+    """Return the device that holds this address, HOST if it is pinned, and else None."""
+    return allocation.owner if (allocation := allocation_at(address)) else None

@@ -94,6 +94,12 @@ def malloc(n_bytes):
         return machine.allocate(n_bytes, current.device)
 
 
+def mallocManaged(n_bytes, flags=None):
+    streams.refuse_in_strict_capture("Allocating")
+    with machine.lock:
+        return machine.allocate(n_bytes, current.device, is_managed=True)
+
+
 def hostAlloc(n_bytes, flags):
     streams.refuse_in_strict_capture("Allocating")
     with machine.lock:
@@ -116,13 +122,16 @@ def freeHost(address):
 
 
 def pointerGetMemoryType(address):
-    types = {None: runtime.memoryTypeUnregistered, HOST: runtime.memoryTypeHost}
-    return types.get(machine.owner_of(address), runtime.memoryTypeDevice)
+    if (allocation := machine.allocation_at(address)) is None:
+        return runtime.memoryTypeUnregistered
+    if allocation.owner == HOST:
+        return runtime.memoryTypeHost
+    return runtime.memoryTypeManaged if allocation.is_managed else runtime.memoryTypeDevice
 
 
 def pointerGetAttributes(address):
     kind = pointerGetMemoryType(address)
-    if kind == runtime.memoryTypeDevice:
+    if kind in (runtime.memoryTypeDevice, runtime.memoryTypeManaged):
         return runtime.PointerAttributes(machine.owner_of(address), address, 0, kind)
     return runtime.PointerAttributes(-2, 0, address, kind)
 
