@@ -1,12 +1,14 @@
-"""Whether a GPU can be used, and if not, why. CUDA is touched only when a job may use it."""
+"""Finds whether a GPU can be used, and if not, why. Only a job that may use CUDA touches it."""
 
 import os
 import shutil
 import sys
 import tempfile
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
+from gputrees.core.threads import Background
 from gputrees.engines.cuda.runtime import is_out_of_memory
 
 LEAST_CAPABILITY = 7, 0  # The kernels need `__match_any_sync`, and lanes that can wait apart.
@@ -22,7 +24,7 @@ _process_with_cuda: int | None = None
 
 
 class UnusableGpu(Exception):
-    """Its message is a sentence that lacks a capital."""
+    """A GPU cannot be used. The message gives the reason, as the end of a sentence."""
 
 
 @cache
@@ -32,7 +34,7 @@ def has_nvidia_card() -> bool:
 
 
 def _do_without_an_unwritable_cache() -> None:
-    """CuPy raises if it cannot save a kernel, as in a read-only container."""
+    """Keep kernels in memory if CuPy could not save them, as in a read-only container."""
     folder = os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache"))
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
@@ -50,16 +52,25 @@ def _cupy_failure(error: Exception) -> str:
     return f"CuPy cannot use it ({error}). It needs an NVIDIA driver. {_INSTALL}"
 
 
+def _import_all_of_cupy() -> None:
+    """Import CuPy, and `cupyx`, which CuPy would otherwise import in the middle of a fit.
+
+    That imports Optuna if it is installed, and Optuna keeps an ImportError for ever. The error's
+    traceback holds every frame that was running, and their arrays. So another thread imports.
+    """
+    Background([lambda: [import_module(name) for name in ("cupy", "cupyx.scipy")]], 1).wait()
+
+
 @cache
 def _driver_problem() -> str | None:
     global _process_with_cuda
     _do_without_an_unwritable_cache()
     try:
-        import cupy
+        _import_all_of_cupy()
     except ImportError as error:
         return f"CuPy does not import ({error}). {_INSTALL}"
     try:
-        cupy.cuda.runtime.getDeviceCount()
+        sys.modules["cupy"].cuda.runtime.getDeviceCount()
     except Exception as error:  # The driver and the loader each have their own.
         return _cupy_failure(error)
     _process_with_cuda = os.getpid()
@@ -87,7 +98,7 @@ def _card_problem(index: int) -> str | None:
 
 
 def usable_gpu(index: int | None) -> int:
-    """The number of that GPU, or else of the current one. Raises `UnusableGpu`."""
+    """Return `index`, or for None the current GPU's number, or else raise `UnusableGpu`."""
     if _process_with_cuda not in (None, os.getpid()):
         raise UnusableGpu(_FORKED)
     if problem := _driver_problem():

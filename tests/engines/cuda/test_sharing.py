@@ -265,6 +265,17 @@ def test_a_fit_leaves_nothing_on_the_device(cupy, pool, model, is_on_device):
     assert pool.total_bytes() <= before
 
 
+def test_the_first_fit_of_a_process_leaves_nothing_on_the_device():
+    """It imports what CuPy left for later. Some of that keeps an error, and so the frames."""
+    code = """
+import cupy, numpy, gputrees
+X = numpy.float32(numpy.arange(40).reshape(20, 2))
+gputrees.DecisionTreeRegressor(device="cuda").fit(cupy.asarray(X), X[:, 0])
+print(cupy.get_default_memory_pool().used_bytes())
+"""
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"0\n"
+
+
 @pytest.mark.usefixtures("pretend")
 def test_a_kernel_cache_that_cannot_be_written_is_done_without(tmp_path):
     (tmp_path / "file").touch()
