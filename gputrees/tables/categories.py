@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import repeat
 from numbers import Integral
 from typing import Any
 
@@ -12,11 +11,8 @@ import numpy as np
 from gputrees.core.arrays import Array, beside, namespace, to_host
 from gputrees.core.table import MAX_LEVELS
 from gputrees.tables.columns import Column, factorize
-from gputrees.tables.encoding import EMPTY, MAX_REPEATED_LEVELS, Encoding, Level
+from gputrees.tables.encoding import EMPTY, MAX_REPEATED_LEVELS, Encoding, Level, composed
 from gputrees.tables.schema import Schema
-
-# A column's levels are common if at most this share of its rows have levels of fewer rows.
-_RARE_SHARE, _COMMON_ROWS = 0.1, 5
 
 
 def declared_categories(features: Any, schema: Schema) -> set[int]:
@@ -75,6 +71,19 @@ def count_values(column: Column) -> tuple[Array, Array]:
     return column.values, np.bincount(codes, minlength=len(column.values))
 
 
+def one_spelling(column: Column) -> Column:
+    """Merge texts that Unicode holds to be the same, under the least spelling that occurs."""
+    if column.kind != "text" or all(map(str.isascii, texts := column.values.tolist())):
+        return column
+    forms = list(map(composed, texts))
+    if len(set(forms)) == len(forms):
+        return column
+    least = dict(sorted(zip(forms, texts, strict=True), reverse=True))
+    positions = {form: at for at, form in enumerate(least)}
+    codes = np.array([*map(positions.get, forms), -1]).take(np.asarray(column.codes))
+    return replace(column, values=np.fromiter(least.values(), object), codes=codes)
+
+
 def find_levels(column: Column, title: str) -> Encoding:
     """The values that occur in the column, in order. Of very many, only those that recur."""
     distinct, counts = count_values(column)
@@ -93,8 +102,9 @@ def find_levels(column: Column, title: str) -> Encoding:
         raise ValueError(
             f"{title} has categories that differ too little to be told apart. Convert it to text."
         )
-    are_common = int(counts[counts < _COMMON_ROWS].sum()) <= _RARE_SHARE * int(counts.sum())
-    return Encoding(column.kind, levels=tuple(sorted(levels)), has_common_levels=are_common)
+    # One rare row more allows for what a small table cannot show.
+    rare_share = min((int(counts[counts <= 2].sum()) + 1) / int(counts.sum()), 1.0)
+    return Encoding(column.kind, levels=tuple(sorted(levels)), rare_share=rare_share)
 
 
 def levels_of(distinct: Array, column: Column) -> list[Level]:
@@ -116,7 +126,7 @@ def _plain_number(value: Any) -> Level:
 def to_codes(column: Column, encoding: Encoding) -> Array:
     """float32 cells: each row's level, or NaN where it is missing or unseen."""
     column = with_codes(column)
-    levels, unseen = levels_of(column.values, column), repeat(np.nan)
     # The last entry serves the missing rows.
-    found = np.array([*map(encoding.level_codes.get, levels, unseen), np.nan], np.float32)
+    found = np.array([*encoding.codes_of(levels_of(column.values, column)), -1], np.float32)
+    found[found < 0] = np.nan
     return beside(column.missing, found).take(column.codes)

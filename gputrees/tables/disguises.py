@@ -1,96 +1,118 @@
-"""Text that is really numbers or dates. Where it could as well be codes, nothing is said."""
+"""Finds text columns that serve a fit badly as categories, so that their owner can be told.
 
+Their values may be too varied to learn from, or may be numbers or dates that have lost their order.
+"""
+
+import heapq
+import math
 import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import filterfalse
 
+from gputrees.tables.categories import count_values
 from gputrees.tables.columns import Column
+from gputrees.tables.encoding import Encoding
 
-# So few values lose little as categories, and are often codes.
+# A fit keeps every level of a column that has no more than this, however rare the levels are.
+_ALWAYS_KEPT = 4
+# So few values lose little as categories if they recur, and they are often codes.
 _FEW = 20
-_LEAST_JUDGED = 5
-# As many markers such as "?" and "n/a" may stand among the values, or else one in a hundred.
-_MOST_MARKERS = 5
-_LONGEST = 64
-
-_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪¢]|USD|EUR|GBP|CHF|JPY|kr\.?|zł)"
-_GROUPED = r"\d{1,3}(?:,\d\d)*(?:[,.'\u2019 \u00a0\u202f]\d{3})+"
-_DIGITS = rf"(?:(?:{_GROUPED}|\d+)(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
-_NUMBER = re.compile(rf"\(?[-+−]?(?:{_CURRENCY}\s?[-−]?)?{_DIGITS}\s?(?:%|{_CURRENCY})?\)?")
-_PLAIN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
-# What a code, a telephone number or an identifier that was once a float may look like.
-_WHOLE = re.compile(r"[-+]?[\d ]+(?:\.0)?")
-_LEADING_ZERO = re.compile(r"0\d")
-_LETTERED = re.compile(r"\d[a-z]|[a-z]-?\d", re.IGNORECASE)
-_SPACE = re.compile(r"\s")
-
-_YEAR, _MONTH, _DAY = r"(?:1[6-9]|2[01])\d\d", r"(?:0?[1-9]|1[0-2])", r"(?:[0-2]?\d|3[01])"
-_NAME = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-_DATES = (
-    rf"{_YEAR}[-/.]{_MONTH}[-/.]{_DAY}",
-    rf"{_DAY}[-/.]{_DAY}[-/.]{_YEAR}",
-    rf"{_DAY}/{_DAY}/\d\d",
-    rf"(?:{_DAY}[-/ .]*)?{_NAME}[-/ ,]*{_YEAR}",
-    rf"{_DAY}[-/ ]?{_NAME}[-/ ]?\d\d",
-    rf"{_NAME} {_DAY}(?:st|nd|rd|th)?,? {_YEAR}",
-    rf"{_YEAR}-(?:0[1-9]|1[0-2])",
-)
-_WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
-_CLOCK = r"(?:T|,? +|:)\d\d?:\d\d[\d:.,]*(?: ?[ap]m)?(?: ?[a-z]{1,4})?(?: ?[-+][\d:]+)?"
-_DATE = re.compile(rf"(?:{_WEEKDAY})?(?:{'|'.join(_DATES)})(?:{_CLOCK})?", re.IGNORECASE)
+_SAMPLE_SIZE, _LONGEST, _N_SHOWN = 100, 64, 3
+# Between them, these write every common style of decimal mark and of grouping.
+_LOCALES = {"en_US": ",", "de_DE": ".", "en_IN": ","}
+# The digits, with any signs before them and any unit after them: "-$1,200" or "12.5 kg".
+_AMOUNT = re.compile(r"\W*?(\.?\d(?:.*\d)?)\D*")
+_DIGIT, _GAP, _LEADING_ZERO = re.compile(r"\d"), re.compile(r"[\s'\u2019]"), re.compile(r"0\d")
 
 
-def disguise_doubt(column: Column, title: str) -> str | None:
-    """What to tell the owner of a text column, if its values are numbers or dates."""
-    texts = column.values.tolist()
-    is_few = len(texts) <= _FEW and 2 * len(texts) <= int((~column.missing).sum())
-    # Bare digits are as likely an identifier, and a million of those are passed at a glance.
-    if is_few or len(texts) < _LEAST_JUDGED or all(map(str.isdigit, texts)):
+def is_number(text: str) -> bool:
+    """Whether Babel reads the text as a number, apart from the signs and the unit around it."""
+    amount = _AMOUNT.fullmatch(text)
+    if amount is None or _LEADING_ZERO.match(amount[1]):  # Only a code starts with a zero.
+        return False
+    from babel.numbers import parse_decimal
+
+    for locale, separator in _LOCALES.items():
+        with suppress(ValueError, ArithmeticError):
+            parse_decimal(_GAP.sub(separator, amount[1]), locale, strict=True)
+            return True
+    return False
+
+
+def is_date(text: str) -> bool:
+    """Whether dateutil reads the text as a date or a time. Bare digits could be anything."""
+    if text.isdigit() or not _DIGIT.search(text):
+        return False
+    from dateutil.parser import parse
+
+    with suppress(ValueError, ArithmeticError):
+        parse(text, ignoretz=True)
+        return True
+    return False
+
+
+_DISGUISES = {
+    "numbers": (is_number, "pandas.to_numeric, once only digits and a decimal point are left"),
+    "dates or times": (is_date, "pandas.to_datetime"),
+}
+
+
+def _mostly(texts: Sequence[str], parses: Callable[[str], bool]) -> bool:
+    """Whether three in four of an evenly spaced sample of the texts parse."""
+    sample, n_failed = texts[:: len(texts) // _SAMPLE_SIZE + 1], 0
+    for text in sample:
+        n_failed += len(text) > _LONGEST or not parses(text)
+        if 4 * n_failed > len(sample):
+            return False
+    return True
+
+
+def _conversion(texts: list[str], encoding: Encoding) -> str | None:
+    """Say how to convert the texts, if they are numbers or dates."""
+    # Levels are sorted, so their sample is the same whatever container held the column.
+    ordered = list(map(str, encoding.levels)) if encoding.levels else texts
+    for kind, (parses, how) in _DISGUISES.items():
+        if _mostly(ordered, parses):
+            marker = min((text for text in texts if not _DIGIT.search(text)), default=None)
+            first = "" if marker is None else f"Replace {marker!r:.40} with a missing value. "
+            return f"It looks like {kind}. {first}Convert it to {kind} with {how}."
+    return None
+
+
+def text_doubt(column: Column, encoding: Encoding, title: str) -> str | None:
+    """Say what to do about a text column that the fit mostly ignores, or that is in disguise."""
+    values, counts = count_values(column)
+    n_rows, n_single = int(counts.sum()), int((counts == 1).sum())
+    if len(values) <= _ALWAYS_KEPT or encoding.ranks:
         return None
-    if (found := _split(texts, _NUMBER)) and not _are_codes(*found):
-        kind, how = "numbers", "pandas.to_numeric"
-        if unparsed := [text for text in found[0] if not _PLAIN.fullmatch(text)]:
-            found = unparsed, found[1]
-            how = "only digits and a decimal point left, then pandas.to_numeric"
-    elif found := _split(texts, _DATE):
-        kind, how = "dates", "pandas.to_datetime"
+    is_ignored = 2 * n_single > n_rows
+    if not is_ignored and (column.is_category or len(values) <= min(_FEW, n_rows // 2)):
+        return None
+    advice = _conversion(values.tolist(), encoding)
+    if is_ignored:
+        extent = "it" if n_single == n_rows else f"{n_single:,} of its {n_rows:,} values"
+        problem = f"The fit ignores {extent}, since a value that occurs only once teaches nothing."
+        values = values[counts == 1]
+        advice = advice or "Drop it if it is an identifier, or derive columns whose values recur."
+    elif advice:
+        problem = "It is read as categories, which have no order."
     else:
         return None
-    values, markers = found
-    marker = f" Replace {min(markers)!r:.40} with a missing value." if markers else ""
+    shown = ", ".join(f"{text!r:.40}" for text in heapq.nsmallest(_N_SHOWN, values))
     return (
-        f"{title} is text, so it is read as categories with no order, but it looks like {kind}, "
-        f"such as {min(values)!r}.{marker} Convert it to {kind} (with {how}), or name it in "
-        "categorical_features if it does hold categories."
+        f"{title} is text, such as {shown}. {problem} {advice} "
+        "To keep it as it is with no warning, name it in categorical_features."
     )
 
 
-def _split(texts: list[str], pattern: re.Pattern[str]) -> tuple[list[str], list[str]] | None:
-    """The texts that match and those that do not, if nearly all do."""
-    most = min(max(_MOST_MARKERS, len(texts) // 100), len(texts) // 4)
-    values: list[str] = []
-    markers: list[str] = []
-    for text in texts:
-        is_value = len(text) <= _LONGEST and pattern.fullmatch(text.strip())
-        (values if is_value else markers).append(text)
-        if len(markers) > most:
-            return None
-    return values, markers
-
-
-def _are_codes(numbers: list[str], markers: list[str]) -> bool:
-    stripped = [number.strip() for number in numbers]
-    if any(map(_LEADING_ZERO.match, stripped)):
-        return True
-    if not all(map(_WHOLE.fullmatch, stripped)):
-        return False
-    widths = set(map(len, stripped))
-    is_fixed = len(widths) == 1 and min(widths) >= 5
-    if len(numbers) <= _FEW or is_fixed or max(widths) > 15 or any(map(_LETTERED.search, markers)):
-        return True
-    # Whole numbers betray themselves only by what kept a parser from reading them.
-    return not markers and not any(map(_SPACE.search, numbers))
-
-
 def odd_text(column: Column) -> str:
-    """A value of a text column: if there is one, one that no parser would take for a number."""
+    """Return a value of a text column: one that is not a plain number, if there is any."""
+
+    def is_plain(text: str) -> bool:
+        with suppress(ValueError):
+            return math.isfinite(float(text))
+        return False
+
     texts = column.values.tolist()
-    return min((text for text in texts if not _PLAIN.fullmatch(text)), default=texts[0])
+    return min(filterfalse(is_plain, texts), default=texts[0])

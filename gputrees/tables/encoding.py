@@ -1,10 +1,11 @@
 """How one column's values map to cells, and back to something a reader knows."""
 
 import math
+import unicodedata
 from dataclasses import dataclass, field, fields, replace
 from fractions import Fraction
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, partial
+from itertools import pairwise, repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,22 +17,28 @@ Level: TypeAlias = bool | int | float | str
 
 # A level's index is a float32 cell.
 MAX_REPEATED_LEVELS = FLOAT32_WHOLE
+FEW_RARE = 0.1  # Up to this `rare_share`, a column's levels count as common.
+
+# "ü" may be one character, or "u" and a combining mark. The composed form is the first.
+composed = partial(unicodedata.normalize, "NFC")
 
 
 @dataclass(frozen=True)
 class Encoding:
     """A category has `levels`. An integer column has a `step`: key k is `(k + origin) * step`.
 
-    Times count nanoseconds, as levels too. Anything else is a float. `has_common_levels` says
-    that nearly every training row had a common level, so that many unseen ones deserve a warning.
-    A category under a monotone constraint has `ranks`: each level's, in the order of its type.
+    Any other column is a float. Times count nanoseconds, as levels too. A category under a monotone
+    constraint has `ranks`, which give each level's position in the order of its type.
+
+    `rare_share` is the share of training rows whose level has only one or two rows. About as many
+    new rows will have a level that the model cannot use. It only decides a warning.
     """
 
     kind: Kind = "number"
     levels: tuple[Level, ...] | None = None
     step: Fraction | None = None
     origin: int = 0
-    has_common_levels: bool = field(default=False, compare=False)
+    rare_share: float = field(default=1.0, compare=False)
     ranks: tuple[int, ...] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -40,6 +47,22 @@ class Encoding:
     @cached_property
     def level_codes(self) -> dict[Level, int]:
         return {level: code for code, level in enumerate(self.levels or ())}
+
+    @cached_property
+    def _composed_codes(self) -> dict[str, int]:
+        """Map the composed form of each text level that is not in that form to its code."""
+        pairs = ((composed(str(level)), level) for level in self.levels or ())
+        return {form: self.level_codes[level] for form, level in pairs if form != level}
+
+    def codes_of(self, levels: list[Level]) -> list[int]:
+        """Find each level's code, or -1. Text matches as it is, or else in its composed form."""
+        known = self.level_codes
+        codes = list(map(known.get, levels, repeat(-1)))
+        if self.kind == "text" and -1 in codes:
+            for at in [at for at, code in enumerate(codes) if code < 0]:
+                form = composed(str(levels[at]))
+                codes[at] = known.get(form, self._composed_codes.get(form, -1))
+        return codes
 
     @cached_property
     def folded_levels(self) -> dict[str, Level]:
@@ -66,9 +89,9 @@ class Encoding:
 
     def to_json(self) -> dict[str, Any]:
         if self.levels is not None:
-            common = {"common": True} if self.has_common_levels else {}
+            rare = {"rare_share": self.rare_share} if self.rare_share < 1 else {}
             ranks = {"ranks": list(self.ranks)} if self.ranks else {}
-            return {"kind": self.kind, "levels": list(self.levels), **common, **ranks}
+            return {"kind": self.kind, "levels": list(self.levels), **rare, **ranks}
         if self.step is not None:
             step = [self.step.numerator, self.step.denominator]
             return {"kind": self.kind, "step": step, "origin": self.origin}
@@ -83,9 +106,13 @@ class Encoding:
                 plain = cls.from_json(rest)
                 if plain.levels and sorted(ranks) == list(range(len(plain.levels))):
                     return replace(plain, ranks=tuple(ranks))
-            case {"kind": str(), "levels": list(levels), **rest} if rest in ({}, {"common": True}):
+            case {"rare_share": float(share), "levels": _, **rest} if 0 <= share <= 1:
+                return replace(cls.from_json(rest | {"levels": data["levels"]}), rare_share=share)
+            case {"common": True, **rest}:  # Version 2 said only that the share was small.
+                return cls.from_json(rest | {"rare_share": FEW_RARE})
+            case {"kind": str(), "levels": list(levels), **rest} if not rest:
                 if _are_levels(data["kind"], levels):
-                    return cls(data["kind"], levels=tuple(levels), has_common_levels=bool(rest))
+                    return cls(data["kind"], levels=tuple(levels))
             case {"kind": str(kind), "step": [top, bottom], "origin": origin, **rest} if not rest:
                 is_ordered = kind in KIND_NAMES and kind not in ("text", "empty")
                 is_whole = all(type(number) is int for number in (top, bottom, origin))
@@ -100,8 +127,11 @@ EMPTY = Encoding("empty")
 
 
 def fold(text: str) -> str:
-    """The text without its letter case and its padding."""
-    return text.strip().casefold()
+    """Drop what often gets lost on the way: letter case, accents, padding and leading zeros."""
+    if not text.isascii():
+        letters = unicodedata.normalize("NFKD", text)
+        text = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return text.strip().casefold().lstrip("0") or text.strip()[:1]
 
 
 def _are_levels(kind: str, levels: list[Any]) -> bool:

@@ -8,11 +8,11 @@ import numpy as np
 from gputrees.core.arrays import Array, namespace, to_host
 from gputrees.core.table import MAX_COLUMNS, MAX_ROWS
 from gputrees.tables.blocks import ColumnTable, InputTable, MatrixTable
-from gputrees.tables.categories import declared_categories
+from gputrees.tables.categories import declared_categories, one_spelling
 from gputrees.tables.columns import Column
 from gputrees.tables.containers import as_array, is_sparse, namespace_on, on_device
 from gputrees.tables.conversion import check_finite, check_kind, learn_encoding, to_cells
-from gputrees.tables.disguises import disguise_doubt
+from gputrees.tables.disguises import text_doubt
 from gputrees.tables.doubts import warn
 from gputrees.tables.encoding import FLOAT
 from gputrees.tables.frames import (
@@ -26,6 +26,7 @@ from gputrees.tables.frames import (
 from gputrees.tables.matrices import learn_matrix, match_matrix, plain_matrix
 from gputrees.tables.names import labelled_schema, match_columns
 from gputrees.tables.objects import array_column
+from gputrees.tables.records import ONE_ROW, are_records, read_plain_records, record_columns
 from gputrees.tables.schema import Schema
 from gputrees.tables.signs import ranked, read_signs
 from gputrees.tables.unseen import prediction_doubt, warm_start_doubt
@@ -140,7 +141,7 @@ def _learn_encodings(
     cells, encodings, doubts, missing = [], [], [], []
     for index in range(schema.n_columns):
         title = schema.title(index)
-        column = _read_column(contents, index, title)
+        column = one_spelling(_read_column(contents, index, title))
         encoding = learn_encoding(column, title, index in declared)
         if signs is not None and signs[index] and column.is_category:
             encoding = ranked(encoding, contents[index], title)
@@ -149,8 +150,8 @@ def _learn_encodings(
             missing.append(index)
         if encoding != FLOAT:
             encodings.append((index, encoding))
-        if column.kind == "text" and not (column.is_category or index in declared):
-            doubts.append(disguise_doubt(column, title))
+        if column.kind == "text" and index not in declared:
+            doubts.append(text_doubt(column, encoding, title))
     schema = replace(schema, encodings=tuple(encodings), with_missing=tuple(missing))
     return _column_table(contents, schema, cells, doubts)
 
@@ -171,6 +172,8 @@ def read_table(
 
     `is_warm` says that it is for a warm start, and not for a prediction.
     """
+    if are_records(X) and not is_warm and (table := read_plain_records(X, schema)):
+        return table
     n_columns, labels, contents = _open(X)
     order = match_columns(n_columns, labels, schema, estimator_name)
     table = _match(contents, schema, order, is_warm)
@@ -200,7 +203,10 @@ def _match(contents: Any, schema: Schema, order: list[int] | None, is_warm: bool
 
 def shape_of(X: Any) -> tuple[int, int]:
     """The checked numbers of rows and columns of `X`, from no more than its first row."""
-    if isinstance(X, list | tuple) and X:
+    shape: tuple[int, ...]
+    if are_records(X):
+        shape = len(X), len(X[0])
+    elif isinstance(X, list | tuple) and X:
         shape = len(X), *as_array(X[:1], "X").shape[1:]
     elif is_frame(X):
         shape = frame_shape(X)
@@ -221,6 +227,9 @@ def _open(X: Any) -> tuple[int, list[Any] | None, Any]:
             shape, labels, contents = frame_contents(X)
             check_shape(shape)
             return shape[1], labels, contents
+        if are_records(X):
+            check_shape((len(X), len(X[0])))
+            return len(X[0]), *record_columns(X)
         if is_series(X):
             check_shape((len(X),))
         if is_sparse(X):
@@ -229,7 +238,8 @@ def _open(X: Any) -> tuple[int, list[Any] | None, Any]:
         given, X = X, as_array(X, "X")
         if X.ndim == 0:
             raise ValueError(
-                f"X must be a table, such as an array or a data frame, not {type(given).__name__}."
+                f"X must be a table, such as an array or a data frame, not {type(given).__name__}. "
+                f"{ONE_ROW}."
             )
         if X.dtype.names and X.ndim == 1:
             check_shape((len(X), len(X.dtype.names)))
@@ -245,8 +255,7 @@ def check_shape(shape: tuple[int, ...]) -> None:
         raise ValueError(
             f"Expected a 2D table for X, got {len(shape)}D data of shape {shape}. Reshape your "
             "data to one row for each sample: X.reshape(-1, 1) for a single feature, or "
-            "X.reshape(1, -1) for a single sample. From a series or dict that is one row, make a "
-            "frame: pandas.DataFrame([row])."
+            f"X.reshape(1, -1) for a single sample. {ONE_ROW}, or [row.to_dict()] for a Series."
         )
     n_rows, n_columns = shape
     if not (n_rows and n_columns):

@@ -36,6 +36,10 @@ class Schema:
         return dict(self.encodings)
 
     @cached_property
+    def all_encodings(self) -> tuple[Encoding, ...]:
+        return tuple(map(self.encoding, range(self.n_columns)))
+
+    @cached_property
     def encoded_columns(self) -> tuple[int, ...]:
         """The category and integer columns: those whose cells are not their own numbers."""
         return tuple(column for column, encoding in self.encodings if encoding != EMPTY)

@@ -1,5 +1,6 @@
 """Levels that a model does not know. They count as missing, which is not always what was meant."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from gputrees.core.arrays import Array, namespace, to_host
 from gputrees.core.table import MAX_LEVELS
 from gputrees.tables.categories import count_values, levels_of
 from gputrees.tables.columns import Column
-from gputrees.tables.encoding import Encoding, fold
+from gputrees.tables.encoding import FEW_RARE, Encoding, fold
 
 # Fewer rows could be unseen by chance.
 LEAST_UNSEEN_ROWS = 5
@@ -16,32 +17,43 @@ LEAST_UNSEEN_ROWS = 5
 _FEW_LEVELS = 50
 
 
+def _are_far_commoner(n_unseen: int, n_rows: int, rare_share: float) -> bool:
+    """Whether unseen levels have thrice their expected odds and 1% more, beyond any chance."""
+    allowed = n_rows * (3 * rare_share / (1 + 2 * rare_share) + 0.01)
+    return n_unseen >= LEAST_UNSEEN_ROWS and n_unseen > allowed + 3 * math.sqrt(allowed)
+
+
+def _least_misspelt(encoding: Encoding, n_rows: int) -> int:
+    """Return how many rows must hold another spelling of a level for that not to be chance."""
+    n_levels = len(encoding.levels or ())
+    if len(encoding.folded_levels) < n_levels:  # Training had several spellings too.
+        return max(LEAST_UNSEEN_ROWS, n_rows // 5)
+    if encoding.rare_share <= FEW_RARE or n_levels <= _FEW_LEVELS:
+        return 1
+    return max(LEAST_UNSEEN_ROWS, n_rows // 100)
+
+
 def prediction_doubt(column: Column, cells: Array, encoding: Encoding, title: str) -> str | None:
-    """Doubt levels that are only spelt differently, and a column that is mostly unseen."""
+    """Doubt levels that are only spelt differently, and unseen ones that are too common."""
     if encoding.levels is None or (unseen := _unseen(column, cells)) is None:
         return None
     values, counts = unseen
-    n_present = int((~column.missing).sum())
-
-    def are_most(some_counts: np.ndarray) -> bool:
-        return some_counts.sum() >= max(LEAST_UNSEEN_ROWS, n_present // 2 + 1)
-
+    n_rows = int((~column.missing).sum())
     if column.kind == "text":
         known = encoding.folded_levels
         is_variant = np.array([fold(text) in known for text in values])
-        is_tidy = len(known) == len(encoding.levels)
-        is_tidy &= encoding.has_common_levels or len(known) <= _FEW_LEVELS
-        if is_variant.any() if is_tidy else are_most(counts[is_variant]):
+        if counts[is_variant].sum() >= _least_misspelt(encoding, n_rows):
             variant = _commonest(values[is_variant], counts[is_variant])[0]
             return (
                 f"{title} holds {variant!r:.60}, but held {known[fold(variant)]!r:.60} in "
-                "training. Letter case and spaces matter, so this level counts as missing. Spell "
-                "the levels as they were spelt then."
+                "training. Letter case, accents, spaces and leading zeros matter, so this level "
+                "counts as missing. Spell the levels as they were spelt then."
             )
-    if encoding.has_common_levels and are_most(counts):
+    if _are_far_commoner(int(counts.sum()), n_rows, encoding.rare_share):
         return (
-            f"{title} mostly holds levels that training did not have, such as "
-            f"{_show(column, values, counts)}, and they count as missing. Training had levels such "
+            f"{title} holds levels that the model does not know, such as "
+            f"{_show(column, values, counts)}, in {counts.sum() / n_rows:.0%} of its rows. That is "
+            "far more than training suggested, and they count as missing. Training had levels such "
             f"as {_show_level(encoding)}. Give the column in the same form, or fit a new model."
         )
     return None

@@ -90,6 +90,7 @@ def test_levels_of_one_row_are_kept_up_to_the_limit():
 
 
 @pytest.mark.parametrize("container", [*FRAMES, "integers"])
+@pytest.mark.filterwarnings("ignore::gputrees.TableWarning")
 def test_beyond_the_limit_levels_of_one_row_count_as_missing(container):
     def read(values):
         if container == "integers":
