@@ -28,6 +28,7 @@ COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "workers": ("workers", str),
     "out_of_bag": ("out-of-bag", lambda is_on: "yes" if is_on else "no"),
     "seconds": ("time", duration),
+    "slowest_seconds": ("slowest", duration),
     "fit_seconds": ("fit", duration),
     "predict_seconds": ("predict", duration),
     "throughput": ("rows × trees / s", lambda rate: f"{rate / 1e6:,.2f} M"),

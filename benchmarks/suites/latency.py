@@ -40,7 +40,16 @@ def fastest(runner: Runner) -> Iterator[Result]:
             yield min(attempts(runner, task, library), key=lambda result: result["seconds"] or inf)
 
 
+def records(runner: Runner) -> Iterator[Result]:
+    for library, variant in (("gputrees", "loaded"), ("gputrees", ""), ("lightgbm", "")):
+        fields = {"model": "boosting", "probe": "one record", "threads": 1, "variant": variant}
+        yield runner.run(runner.case(library, "binary", rows=10_000, trees=300, **fields))
+
+
 def latency(runner: Runner) -> None:
+    paragraph("Boosting on one record of 22 raw columns, against LightGBM on an encoded row.")
+    served = table(["label", "trees", "seconds", "slowest_seconds"], records(runner))
+    times = {result["label"]: result.get("seconds") for result in served}
     paragraph("Forests on 28 columns. Each peer runs on one thread and on all; the faster counts.")
     results = table(["task", "label", "trees", "threads", "seconds"], fastest(runner))
     by_task = {task: [result for result in results if result["task"] == task] for task in TASKS}
@@ -48,6 +57,13 @@ def latency(runner: Runner) -> None:
     first = next((result["seconds"] for result in by_task[FIRST_FIT]), None)
     later = pairs(by_task[LATER_FIT], "seconds", peer).get("binary", (None, None))
     summary(
+        *(
+            (
+                f"one record, {label}, over LightGBM's time",
+                quotient(times.get(label), times.get("lightgbm")),
+            )
+            for label in ("gputrees loaded", "gputrees")
+        ),
         ("one row against scikit-learn", speed_summary(by_task[ONE_ROW], "seconds", peer)),
         ("small fit against scikit-learn", speed_summary(by_task[SMALL_FIT], "seconds", peer)),
         ("first process", duration(first) if first else NOT_MEASURED),

@@ -11,11 +11,12 @@ from gputrees.core.callers import users_stack_level
 from gputrees.engines import cuda, gpus
 from gputrees.engines.array import ArrayEngine
 from gputrees.engines.contract import Engine
+from gputrees.engines.small import SmallBatchEngine
 
-# The array engine takes about as long for this many walks of a row down a tree as Numba takes to
-# load. Each call counts as a 32nd of them at least.
-_WALKS_WITHOUT_KERNELS, _LEAST_WALKS = 2**18, 2**13
-_n_walks_so_far = 0
+# NumPy takes about as long for the first number of walks of a row down a tree as Numba takes to
+# load. Up to the second number it takes a few milliseconds, which is never worth that pause.
+_WALKS_WITHOUT_KERNELS, _SMALL_WALKS = 2**18, 2**15
+_n_walks_so_far, _serves_without_kernels = 0, False
 
 
 @cache
@@ -64,21 +65,28 @@ def choose_gpu(device: str, data_gpu: int | None, is_required: bool) -> int | No
 
 
 def are_cpu_kernels_worth_loading(n_walks: int) -> bool:
-    """Count a prediction's walks, and say whether the process should now use the CPU kernels.
+    """Decide for a prediction. Small ones never make a process import Numba or compile.
 
-    So a process that only ever predicts a few rows never imports Numba or compiles.
+    If the first came before Numba was imported, the later ones keep to NumPy too: other work, such
+    as an explanation, may have imported it without loading the kernel that predicts.
     """
-    global _n_walks_so_far
-    _n_walks_so_far += max(n_walks, _LEAST_WALKS)
-    return "gputrees.engines.cpu" in sys.modules or _n_walks_so_far > _WALKS_WITHOUT_KERNELS
+    global _n_walks_so_far, _serves_without_kernels
+    is_imported = "gputrees.engines.cpu" in sys.modules
+    if n_walks <= _SMALL_WALKS:
+        _serves_without_kernels |= not is_imported
+        return not _serves_without_kernels
+    _n_walks_so_far += n_walks
+    return is_imported or _n_walks_so_far > _WALKS_WITHOUT_KERNELS
 
 
 def make_engine(kind: str, gpu: int | None, n_jobs: int | None) -> Engine:
-    """Make the engine of this `kind`, "fused" or "array", for a GPU's number or for the CPU."""
+    """Make an engine of the kind "fused" or "array", or on the CPU "small"."""
     if gpu is not None:
         return cuda.cuda_engine(gpu) if kind == "fused" else cuda.cupy_array_engine(gpu)
     if kind == "array":
         return ArrayEngine(n_threads=count_threads(n_jobs))
+    if kind == "small":
+        return SmallBatchEngine()
     from gputrees.engines.cpu import CpuEngine  # Importing Numba takes a while.
 
     return CpuEngine(count_threads(n_jobs))

@@ -31,13 +31,13 @@ class Hardware:
         gpu = choice.choose_gpu(self.device, data_gpu, is_required=True)
         return choice.make_engine(self.engine, gpu, self.n_jobs or n_threads)
 
-    def prediction_engine(self, table: Table, n_trees: int) -> Engine:
+    def prediction_engine(self, table: Table, n_trees: int, needs_kernels: bool = False) -> Engine:
         """A fitted model needs no GPU: without the one it names, it predicts on the CPU."""
         n_walks, kind, gpu = table.n_rows * n_trees, self.engine, None
         if self.device != "auto" or table.gpu is not None or n_walks >= _LEAST_GPU_WALKS:
             gpu = choice.choose_gpu(self.device, table.gpu, is_required=False)
-        if gpu is None and kind == "fused" and not choice.are_cpu_kernels_worth_loading(n_walks):
-            kind = "array"
+        if gpu is None and kind == "fused" and not needs_kernels:
+            kind = kind if choice.are_cpu_kernels_worth_loading(n_walks) else "small"
         return choice.make_engine(kind, gpu, self.n_jobs)
 
     def fit(self, table: Table, work: Callable[[Engine], Result]) -> Result:
@@ -50,9 +50,18 @@ class Hardware:
                 if used is not None:
                     give_back_memory(used)
 
-    def predict(self, table: Table, n_trees: int, work: Callable[[Engine], Array]) -> Array:
-        """Run `work` on the engine for predicting, and put its result where the table is."""
-        engine = self.prediction_engine(table, n_trees)
+    def predict(
+        self,
+        table: Table,
+        n_trees: int,
+        work: Callable[[Engine], Array],
+        needs_kernels: bool = False,
+    ) -> Array:
+        """Run `work` on the engine for predicting, and put its result where the table is.
+
+        `needs_kernels` marks work that NumPy alone is too slow for, even on one row.
+        """
+        engine = self.prediction_engine(table, n_trees, needs_kernels)
         return self._run(engine, lambda engine: deliver(work(engine), table))
 
     def _run(self, engine: Engine, work: Callable[[Engine], Result]) -> Result:

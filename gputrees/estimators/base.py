@@ -175,7 +175,8 @@ class GputreesEstimator(BaseEstimator):
             return values[..., 0] if fit.n_outputs == 1 else values
 
         # A row visits every split, and that is about as much work as a walk.
-        return self._hardware().predict(table, len(fit.model.on_host().nodes) // 2, work)
+        n_splits = len(fit.model.on_host().nodes) // 2
+        return self._hardware().predict(table, n_splits, work, needs_kernels=True)
 
     def describe(self) -> str:
         """A short report: data, device, size, depth, score and top features.

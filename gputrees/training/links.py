@@ -1,10 +1,34 @@
 """Links: how raw predictions become predictions. A loss declares one, and exports follow it."""
 
+import math
 from enum import Enum
 
-from gputrees.core.arithmetic import exp
+import numpy as np
+
+from gputrees.core import arithmetic
 from gputrees.core.arrays import Array, namespace, sum_in_order
 from gputrees.tables.targets import MAX_TARGET
+
+_FEW_NUMBERS = 12  # Python's own floats take so few through `exp` sooner than NumPy's calls do.
+
+
+def _exp_of_float(x: float) -> float:
+    """Repeat `arithmetic.exp` operation for operation, which gives the same bits."""
+    if math.isnan(x):
+        return x
+    x = min(arithmetic.EXP_LIMIT, max(-arithmetic.EXP_LIMIT, x))
+    doublings = round(x * arithmetic.LOG2_E)
+    rest = (x - doublings * arithmetic.LN2_HIGH) - doublings * arithmetic.LN2_LOW
+    total = 0.0
+    for term in arithmetic.EXP_TERMS:
+        total = total * rest + term
+    return math.ldexp(total, doublings)
+
+
+def exp(x: Array) -> Array:
+    if type(x) is np.ndarray and x.size <= _FEW_NUMBERS:
+        return np.array([*map(_exp_of_float, x.ravel().tolist())]).reshape(x.shape)
+    return arithmetic.exp(x)
 
 
 def softmax(logits: Array) -> tuple[Array, Array, Array]:

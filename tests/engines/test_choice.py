@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -13,11 +14,12 @@ import gputrees
 from gputrees.engines import choice
 
 PREDICT = """
-import json, sys
+import json, sys, threading
 import numpy as np
 import gputrees
 model, n_calls, n_rows = gputrees.load(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 found = [model.predict_proba(np.full((n_rows, 3), 0.5))[0].tolist() for _ in range(n_calls)]
+assert threading.active_count() == 1
 print(json.dumps(["numba" in sys.modules, found]))
 """
 
@@ -49,9 +51,9 @@ def test_omp_num_threads_limits_only_the_default(monkeypatch, setting, n_threads
 
 
 @pytest.mark.parametrize(
-    ("n_calls", "n_rows", "loads_numba"), [(5, 10, False), (50, 1, True), (1, 30_000, True)]
+    ("n_calls", "n_rows", "loads_numba"), [(300, 10, False), (60, 5000, True), (1, 30_000, True)]
 )
-def test_a_loaded_model_takes_the_kernels_only_for_many_rows_or_calls(
+def test_a_loaded_model_takes_the_kernels_only_for_large_batches(
     tmp_path, n_calls, n_rows, loads_numba
 ):
     X = np.random.default_rng(0).random((200, 3))
@@ -60,6 +62,17 @@ def test_a_loaded_model_takes_the_kernels_only_for_many_rows_or_calls(
     expected = model.predict_proba(np.full((1, 3), 0.5)).tolist() * n_calls
     command = [sys.executable, "-c", PREDICT, tmp_path / "model", str(n_calls), str(n_rows)]
     assert json.loads(subprocess.check_output(command)) == [loads_numba, expected]
+
+
+@pytest.mark.parametrize(("was_imported", "uses_kernels"), [(False, False), (True, True)])
+def test_small_batches_keep_to_the_engine_of_the_first(monkeypatch, was_imported, uses_kernels):
+    monkeypatch.setattr(choice, "_serves_without_kernels", False)
+    monkeypatch.setattr(choice, "_n_walks_so_far", 0)
+    for is_imported in (was_imported, True):
+        modules = {"gputrees.engines.cpu": None} if is_imported else {}
+        monkeypatch.setattr(choice, "sys", SimpleNamespace(modules=modules))
+        assert choice.are_cpu_kernels_worth_loading(300) == uses_kernels
+    assert choice.are_cpu_kernels_worth_loading(2**16)
 
 
 def test_a_warning_from_inside_a_fit_points_at_the_users_line():
