@@ -198,6 +198,14 @@ def test_onnx_gives_the_labels_back(labels):
     assert run_onnx(gputrees.DecisionTreeClassifier().fit(X, labels), X)[0].tolist() == labels
 
 
+def test_onnx_runtime_loads_deep_trees_of_category_splits():
+    # Versions 1.21 and 1.22 stall on such a model, and that is why the floor is 1.23.
+    random = np.random.default_rng(0)
+    X = np.column_stack([random.integers(0, 12, (3000, 2)), random.random(3000)])
+    model = gputrees.RandomForestRegressor(10, categorical_features=[0, 1], random_state=0)
+    assert_same(in_onnx, model.fit(X, np.sin(X[:, 0] * X[:, 1]) + X[:, 2]), X)
+
+
 def test_onnx_predictions_have_the_estimators_shape():
     X, signal = float_table(0)
     for name in ("targets", "poisson"):
