@@ -15,7 +15,8 @@ ROOT = Path(__file__).resolve().parent.parent
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.glob("*.md"))]
 BLOCK = re.compile(
-    r"^(?P<gpu> *<!-- needs a GPU -->\n+)? *```(?P<language>\w*)\n(?P<code>.*?)^ *```$", re.M | re.S
+    r"^(?P<skip> *<!-- needs [\w ]+ -->\n+)? *```(?P<language>\w*)\n(?P<code>.*?)^ *```$",
+    re.M | re.S,
 )
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -33,7 +34,7 @@ def run_examples(page, folder):
             if block["language"] == "python":
                 lines_before = "\n" * text.count("\n", 0, block.start("code"))
                 code = compile(lines_before + textwrap.dedent(block["code"]), str(page), "exec")
-                if not block["gpu"]:
+                if not block["skip"]:
                     with chdir(folder):
                         exec(code, namespace)
     finally:
