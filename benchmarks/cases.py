@@ -15,6 +15,7 @@ class Case(NamedTuple):
     probe: str = "fit"  # a key of `worker.PROBES`
     scale: float = 1.0
     raw: bool = False
+    columns: int = 0  # In the GPU suite, a narrower set gets columns of noise up to this many.
     trees: int = 100  # or rounds
     depth: int = 6  # of boosted trees; the others are unlimited
     out_of_bag: bool = False
@@ -24,6 +25,7 @@ class Case(NamedTuple):
     workers: int = 1
     repeats: int = 3
     # Of the quality suite: "codes" for a frame turned into ordinal codes; "auto" as n_estimators.
+    # Of the GPU suite: "from NumPy" for data that starts on the host.
     variant: str = ""
 
     @property

@@ -27,7 +27,7 @@ SWEEPS = {
         "medium_rows": (128, 512),
         "warp_shared_bytes": (7 * 1024, 28 * 1024),
         "threads": (128, 512),
-        "batch_draws": (2**24,),
+        "batch_draws": (2**24, 2**25),
     },
     "boosting": {
         "least_tile_rows": (1024, 4096, 8192),

@@ -24,7 +24,7 @@ def predictor(model: Estimator, data: Dataset) -> Callable[[Table], Any]:
 
 def prepare(case: Case, data: Dataset) -> Dataset:
     """Put the data where and how the library wants it, and warm the library up."""
-    if case.device == "cuda":
+    if case.device == "cuda" and case.variant != "from NumPy":
         import cupy
 
         moved = ("X_train", "y_train", "X_test")
@@ -73,10 +73,10 @@ def quality(data: Dataset, predictions: Any) -> Result:
     return {"score": 1 - squared_error / data.y_test.var(), "loss": np.sqrt(squared_error)}
 
 
-def fit(case: Case, data: Dataset) -> Result:
+def fit(case: Case, data: Dataset, time_fit: Callable[..., Any] = timed_fit) -> Result:
     """Fit, bulk prediction, memory, size and held-out quality."""
     data = prepare(case, data)
-    model, figures = timed_fit(case, data)
+    model, figures = time_fit(case, data)
     predict = predictor(model, data)
     figures |= quality(data, predict(data.X_test))
     # A few hundred held-out rows would time the call's overhead, so they are repeated.

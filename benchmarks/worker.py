@@ -6,12 +6,13 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import explaining, held_out, probes, serving, spread_probes
+from benchmarks import explaining, gpu_probes, held_out, probes, serving, spread_probes
 from benchmarks.cases import Case, Result
 
 PROBES: dict[str, Callable[..., Result]] = {
     "fit": probes.fit,
     "fit only": probes.fit_only,
+    "checked fit": gpu_probes.fit,
     "held out": held_out.loss,
     "split": held_out.loss_on_split,
     "one row": probes.one_row,

@@ -1,6 +1,7 @@
-"""Large fits on a GPU, the most telling first, within a fixed time."""
+"""Times large fits on a GPU within a fixed time, the most telling first."""
 
 from time import monotonic
+from typing import Any
 
 from benchmarks.cases import Case, Result
 from benchmarks.datasets import GENERATED_ROWS
@@ -8,32 +9,38 @@ from benchmarks.markdown import duration, paragraph, table, targets
 from benchmarks.ratios import NOT_MEASURED, quotient
 from benchmarks.runner import Runner
 
-SUITE_SECONDS = 175
-CASE_SECONDS = 70
+SUITE_SECONDS = 310
+CASE_SECONDS = 80
 MILLION = 1_000_000
 
 
 def plan(runner: Runner) -> dict[str, Case]:
-    """The cases in order of importance, as those at the end may find the time used up."""
+    """List the cases in order of importance, as those at the end may find the time used up."""
 
-    def forest(library: str, millions: int, device: str = "cuda", engine: str = "fused") -> Case:
-        return runner.case(library, "binary", millions * MILLION, device=device, engine=engine)
+    def case(library: str, millions: int, trees: int = 100, **fields: Any) -> Case:
+        fields = {"probe": "checked fit", "device": "cuda", "columns": 28} | fields
+        return runner.case(library, "binary", millions * MILLION, trees, **fields)
 
-    def boosting(library: str, millions: int) -> Case:
-        fields = {"model": "boosting", "depth": 8, "device": "cuda"}
-        return runner.case(library, "binary", millions * MILLION, 500, **fields)
+    def boosting(millions: int, columns: int, rounds: int, depth: int) -> dict[str, Case]:
+        fields = {"model": "boosting", "columns": columns, "depth": depth}
+        return {
+            f"{name} {millions}M": case(library, millions, rounds, **fields)
+            for name, library in (("boosting", "gputrees"), ("xgboost", "xgboost"))
+        }
 
     return {
-        "forest 1M": forest("gputrees", 1),
-        "boosting 1M": boosting("gputrees", 1),
-        "xgboost 1M": boosting("xgboost", 1),
-        "forest 10M": forest("gputrees", 10),
-        "scikit-learn 1M": forest("scikit-learn", 1, device="cpu"),
-        "boosting 10M": boosting("gputrees", 10),
-        "xgboost 10M": boosting("xgboost", 10),
-        "cuml 1M": forest("cuml", 1),
-        "array 1M": forest("gputrees", 1, engine="array"),
-        "cuml 10M": forest("cuml", 10),
+        "forest 1M": case("gputrees", 1),
+        # The fastest peers publish their times on these two shapes.
+        **boosting(16, columns=128, rounds=100, depth=8),
+        **boosting(11, columns=28, rounds=500, depth=10),
+        **boosting(1, columns=28, rounds=500, depth=8),
+        "forest 1M from NumPy": case("gputrees", 1, variant="from NumPy"),
+        "scikit-learn 1M": case("scikit-learn", 1, device="cpu"),
+        "cuml 1M": case("cuml", 1),
+        "forest 10M": case("gputrees", 10),
+        **boosting(10, columns=28, rounds=500, depth=8),
+        "array 1M": case("gputrees", 1, engine="array"),
+        "cuml 10M": case("cuml", 10),
     }
 
 
@@ -56,14 +63,15 @@ def measure(runner: Runner, case: Case, deadline: float) -> Result:
 
 def gpu(runner: Runner) -> None:
     paragraph(
-        "28 float32 columns, already on the device. Forests are unlimited and boosted trees have"
-        " depth 8. scikit-learn runs on the CPU."
+        "Columns are float32, and already on the device unless they come from NumPy. Forests are"
+        " unlimited. Boosted trees have depth 8, or 10 on 11M rows, and every round but the first"
+        " should be replayed as a CUDA graph. scikit-learn runs on the CPU."
     )
     deadline = monotonic() + SUITE_SECONDS
     cases, results = plan(runner), {}
-    columns = ["model", "label", "rows", "trees", "fit_seconds", "predict_seconds", "throughput"]
+    columns = ["model", "label", "rows", "columns", "trees", "fit_seconds", "predict_seconds"]
     table(
-        [*columns, "model_bytes", "score", "loss"],
+        [*columns, "replayed_rounds", "same_fits", "model_bytes", "score", "loss"],
         (results.setdefault(name, measure(runner, case, deadline)) for name, case in cases.items()),
     )
     times = {name: result.get("fit_seconds") for name, result in results.items()}
@@ -76,11 +84,16 @@ def gpu(runner: Runner) -> None:
         return f"{name} against {results[peer]['label']}", speed_up, target
 
     targets(
-        alone("forest 1M", "0.3 s on an H100"),
-        alone("forest 10M", "3.5 s on an H100"),
-        beside("forest 1M", "scikit-learn 1M", "100× on 16 cores"),
+        alone("forest 1M", "0.2 s on an H100"),
+        alone("boosting 16M", "2 s on an H100"),
+        alone("boosting 11M", "2.5 s on an H100"),
+        beside("boosting 16M", "xgboost 16M", "3×"),
+        beside("boosting 11M", "xgboost 11M", "3×"),
         beside("boosting 1M", "xgboost 1M", "2×"),
         beside("boosting 10M", "xgboost 10M", "2×"),
+        alone("forest 1M from NumPy", "0.4 s on an H100"),
+        alone("forest 10M", "3.5 s on an H100"),
+        beside("forest 1M", "scikit-learn 1M", "100× on 16 cores"),
         beside("forest 1M", "cuml 1M"),
         beside("forest 10M", "cuml 10M"),
         beside("forest 1M", "array 1M"),
