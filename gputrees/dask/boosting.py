@@ -1,5 +1,6 @@
 """The executor that runs boosting rounds on a cluster, each worker on its shard of the rows."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,11 +10,10 @@ from distributed import Future
 
 from gputrees.dask import shards, workers
 from gputrees.dask.cluster import Cluster
+from gputrees.dask.executor import ClusterExecutor
 from gputrees.dask.nccl import check_nccl
 from gputrees.dask.partitions import is_partitioned
 from gputrees.dask.sources import ClusterTable, LocalTable, SpreadValidation
-from gputrees.engines.array import ArrayEngine
-from gputrees.engines.contract import Engine
 from gputrees.fitting.boosting_job import BoostingJob
 from gputrees.fitting.executors import Report
 from gputrees.fitting.settings import BoosterSettings
@@ -46,12 +46,12 @@ def _in_own_spans(sample: Sample, n_shards: int) -> list[tuple[Sample, tuple[int
     ]
 
 
-class SpreadBoosting:
+class SpreadBoosting(ClusterExecutor):
     """A `BoostingExecutor`. It depends on each worker that is there when it is made."""
 
     def __init__(self, cluster: Cluster, settings: BoosterSettings) -> None:
-        self.cluster, self.settings, self.hardware = cluster, settings, settings.hardware
-        self.engine: Engine = ArrayEngine()
+        super().__init__(cluster, settings.hardware)
+        self.settings = settings
         cluster.client.wait_for_workers(1, _NO_WORKER_SECONDS)
         self.addresses = list(cluster.client.nthreads())
         cluster.depend_on(self.addresses)
@@ -121,16 +121,17 @@ class SpreadBoosting:
             for at, own in zip(run.addresses, inputs, strict=True)
         ]
 
-    def _watcher(self, run: shards.Run, report: Callable[[int], None]) -> Callable[..., bool]:
+    def _watcher(self, run: shards.Run, report: Report) -> Callable[..., bool]:
         """Reports the rounds since the last look, and tells whether they have begun."""
         n_reported = 0
 
-        def look(n_known: int = 0) -> bool:
+        def look(n_known: int = 0, last: float = math.nan) -> bool:
             nonlocal n_reported
             events = self.cluster.client.get_events(shards.TOPIC)
-            heard = (n for _, (name, n) in events if name == run.name)
-            n_rounds = max(n_reported, n_known, *heard)
-            report(n_rounds - n_reported)
+            heard = [news for _, (name, *news) in events if name == run.name]
+            n_heard, figure = heard[-1] if heard else (0, math.nan)
+            n_rounds = max(n_reported, n_known, n_heard)
+            report(n_rounds - n_reported, figure if math.isnan(last) else last)
             n_reported = n_rounds
             return n_rounds > 0
 
@@ -145,5 +146,6 @@ class SpreadBoosting:
         running = self._submit(job, table, held, run)
         self.cluster.wait(running, look := self._watcher(run, report))
         outcome = running[0].result()
-        look(len(outcome.losses) - 1)
+        losses = outcome.validation_losses
+        look(len(outcome.losses) - 1, math.nan if losses is None else losses[-1])
         return outcome, self.device

@@ -1,9 +1,6 @@
 """The executor that encodes a forest's table, grows its trees and scores its bags on a cluster."""
 
-from collections import deque
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 from uuid import uuid4
 
 import numpy as np
@@ -14,10 +11,9 @@ from gputrees.core.trees import Trees
 from gputrees.dask import workers
 from gputrees.dask.batches import Loads, grow_in_batches
 from gputrees.dask.cluster import Cluster
-from gputrees.dask.sources import ClusterTable, Group, spans
+from gputrees.dask.executor import ClusterExecutor
+from gputrees.dask.sources import ClusterTable, Group
 from gputrees.dask.workers import WorkerGrower
-from gputrees.engines.array import ArrayEngine
-from gputrees.engines.contract import Engine
 from gputrees.engines.hardware import Hardware
 from gputrees.fitting.executors import Report
 from gputrees.fitting.forest_job import ForestJob
@@ -44,12 +40,12 @@ def _plan_loads(
     return Loads(groups if plan.n_trees else [], cluster.send(sampling), plan.n_trees)
 
 
-class SpreadForest:
+class SpreadForest(ClusterExecutor):
     """A `ForestExecutor`. The workers share out the trees, and then the rows."""
 
     def __init__(self, cluster: Cluster, settings: ForestSettings) -> None:
-        self.cluster, self.settings, self.hardware = cluster, settings, settings.hardware
-        self.engine: Engine = ArrayEngine()
+        super().__init__(cluster, settings.hardware)
+        self.settings = settings
         self._batches: list[Future] = []  # the new trees on the cluster, if scoring will need them
 
     def grow(self, job: ForestJob, table: ClusterTable, report: Report) -> tuple[Trees, str]:
@@ -79,24 +75,7 @@ class SpreadForest:
         task = partial(
             workers.out_of_bag, hardware=self.hardware, n_outputs=job.n_outputs, mode=mode
         )
-        return self._by_rows(job, table, lambda rows, start: (task, joined, rows, sampling, start))
-
-    def leaves(self, job: ForestJob, table: ClusterTable, trees: Trees) -> np.ndarray:
-        task, sent = partial(workers.leaves, hardware=self.hardware), self.cluster.send(trees)
-        return self._by_rows(job, table, lambda rows, _: (task, sent, rows))
-
-    def _by_rows(
-        self, job: ForestJob, table: ClusterTable, call: Callable[[Future, int], tuple[Any, ...]]
-    ) -> np.ndarray:
-        """Run the task that `call` gives for each span of rows, and join the results."""
-        addresses, features = list(self.cluster.threads()), job.foundation.features
-        running: deque[Future] = deque()
-        results = []
-        # An out-of-bag task draws every tree's whole bag again, so tasks are few and large.
-        for index, span in enumerate(spans(table.n_rows, len(features), len(addresses))):
-            worker = addresses[index % len(addresses)]
-            rows = table.rows(features, job.folds, span, worker)
-            running.append(self.cluster.submit(*call(rows, span[0]), near=worker))
-            if len(running) > 2 * len(addresses):
-                results.append(running.popleft().result())
-        return np.concatenate(results + [future.result() for future in running])
+        features = job.foundation.features
+        return self.by_rows(
+            table, features, job.folds, lambda rows, start: (task, joined, rows, sampling, start)
+        )

@@ -16,6 +16,7 @@ from gputrees.dask.cluster import current_client, send
 from gputrees.dask.partitions import is_partitioned, labels_of
 from gputrees.estimators.base import GputreesEstimator, copy_with
 from gputrees.model.fitted import Bagged, Fit, fit_of
+from gputrees.model.offsets import check_offset
 from gputrees.tables.doubts import warnings_to
 from gputrees.tables.frames import on_host
 from gputrees.tables.names import match_columns
@@ -157,7 +158,8 @@ def _predict_frame(output: _Output, frame: Any, estimator: Any, partition_info: 
 
 def _shared(estimator: GputreesEstimator, fit: Fit) -> Delayed:
     """The estimator as it is now, under one key, so that each worker gets it once."""
-    fit = replace(fit, bagged=fit.bagged and Bagged(fit.bagged.sampling))
+    boosted = fit.boosted and fit.boosted._replace(needs_offset=False)
+    fit = replace(fit, bagged=fit.bagged and Bagged(fit.bagged.sampling), boosted=boosted)
     # Dask has its own view of progress, and already runs a partition on each of a worker's threads.
     copy = copy_with(estimator, fit, verbose=False, n_jobs=estimator.n_jobs or 1)
     client = current_client()
@@ -166,6 +168,8 @@ def _shared(estimator: GputreesEstimator, fit: Fit) -> Delayed:
 
 
 def _lazily(estimator: GputreesEstimator, fit: Fit, X: Any, output: _Output) -> Any:
+    if output.method != "shap_values":
+        check_offset(fit, None)  # Here, as a worker's warning would end in its log.
     shared, empty = _shared(estimator, fit), output.empty()
     if labels_of(X) is not None:
         meta = output.labelled(empty, X._meta.index)

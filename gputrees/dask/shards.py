@@ -45,15 +45,15 @@ def get_ready(hardware: Hardware) -> tuple[str, bytes | None]:
     return device, cupy.cuda.runtime.getDeviceProperties(int(device[5:]))["uuid"][:16]
 
 
-def _reporter(run: Run, communicator: DaskCommunicator) -> Callable[[int], None]:
+def _reporter(run: Run, communicator: DaskCommunicator) -> Callable[[int, float], None]:
     n_rounds, due, worker = 0, 0.0, get_worker()
 
-    def report(n_more: int) -> None:
+    def report(n_more: int, figure: float) -> None:
         nonlocal n_rounds, due
         communicator.check()
         n_rounds += n_more
         if communicator.rank == 0 and time.monotonic() > due:
-            worker.log_event(TOPIC, [run.name, n_rounds])
+            worker.log_event(TOPIC, [run.name, n_rounds, figure])
             due = time.monotonic() + _REPORT_SECONDS
 
     return report

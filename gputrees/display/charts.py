@@ -10,7 +10,15 @@ from sklearn.utils import Bunch
 from gputrees.display.canvas import LITERAL, new_chart
 from gputrees.display.node_labels import check_limit
 from gputrees.display.statistics import impurity_by_depth
-from gputrees.display.wording import column_names, counted, loss_name, names_of, number, percent
+from gputrees.display.wording import (
+    column_names,
+    counted,
+    loss_name,
+    names_of,
+    number,
+    percent,
+    stopping_measure,
+)
 from gputrees.model.fitted import fit_of
 
 if TYPE_CHECKING:
@@ -66,6 +74,8 @@ def plot_importances(
 def plot_loss(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     """Draw a booster's losses by round, or the training impurity of other trees by depth.
 
+    For a booster that validated by `scoring`, it draws that score.
+
     Parameters
     ----------
     model : estimator
@@ -78,29 +88,27 @@ def plot_loss(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     matplotlib Axes
     """
     fit = fit_of(model)
-    if fit.boosted and not fit.loss.has_values:
-        raise ValueError(
-            "A loss function gives no loss to draw. Fit with scoring, and plot validation_score_."
-        )
+    measure, history = stopping_measure(fit) if fit.boosted else (loss_name(fit), None)
+    is_scored = fit.boosted is not None and fit.boosted.validation_scores is not None
+    if fit.boosted and not (fit.loss.has_values or is_scored):
+        raise ValueError("A loss function gives no loss to draw. Fit with scoring and X_val.")
     ax = ax or new_chart(6.4, 3.4)
     if fit.boosted is None:
         losses, n_trees = impurity_by_depth(fit)
         label = "training" if fit.model.n_trees == 1 else f"training, mean of {n_trees:,} trees"
-        _draw_curve(ax, np.arange(len(losses)), losses, label)
-    else:
-        losses, history = fit.boosted.loss_history, fit.boosted.validation_history
-        n_rounds = len(losses) - 1
-        _draw_curve(ax, np.arange(len(losses)), losses, "training")
-        if history is not None:
-            rounds = np.arange(len(history))
-            _draw_curve(ax, rounds, history, "validation")
-            if rounds[-1] > n_rounds:
-                ax.axvline(n_rounds, color="gray", linestyle=":", label=f"kept: round {n_rounds:,}")
-    ax.set(xlabel="round" if fit.boosted else "depth", ylabel=loss_name(fit))
+        _draw_curve(ax, losses, label)
+    elif not is_scored:  # The training rows have no score, and a loss is on another scale.
+        _draw_curve(ax, fit.boosted.loss_history, "training")
+    if history is not None:
+        _draw_curve(ax, history, "validation")
+        if len(history) - 1 > (kept := fit.n_rounds):
+            ax.axvline(kept, color="gray", linestyle=":", label=f"kept: round {kept:,}")
+    ax.set_xlabel("round" if fit.boosted else "depth")
+    ax.set_ylabel(measure, **LITERAL)
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.legend(frameon=False)
     return ax
 
 
-def _draw_curve(ax: "Axes", xs: np.ndarray, losses: np.ndarray, label: str) -> None:
-    ax.plot(xs, losses, marker="." if len(xs) < 30 else "", label=label)
+def _draw_curve(ax: "Axes", values: np.ndarray, label: str) -> None:
+    ax.plot(np.arange(len(values)), values, marker="." if len(values) < 30 else "", label=label)

@@ -15,6 +15,7 @@ from gputrees.display.wording import (
     names_of,
     number,
     percent,
+    stopping_measure,
 )
 from gputrees.model.fitted import Fit
 
@@ -59,16 +60,15 @@ def _size(fit: Fit) -> Entries:
 def _scores(fit: Fit) -> Entries:
     if fit.bagged and (score := fit.bagged.out_of_bag_score) is not None:
         yield "out of bag", f"score {number(score)}"  # A fit does not record which metric it was.
-    if fit.boosted and fit.loss.has_values:
-        loss, history = loss_name(fit), fit.boosted.validation_history
-        n_rounds = len(fit.boosted.loss_history) - 1
-        yield "training", f"{loss} {number(fit.boosted.loss_history[-1])}"
-        if history is not None:
-            n_run = len(history) - 1
-            stop = f", the best of {counted(n_run, 'round')}" if n_run > n_rounds else ""
-            yield "validation", f"{loss} {number(history[n_rounds])}{stop}"
-    if fit.boosted and (scores := fit.boosted.validation_scores) is not None:
-        yield "scoring", number(scores[len(fit.boosted.loss_history) - 1])
+    if not fit.boosted:
+        return
+    if fit.loss.has_values:
+        yield "training", f"{loss_name(fit)} {number(fit.boosted.loss_history[-1])}"
+    measure, history = stopping_measure(fit)
+    if history is not None and not np.isnan(history[fit.n_rounds]):
+        n_run = len(history) - 1
+        stop = f", the best of {counted(n_run, 'round')}" if n_run > fit.n_rounds else ""
+        yield "validation", f"{measure} {number(history[fit.n_rounds])}{stop}"
 
 
 def _top_features(fit: Fit) -> Entries:

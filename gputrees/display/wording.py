@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from gputrees.model.fitted import Fit
 from gputrees.tables import Schema
 
@@ -60,3 +62,11 @@ def loss_name(fit: Fit) -> str:
         return fit.loss.title
     titles = {"gini": "Gini impurity", "poisson": "half Poisson deviance"}
     return titles.get(fit.criterion, fit.criterion.replace("_", " "))
+
+
+def stopping_measure(fit: Fit) -> tuple[str, np.ndarray | None]:
+    """The name of what a booster watched on its validation rows, and its value at each round."""
+    assert fit.boosted is not None
+    if fit.boosted.scoring is None and fit.boosted.validation_scores is None:
+        return loss_name(fit), fit.boosted.validation_history
+    return names_of([fit.boosted.scoring or "score"], 40)[0], fit.boosted.validation_scores

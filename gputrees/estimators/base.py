@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from gputrees.core.arrays import Array
+from gputrees.core.arrays import Array, beside
 from gputrees.core.memory import require
 from gputrees.core.table import Table
 from gputrees.core.trees import Trees
@@ -24,8 +24,9 @@ from gputrees.fitting.executors import run_locally
 from gputrees.fitting.settings import Settings
 from gputrees.model import prediction, summaries
 from gputrees.model.fitted import Fit
+from gputrees.model.offsets import column_offsets
 from gputrees.storage.container import PathOrFile
-from gputrees.tables import read_table
+from gputrees.tables import InputTable, read_table
 
 Estimator = TypeVar("Estimator", bound="GputreesEstimator")
 
@@ -155,15 +156,16 @@ class GputreesEstimator(BaseEstimator):
 
         With `expected_value_`, a row's values add up to `predict`, to a tree's or forest's
         `predict_proba`, or to a booster's raw prediction, which is `decision_function` for classes
-        and the logarithm of `predict` under a log link. That is before any offset. The classes of
-        several label columns lie side by side.
+        and the logarithm of `predict` under a log link. An `offset_column` gets its own value, and
+        any other offset is left out. The classes of several label columns lie side by side.
 
         Returns
         -------
         array of shape (n_rows, n_features) or (n_rows, n_features, n_outputs)
         """
         fit = self._fitted
-        plan, table = self._shap_plan(fit), self._read(fit, X)
+        plan, source = self._shap_plan(fit), self._open(fit, X)
+        table, offsets = fit.features.table(source), column_offsets(fit, source)
         shape = table.n_rows, fit.schema.n_columns, fit.n_outputs
         if table.gpu is None:
             what = "Keeping {:,} × {:,} × {:,} SHAP values".format(*shape)
@@ -172,6 +174,8 @@ class GputreesEstimator(BaseEstimator):
         def work(engine: Engine) -> Array:
             with progress(self.verbose, table.n_rows, "row", "Explaining") as report:
                 values = plan.values(engine, table, table.gpu is not None, report)
+            if offsets is not None:
+                values[:, fit.offset_column, :] = beside(values, offsets)
             return values[..., 0] if fit.n_outputs == 1 else values
 
         # A row visits every split, and that is about as much work as a walk.
@@ -207,9 +211,12 @@ class GputreesEstimator(BaseEstimator):
         parameter_table.check(self, "device", "engine", "n_jobs")
         return Hardware(self.engine, self.device, self.n_jobs)
 
+    def _open(self, fit: Fit, X: Any) -> InputTable:
+        return read_table(X, fit.schema, estimator_name=type(self).__name__)
+
     def _read(self, fit: Fit, X: Any) -> Table:
         """Check the rows to predict, and turn their columns into the model's features."""
-        return fit.features.table(read_table(X, fit.schema, estimator_name=type(self).__name__))
+        return fit.features.table(self._open(fit, X))
 
     def _run(self, fit: Fit, table: Table, compute: Callable[..., Array], **options: Any) -> Array:
         """Call a function of `model.prediction` on an engine. Its result is where the table is."""

@@ -19,6 +19,7 @@ from gputrees.fitting.booster import fit_booster
 from gputrees.fitting.settings import BoosterSettings
 from gputrees.model import prediction
 from gputrees.model.fitted import Bagged, Boosted, Fit
+from gputrees.model.offsets import check_offset, column_offsets
 from gputrees.model.prediction import Model
 from gputrees.tables import read_offsets
 from gputrees.tables.containers import on_device
@@ -181,9 +182,13 @@ class BaseBooster(GputreesEstimator):
 
     def _start(self, fit: Fit, X: Any, offset: Any) -> tuple[Table, np.ndarray]:
         """Read the rows, and give their raw predictions before any tree: for all, or for each."""
-        table = self._read(fit, X)
+        check_offset(fit, offset)
+        table = self._open(fit, X)
         offsets = read_offsets(offset, table.n_rows, fit.n_outputs, fit.link.largest_offset)
-        return table, fit.baseline if offsets is None else fit.baseline + offsets
+        offsets = column_offsets(fit, table) if offsets is None else offsets
+        return fit.features.table(
+            table
+        ), fit.baseline if offsets is None else fit.baseline + offsets
 
     def _outputs(self, fit: Fit, X: Any, offset: Any, finish: Finish) -> Array:
         table, base = self._start(fit, X, offset)

@@ -13,6 +13,7 @@ from gputrees.estimators.results import labels_at, logarithms, squeezed
 from gputrees.fitting.labels import find_labels
 from gputrees.model.fitted import Fit
 from gputrees.model.metrics import accuracy, r_squared
+from gputrees.model.offsets import check_offset
 from gputrees.tables import read_labels
 
 
@@ -32,12 +33,12 @@ class GradientBoostingRegressor(RegressorMixin, BaseBooster):
         alpha: float = 0.9,
         power: float = 1.5,
         learning_rate: float | str = "auto",
-        max_depth: int | None = 6,
+        max_depth: int | str | None = "auto",
         max_leaf_nodes: int | None = None,
         min_samples_split: float = 2,
         min_samples_leaf: float | str = "auto",
         min_weight_fraction_leaf: float = 0.0,
-        min_child_weight: float = 0.0,
+        min_child_weight: float | str = "auto",
         min_impurity_decrease: float = 0.0,
         l1_regularization: float = 0.0,
         l2_regularization: float | str = "auto",
@@ -49,6 +50,7 @@ class GradientBoostingRegressor(RegressorMixin, BaseBooster):
         scoring: str | Callable[..., Any] | None = None,
         tol: float = 0.0,
         warm_start: bool = False,
+        offset_column: int | str | None = None,
         monotonic_cst: Any = None,
         max_bins: int | None = 255,
         categorical_features: Any = None,
@@ -76,6 +78,7 @@ class GradientBoostingRegressor(RegressorMixin, BaseBooster):
         -------
         float
         """
+        check_offset(self._fitted, offset, is_scoring=True)
         # A subclass's own `predict` need not take an offset.
         predicted = self.predict(X) if offset is None else self.predict(X, offset=offset)
         return r_squared(y, predicted, sample_weight)
@@ -100,12 +103,12 @@ class GradientBoostingClassifier(ClassifierMixin, BaseBooster):
         *,
         loss: str | Callable[..., Any] = "log_loss",
         learning_rate: float | str = "auto",
-        max_depth: int | None = 6,
+        max_depth: int | str | None = "auto",
         max_leaf_nodes: int | None = None,
         min_samples_split: float = 2,
         min_samples_leaf: float | str = "auto",
         min_weight_fraction_leaf: float = 0.0,
-        min_child_weight: float = 0.0,
+        min_child_weight: float | str = "auto",
         min_impurity_decrease: float = 0.0,
         l1_regularization: float = 0.0,
         l2_regularization: float | str = "auto",
@@ -118,6 +121,7 @@ class GradientBoostingClassifier(ClassifierMixin, BaseBooster):
         scoring: str | Callable[..., Any] | None = None,
         tol: float = 0.0,
         warm_start: bool = False,
+        offset_column: int | str | None = None,
         monotonic_cst: Any = None,
         max_bins: int | None = 255,
         categorical_features: Any = None,
@@ -185,6 +189,7 @@ class GradientBoostingClassifier(ClassifierMixin, BaseBooster):
         """
         fit = self._fitted
         assert fit.classes is not None
+        check_offset(fit, offset, is_scoring=True)
         predicted = to_host(self._outputs(fit, X, offset, _likeliest))[:, 0]
         classes, labels = read_labels(y, len(predicted))
         return accuracy(find_labels(fit.classes, classes)[labels], predicted, sample_weight)

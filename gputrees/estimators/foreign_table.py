@@ -18,7 +18,7 @@ _QUANTILE = '`loss="quantile"`, with `alpha`'
 _TWEEDIE = '`loss="tweedie"`, with `power`'
 _CLASSES = "Use `GradientBoostingClassifier`, which reads the classes from y."
 _FUNCTION = "`loss` takes a name or [a function](recipes.md#a-loss-of-your-own)."
-_OFFSET = "`offset` in `fit` and in the prediction methods. A fitted constant is added to it."
+_OFFSET = "`offset_column`, or `offset` in `fit` and predictions. A fitted constant is added to it."
 _OFFSET_VAL = "`offset_val` in `fit`"
 _VALIDATION = "`X_val` and `y_val` in `fit`, for one set of rows"
 _WEIGHT_VAL = "`sample_weight_val` in `fit`"
@@ -77,7 +77,7 @@ XGBOOST = [
     ('`max_leaves`, with `grow_policy="lossguide"`', "`max_leaf_nodes`, which grows best first"),
     (
         "`min_child_weight=1`",
-        "`min_child_weight`, 0 by default. Set `min_samples_leaf=1` to make it the only limit.",
+        "`min_child_weight`, mostly 0. Set `min_samples_leaf=1` to make it the only limit.",
     ),
     ("`gamma` or `min_split_loss`", _ROUND_GAIN),
     ("`monotone_constraints`", _MONOTONE),
@@ -130,10 +130,10 @@ XGBOOST = [
 
 LIGHTGBM = [
     ("`num_iterations` or `num_boost_round`", "`n_estimators`"),
-    ("`num_leaves=31`", "`max_leaf_nodes`, with `max_depth=None` for no other limit"),
+    ("`num_leaves=31`", "`max_leaf_nodes`, which lifts the default limit on depth"),
     ("`max_depth=-1`", "`max_depth=None`"),
     ("`min_child_samples=20` or `min_data_in_leaf`", "`min_samples_leaf`"),
-    ("`min_child_weight=0.001` or `min_sum_hessian_in_leaf`", "`min_child_weight`, 0 by default"),
+    ("`min_child_weight=0.001` or `min_sum_hessian_in_leaf`", "`min_child_weight`, mostly 0"),
     ("`min_split_gain` or `min_gain_to_split`", _ROUND_GAIN),
     ('`monotone_constraints`, by about the "basic" method', _MONOTONE),
     ("`reg_alpha` or `lambda_l1`", _L1),

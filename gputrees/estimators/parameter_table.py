@@ -93,6 +93,13 @@ _SEVERAL = "A category of many levels counts once for each of its statistics."
 PARAMETERS = [
     Parameter(
         "max_depth",
+        [ints("[0, inf)"), *_AUTO, NONE],
+        'The most splits from root to leaf. None is unlimited, and 0 gives one leaf. "auto" is '
+        f"{automatic.DEPTH}, or unlimited if `max_leaf_nodes` is set.",
+        of="boosting",
+    ),
+    Parameter(
+        "max_depth",
         [ints("[0, inf)"), NONE],
         "The most splits from root to leaf. None is unlimited, and 0 gives one leaf.",
     ),
@@ -223,8 +230,11 @@ PARAMETERS = [
     ),
     Parameter(
         "min_child_weight",
-        [numbers("[0, inf)")],
-        "The least hessian in a leaf, in the unit of `l2_regularization`.",
+        [numbers("[0, inf)"), *_AUTO],
+        'The least hessian in a leaf, in the unit of `l2_regularization`. "auto" is 0 but for two '
+        f"cases, and at most a tenth of the rows. A leaf should expect about {automatic.TAIL_ROWS} "
+        f"rows beyond an outer quantile, and about {automatic.POSITIVE_ROWS} positive targets "
+        "under a log link if most are zero.",
     ),
     Parameter(
         "min_impurity_decrease",
@@ -361,8 +371,9 @@ PARAMETERS = [
         "l2_regularization",
         [numbers("[0, inf)"), *_AUTO],
         "Added to a node's hessian, in rows of ordinary weight: the least weight if all are "
-        "multiples of it, and else the median. Under a log link such a row also has the mean "
-        "target. Absolute error and quantile losses ignore it. "
+        "multiples of it, and else the median. Under a log link such a row predicts the mean "
+        "target, or the 5th percentile of the positive ones if that is lower. Under a loss "
+        "function it has the function's own hessian. Absolute error and quantile losses ignore it. "
         + automatic.in_words("l2_regularization"),
     ),
     Parameter(
@@ -387,7 +398,15 @@ PARAMETERS = [
         [_SCORER, CALLABLE, NONE],
         'What early stopping watches in place of the loss: a name such as "roc_auc", or a scorer '
         "`(estimator, X, y)`, where higher is better. Its `X` holds only the numbers of the "
-        "validation rows in their table, and its estimator predicts just those.",
+        "validation rows in their table, and its estimator predicts just those. It gets their "
+        "`sample_weight`, without `class_weight`. Of equal scores, that with the lower loss wins.",
+    ),
+    Parameter(
+        "offset_column",
+        [instances(str), ints("(-inf, inf)"), NONE],
+        "The name or position of a column of `X` that holds each row's `offset`. No tree splits on "
+        "it. Predictions, scores, SHAP values and the ONNX export then find the offset there. It "
+        "needs one target, or two classes.",
     ),
     Parameter(
         "tol",
@@ -428,8 +447,9 @@ ARGUMENTS = [
         "offset",
         "array-like of shape (n_rows,) or (n_rows, n_classes), or None",
         "Added to each row's raw prediction: the logarithm of an exposure, or another model's "
-        "margin. It has a column for each class only if there are over two. None is 0. The model "
-        "does not keep it, so predictions need their own.",
+        "margin. It has a column for each class only if there are over two. A model that "
+        "was fitted with one needs one to score, and warns if it predicts with none; 0 gives the "
+        "rate. In a prediction, it takes the place of the `offset_column`.",
     ),
     Argument("offset_val", "array-like or None", "Like `offset`, for `X_val`."),
     Argument(

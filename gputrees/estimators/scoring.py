@@ -15,9 +15,18 @@ class Scorer:
 
     def __init__(self, scoring: Any, estimator: GputreesEstimator) -> None:
         self._scorer, self._estimator = get_scorer(scoring), estimator
+        function = getattr(scoring, "_score_func", scoring)  # as `make_scorer` keeps it
+        name = scoring if isinstance(scoring, str) else getattr(function, "__name__", "")
+        sign = "neg_" if getattr(scoring, "_sign", 1) < 0 else ""
+        self.name = sign + name if name.isidentifier() else "score"
 
-    def __call__(self, so_far: Fit, held: Sample, raw_predictions: np.ndarray) -> float:
-        """Score the validation rows. `so_far` is the model before this fit's rounds."""
+    def __call__(
+        self, so_far: Fit, held: Sample, weights: np.ndarray | None, raw_predictions: np.ndarray
+    ) -> float:
+        """Score the validation rows. `so_far` is the model before this fit's rounds.
+
+        `weights` are the user's own, for all the rows of the table that has the validation rows.
+        """
         rows = held.rows.copy()
 
         def outputs(fit: Fit, X: Any, offset: Any, finish: Any) -> np.ndarray:
@@ -29,9 +38,9 @@ class Scorer:
             return finish(fit, raw_predictions.copy())
 
         y = held.y.copy() if so_far.classes is None else so_far.classes[held.y.astype(np.int64)]
-        weights = {} if (held.weights == 1).all() else {"sample_weight": held.weights}
+        given = {} if weights is None or (weights == 1).all() else {"sample_weight": weights[rows]}
         stand_in = copy_with(self._estimator, so_far, _outputs=outputs)
-        result = self._scorer(stand_in, rows, y, **weights)
+        result = self._scorer(stand_in, rows, y, **given)
         if np.ndim(result) or np.asarray(result).dtype.kind not in "biuf":
             raise ValueError(f"scoring must return one number, but returned {result!r:.80}.")
         return float(result)

@@ -68,12 +68,22 @@ def check_memory(library: str, needed: float, advice: str = "") -> None:
 class Ensemble:
     """Holds the nodes of all the trees, numbered in one run. A right child follows its sibling."""
 
-    def __init__(self, model: GputreesEstimator, takes_label_columns: bool = False) -> None:
+    def __init__(
+        self,
+        model: GputreesEstimator,
+        takes_label_columns: bool = False,
+        takes_offsets: bool = False,
+    ) -> None:
         fit = fit_of(model)
         if fit.label_columns and not takes_label_columns:
             raise ValueError(
                 f"This model has {len(fit.label_columns)} label columns, which only to_sklearn "
                 "exports. Use that, or fit one classifier for each column."
+            )
+        if fit.offset_column is not None and not takes_offsets:
+            raise ValueError(
+                "This model adds its offset_column to what its trees give, which a format of trees "
+                "alone cannot do. Use to_onnx, or the model's own shap_values."
             )
         self.fit = fit if fit.model.n_trees else _with_empty_round(fit)
         self.mode = model._mode

@@ -82,6 +82,9 @@ def _outputs(graph: _Graph, ensemble: Ensemble) -> str:
     fit, sums = ensemble.fit, graph.sum_trees(ensemble)
     means = graph.apply("Div", sums, graph.constant(float(fit.n_averaged)))
     raw = graph.apply("Add", means, graph.constant(fit.baseline))
+    if fit.offset_column is not None:
+        offsets = graph.apply("Gather", "X", graph.constant([fit.offset_column]), axis=1)
+        raw = graph.apply("Add", raw, offsets)
     match fit.link:
         case Link.IDENTITY:
             return raw
@@ -117,7 +120,7 @@ def to_onnx(model: GputreesEstimator) -> Any:
     -------
     onnx.ModelProto
     """
-    ensemble = Ensemble(model)
+    ensemble = Ensemble(model, takes_offsets=True)
     fit = ensemble.fit
     graph = _Graph(fit.schema.n_columns)
     outputs = _outputs(graph, ensemble)

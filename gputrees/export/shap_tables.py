@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import shap
-from sklearn.base import clone
 
 from gputrees.core.arrays import to_host
-from gputrees.estimators.base import GputreesEstimator
+from gputrees.estimators.base import GputreesEstimator, copy_with
 from gputrees.export.shap_trees import ShapModel, for_shap
+from gputrees.model.fitted import fit_of
 from gputrees.tables import Schema, is_sparse
 from gputrees.tables.names import labelled_schema
 
@@ -189,10 +189,10 @@ class OwnExplainer(_TableExplainer):
     model_output, feature_perturbation, approximate = "raw", "tree_path_dependent", False
 
     def __init__(self, model: GputreesEstimator, feature_names: list[str] | None) -> None:
-        self._estimator = clone(model)  # A later fit must not reach it.
-        self._estimator._fit, self._schema = model._fit, model._fit.schema
+        self._estimator = copy_with(model, fit := fit_of(model))  # A later fit must not reach it.
+        self._schema = fit.schema
         self.feature_names = self.data_feature_names = feature_names
-        self.expected_value = model.expected_value_
+        self.expected_value = self._estimator.expected_value_
 
     @cached_property
     def _exported(self) -> ExportedExplainer:

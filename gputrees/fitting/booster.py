@@ -10,6 +10,7 @@ from gputrees.binning.bins import Binning
 from gputrees.core.arithmetic import exact_sum
 from gputrees.core.memory import explaining
 from gputrees.display.progress import progress
+from gputrees.display.wording import stopping_measure
 from gputrees.engines.contract import MISSING_BIN, Engine
 from gputrees.fitting import automatic, warm_start
 from gputrees.fitting.booster_data import Problem, read_problem
@@ -19,7 +20,8 @@ from gputrees.fitting.settings import BoosterSettings, count_features
 from gputrees.fitting.targets import read_constraints
 from gputrees.fitting.validation import setting_aside
 from gputrees.model.fitted import Boosted, Fit
-from gputrees.training.baselines import best_constant
+from gputrees.tables.features import Features
+from gputrees.training.baselines import best_constant, hessian_scale
 from gputrees.training.feature_choice import FeatureChoice, Source
 from gputrees.training.level_statistics import LevelStatistics
 from gputrees.training.memory import least_bytes, smaller_job
@@ -31,8 +33,15 @@ def fit_booster(
 ) -> Fit:
     """Boost on a table. `data` holds the other arguments of the estimator's `fit`."""
     problem = read_problem(settings, table, executor, **data)
-    if settings.n_estimators is None:
-        return _boost_automatically(settings.for_rows(len(problem.training.y)), problem, executor)
+    boost = _boost_rounds if settings.n_estimators is not None else _boost_automatically
+    fit = boost(settings, problem, executor)
+    warm_start.warn_if_idle(settings.earlier, fit, settings.n_estimators)
+    return fit
+
+
+def _boost_rounds(settings: BoosterSettings, problem: Problem, executor: BoostingExecutor) -> Fit:
+    """Boost up to `n_estimators`, and stop early if the settings say so."""
+    assert settings.n_estimators is not None
     if settings.n_iter_no_change and problem.held is None:
         problem = setting_aside(settings, problem, executor.engine)
         if problem.held is None:
@@ -45,6 +54,7 @@ def _boost_automatically(
     settings: BoosterSettings, problem: Problem, executor: BoostingExecutor
 ) -> Fit:
     """Find the number of rounds on validation rows. If those were set aside, refit on all."""
+    settings = settings.for_rows(len(problem.training.y))
     first = settings.earlier.n_rounds if settings.earlier else 0
     trial = problem if problem.held else setting_aside(settings, problem, executor.engine)
     if trial.held is None:
@@ -67,7 +77,13 @@ def _first_record(settings: BoosterSettings, problem: Problem, engine: Engine) -
         needed = least_bytes(len(training.y), 0, loss.n_outputs)
         with explaining(engine, "The baseline", needed, smaller_job(engine, loss.n_outputs)):
             boosted = Boosted(best_constant(engine, loss, training), 0, 0, 0, np.empty(0), None)
+    scoring = settings.scoring.name if problem.held and settings.scoring else None
+    if boosted.scoring not in (None, scoring):  # The scores so far are of another kind.
+        boosted = boosted._replace(validation_scores=None)
     return boosted._replace(
+        scoring=scoring,
+        needs_offset=False,  # A scorer's predictions have their offsets already.
+        offset_column=problem.offset_column,
         alpha=settings.alpha,
         power=settings.power,
         learning_rate=float(settings.learning_rate),
@@ -84,7 +100,7 @@ def _boost(
     patience: int | None = None,
 ) -> Fit:
     """Plan and run one job, which ends with `n_rounds` at most."""
-    table, classes, criterion, loss, training, held, held_table, callbacks = problem
+    table, classes, criterion, loss, training, held, held_table, *_ = problem
     schema, n_outputs, earlier = table.schema, loss.n_outputs, settings.earlier
     signs = read_constraints(settings, schema, n_outputs == 1)
     boosted = _first_record(settings, problem, executor.engine)
@@ -97,6 +113,8 @@ def _boost(
     kept = training.rows if len(y) < table.n_rows else None
     choice = FeatureChoice(LevelStatistics(targets, weights, settings.seed), kept, schema.n_columns)
     features = choice.features(table, executor.engine)
+    if problem.offset_column is not None:
+        features = _without(features, problem.offset_column, schema.n_columns)
     foundation = warm_start.Foundation(earlier, schema, features)
     n_columns = count_features(settings.max_features_per_tree, schema.n_columns)
     so_far = Fit(
@@ -113,31 +131,58 @@ def _boost(
         boosted=boosted,
         signs=signs,
     )
-    score = partial(settings.scoring, so_far, held) if held and settings.scoring else None
+    score = None
+    if held and settings.scoring:
+        score = partial(settings.scoring, so_far, held, problem.held_weights)
+    n_levels, shares = features.n_levels(schema), training.in_shares()
+    scale = hessian_scale(executor.engine, loss, shares, boosted.baseline)
     job = BoostingJob(
-        plan_rounds(
-            settings, loss, training, features.n_levels(schema), features.signs(signs), boosted
-        ),
+        plan_rounds(settings, loss, training, n_levels, features.signs(signs), boosted, scale),
         Binning(settings.max_bins or MISSING_BIN, bins_only=bool(settings.max_bins)),
         features,
         choice.folds(features, table.n_rows),
         foundation,
         boosted,
         range(so_far.n_rounds, n_rounds),
-        training.in_shares(),
+        shares,
         held and held.in_shares(),
-        Stopping(patience, settings.tol, score, callbacks),
+        Stopping(patience, settings.tol, score, problem.callbacks),
     )
-    with progress(settings.verbose, len(job.new_rounds), "round") as report:
+    # Under "auto", only callbacks hear of the figures of rows that were set aside.
+    if held and held_table is table and (settings.n_estimators is not None or problem.callbacks):
+        _check_unseen(job, table, executor)
+    measure = f"validation {stopping_measure(so_far)[0]}"
+    with progress(settings.verbose, len(job.new_rounds), "round", measure=measure) as report:
         outcome, device = executor.boost(job, table, held_table, report)
     losses = np.concatenate([boosted.loss_history[: so_far.n_rounds], outcome.losses])
     boosted = boosted._replace(
         loss_history=_without_rounding_rises(losses),
         validation_history=outcome.validation_losses,
         validation_scores=outcome.validation_scores,
+        needs_offset=training.offsets is not None and problem.offset_column is None,
     )
     model = foundation.with_trees(outcome.trees)
     return replace(so_far, model=model, device=device, boosted=boosted)
+
+
+def _without(features: Features, column: int, n_columns: int) -> Features:
+    spans = (0, column), (column + 1, n_columns)
+    features = Features.join([(span[0], features.between(*span)[1]) for span in spans])
+    if not len(features):
+        raise ValueError("Beside its offset_column, X has no column to learn from.")
+    return features
+
+
+def _check_unseen(job: BoostingJob, table: Source, executor: BoostingExecutor) -> None:
+    """Refuse rows that were set aside, unless a warm start's trees were kept from them too."""
+    trees, find_leaves = job.foundation.trees, partial(executor.leaves, job, table)
+    if not warm_start.grew_on(trees, table.n_rows, lambda _: job.training.rows, find_leaves):
+        raise ValueError(
+            "The model's earlier rounds may have trained on the rows that this warm start would "
+            "set aside, so their loss would flatter it. Pass X_val and y_val, with rows that the "
+            "model has not seen. Only a fit that set rows aside can go on without them, given the "
+            "same X, y, weights and random_state, in the same order."
+        )
 
 
 def _without_rounding_rises(losses: np.ndarray) -> np.ndarray:

@@ -9,7 +9,8 @@ from gputrees.core.table import MAX_ROWS
 from gputrees.fitting.executors import BoostingExecutor
 from gputrees.fitting.settings import BoosterSettings
 from gputrees.fitting.targets import check_for_loss, read_booster_outputs
-from gputrees.tables import read_offsets
+from gputrees.model.offsets import check_offset, checked_offsets, find_offset_column
+from gputrees.tables import read_offsets, read_weights
 from gputrees.training.feature_choice import Source
 from gputrees.training.function_loss import FunctionLoss
 from gputrees.training.losses import CLASS_FUNCTION, FUNCTION, Loss, make_loss
@@ -32,7 +33,9 @@ class Problem(NamedTuple):
     training: Sample
     held: Sample | None  # the rows to validate on
     held_table: Any  # the table that has those, which is `table` if they were set aside
+    held_weights: np.ndarray | None  # of that table's rows, without the classes' weights
     callbacks: Sequence[Callable[[RoundReport], object]]
+    offset_column: int | None
 
 
 def read_problem(
@@ -46,7 +49,8 @@ def read_problem(
     **validation: Any,
 ) -> Problem:
     n_rows, known = table.n_rows, settings.earlier.classes if settings.earlier else None
-    classes, y, weights, _ = read_booster_outputs(settings, y, sample_weight, n_rows, known, "y")
+    given = read_weights(sample_weight, n_rows)
+    classes, y, weights, _ = read_booster_outputs(settings, y, given, n_rows, known, "y")
     n_outputs = 1 if classes is None or len(classes) == 2 else len(classes)
     n_kept = n_rows if weights is None else int(np.count_nonzero(weights))
     if n_outputs * n_kept > MAX_ROWS:
@@ -57,15 +61,37 @@ def read_problem(
     if more := _OFFSET_BYTES * (offset is not None) + _FUNCTION_BYTES * callable(settings.loss):
         refuse_shape(lambda: executor.engine, n_kept, None, n_outputs, more * n_kept * n_outputs)
     criterion, loss = _make_loss(settings, n_outputs)
-    offsets = read_offsets(offset, n_rows, n_outputs, loss.link.largest_offset)
+    column = None
+    if settings.offset_column is not None:
+        column = find_offset_column(settings.offset_column, table.schema)
+        if n_outputs > 1:
+            raise ValueError(
+                "offset_column serves one target or two classes. For more, pass offset."
+            )
+    offsets = _read_offsets(table, executor, loss, offset, column)
+    if settings.earlier:
+        check_offset(settings.earlier, offset)
     check_for_loss(settings.loss, training := Sample.of(y, weights, offsets))
     callbacks = () if callbacks is None else callbacks
     if not isinstance(callbacks, list | tuple) or not all(map(callable, callbacks)):
         raise TypeError(f"callbacks must be a list of functions. Got {callbacks!r:.80}.")
-    problem = Problem(table, classes, criterion, loss, training, None, table, tuple(callbacks))
+    problem = Problem(
+        table, classes, criterion, loss, training, None, table, given, tuple(callbacks), column
+    )
     if all(value is None for value in validation.values()):
         return problem
     return _with_validation(settings, problem, executor, **validation)
+
+
+def _read_offsets(
+    table: Any, executor: BoostingExecutor, loss: Loss, offset: Any, column: int | None
+) -> np.ndarray | None:
+    limit = loss.link.largest_offset
+    if column is None:
+        return read_offsets(offset, table.n_rows, loss.n_outputs, limit)
+    if offset is not None:
+        raise ValueError("offset_column takes the place of offset and offset_val. Give only one.")
+    return checked_offsets(executor.read_column(table, column), table.schema.title(column), limit)
 
 
 def _make_loss(settings: BoosterSettings, n_outputs: int) -> tuple[str, Loss]:
@@ -94,13 +120,17 @@ def _with_validation(
         raise ValueError("Validation needs both X_val and y_val.")
     try:
         table, loss = executor.open_validation(X_val, problem.table.schema), problem.loss
-        if (offset_val is None) != (problem.training.offsets is None):
+        offsets = _read_offsets(table, executor, loss, offset_val, problem.offset_column)
+        if (offsets is None) != (problem.training.offsets is None):
             raise ValueError("Give both offset and offset_val, or neither.")
+        given, n_rows = read_weights(sample_weight_val, table.n_rows), table.n_rows
         _, y, weights, _ = read_booster_outputs(
-            settings, y_val, sample_weight_val, table.n_rows, problem.classes, "y_val"
+            settings, y_val, given, n_rows, problem.classes, "y_val"
         )
-        offsets = read_offsets(offset_val, table.n_rows, loss.n_outputs, loss.link.largest_offset)
-        check_for_loss(settings.loss, held := Sample.of(y, weights, offsets), "y_val")
+        # A class of no weight adds nothing to the loss, but a scorer still sees its rows.
+        held = Sample.of(y, given, offsets)
+        held = held if weights is None else held._replace(weights=weights[held.rows])
+        check_for_loss(settings.loss, held, "y_val")
     except ValueError as error:
         raise ValueError(f"In the validation data: {error}") from error
-    return problem._replace(held=held, held_table=table)
+    return problem._replace(held=held, held_table=table, held_weights=given)

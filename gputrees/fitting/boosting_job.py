@@ -13,6 +13,7 @@ from gputrees.binning.bins import Binning, encode
 from gputrees.core.shard import Communicator
 from gputrees.core.table import Table
 from gputrees.engines.contract import BINS_ONLY, EXACT, VALUES, EncodedTable, Engine
+from gputrees.fitting import automatic
 from gputrees.fitting.settings import BoosterSettings, count_features
 from gputrees.fitting.warm_start import Foundation
 from gputrees.model import prediction
@@ -37,12 +38,18 @@ def plan_rounds(
     n_levels: np.ndarray,
     signs: np.ndarray | None,
     boosted: Boosted,
+    scale: float,
 ) -> BoostingPlan:
-    """Put the settings in the units of these rows. `n_levels` and `signs` are by feature."""
-    weights, typical = training.weights, boosted.baseline
-    if training.offsets is not None:  # The baseline then says nothing of the targets' size.
-        typical = loss.baseline(training.y, weights / weights.max())
-    one_row = float(loss.row_hessian(typical) * (one_row_weight(weights) / weights.max()))
+    """Put the settings in the units of these rows. `n_levels` and `signs` are by feature.
+
+    `scale` is the `hessian_scale` of the loss.
+    """
+    y, weights = training.y, training.weights
+    shares = weights / weights.max()
+    one_row = float(loss.row_hessian(y, shares) * scale * (one_row_weight(weights) / weights.max()))
+    least_rows = settings.min_child_weight
+    if least_rows is None:
+        least_rows = automatic.least_hessian(settings.loss, settings.alpha, y)
     n_features = count_features(settings.max_features_per_tree, len(n_levels))
     rule = settings.rule(BINS_ONLY if settings.max_bins else EXACT, len(weights), n_features)
     l1 = min(settings.l1_regularization * one_row, _HUGE)
@@ -58,9 +65,9 @@ def plan_rounds(
         n_levels=n_levels,
         l1=l1,
         max_leaves=settings.max_leaves(len(weights)),
-        min_hessian=min(settings.min_child_weight * one_row, _HUGE),
+        min_hessian=min(least_rows * one_row, _HUGE),
         min_leaf_share=settings.min_weight_fraction_leaf,
-        min_gain=min(min_gain, _HUGE),
+        min_gain=min(min_gain * scale, _HUGE),
     )
 
 
@@ -96,7 +103,7 @@ class BoostingJob(NamedTuple):
         engine: Engine,
         table: InputTable,
         held_table: InputTable,
-        report: Callable[[int], None],
+        report: Callable[[int, float], None],
     ) -> Outcome:
         """Boost. `held_table` has the rows of `held`, and may be `table` itself."""
         read, training = self.features.table(table, self.folds), self.training
@@ -111,7 +118,11 @@ class BoostingJob(NamedTuple):
             return self.run_encoded(engine, encode(engine, read, self.binning, kept), cells, report)
 
     def run_encoded(
-        self, engine: Engine, encoded: EncodedTable, cells: Cells, report: Callable[[int], None]
+        self,
+        engine: Engine,
+        encoded: EncodedTable,
+        cells: Cells,
+        report: Callable[[int, float], None],
     ) -> Outcome:
         """Boost on a table that holds just the rows of `training`."""
         rows = self._rows(engine, self.training, cells.training_start)

@@ -14,6 +14,7 @@ from gputrees.fitting.forest_job import ForestJob
 from gputrees.fitting.settings import Settings
 from gputrees.model import prediction
 from gputrees.model.kept_targets import leaves_of
+from gputrees.model.offsets import values_of
 from gputrees.tables import (
     InputTable,
     Schema,
@@ -22,33 +23,35 @@ from gputrees.tables import (
     read_training_table,
     shape_of,
 )
+from gputrees.tables.features import Features
 from gputrees.training.boosting import Outcome
 from gputrees.training.loads import grow_forest
 from gputrees.training.memory import refuse_shape
 
-Report = Callable[[int], None]  # hears of each number of trees or rounds that is finished
+Report = Callable[..., None]  # what `display.progress` yields
 Result = TypeVar("Result")
 
 
-class ForestExecutor(Protocol):
+class Executor(Protocol):
     """Each `table` is of the executor's own kind, and only the executor touches its cells."""
 
     engine: Engine  # for the work in this process
 
+    def leaves(self, job: ForestJob | BoostingJob, table: Any, trees: Trees) -> np.ndarray:
+        """(n_rows, n_trees): the node at which each row ends in each of these trees."""
+
+
+class ForestExecutor(Executor, Protocol):
     def grow(self, job: ForestJob, table: Any, report: Report) -> tuple[Trees, str]:
         """Grow a forest's new trees. Also returns the name of the device."""
 
     def out_of_bag(self, job: ForestJob, table: Any, trees: Trees, mode: int) -> np.ndarray:
         """Each row's mean over those of the forest's `trees` that did not draw it."""
 
-    def leaves(self, job: ForestJob, table: Any, trees: Trees) -> np.ndarray:
-        """(n_rows, n_trees): the node at which each row ends in each of these trees."""
 
-
-class BoostingExecutor(Protocol):
-    """As `ForestExecutor`, for boosting."""
-
-    engine: Engine
+class BoostingExecutor(Executor, Protocol):
+    def read_column(self, table: Any, column: int) -> np.ndarray:
+        """Bring a column of floats to this process."""
 
     def open_validation(self, X: Any, schema: Schema) -> Any:
         """Check the table to validate on. The result has `n_rows`."""
@@ -66,6 +69,9 @@ class LocalExecutor:
     def open_validation(self, X: Any, schema: Schema) -> InputTable:
         return read_table(X, schema, estimator_name=self._settings.name)
 
+    def read_column(self, table: InputTable, column: int) -> np.ndarray:
+        return values_of(Features(np.array([column])).table(table))
+
     def grow(self, job: ForestJob, table: InputTable, report: Report) -> tuple[Trees, str]:
         host = partial(replace(self._settings.hardware, device="cpu").make_engine, None)
         cells = job.features.table(table, job.folds)
@@ -77,7 +83,7 @@ class LocalExecutor:
         sampling = job.plan.sampling
         return prediction.out_of_bag(self.engine, model, cells, sampling, job.n_outputs, mode)
 
-    def leaves(self, job: ForestJob, table: InputTable, trees: Trees) -> np.ndarray:
+    def leaves(self, job: ForestJob | BoostingJob, table: InputTable, trees: Trees) -> np.ndarray:
         return leaves_of(self.engine, trees, job.foundation.features.table(table, job.folds))
 
     def boost(

@@ -49,7 +49,7 @@ def fit_forest(
     """Grow the trees, and then score their bags and keep their targets if the settings say so."""
     job, fit = plan_forest(settings, table, y, sample_weight, executor.engine)
     if settings.oob_score:
-        out_of_bag.check(job, table.n_rows)
+        out_of_bag.check(job, table, executor)
     kept = _kept_so_far(settings, table.n_rows)
     if job.new_trees:
         with progress(settings.verbose, len(job.new_trees), "tree") as report:
@@ -63,6 +63,7 @@ def fit_forest(
         leaves = executor.leaves(job, table, trees.between(job.new_trees.start, trees.n_trees))
         new = KeptTargets.of(job.plan.y, job.plan.weights, leaves[job.plan.sampling.kept])
         kept = new if kept is None else kept.extended(new)
+    warm_start.warn_if_idle(settings.earlier, fit, settings.n_estimators)
     return replace(fit, bagged=bagged._replace(kept_targets=kept))
 
 

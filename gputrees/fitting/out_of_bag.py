@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,21 @@ from sklearn.metrics import r2_score
 from gputrees.core.callers import users_stack_level
 from gputrees.core.memory import require
 from gputrees.core.trees import Trees
+from gputrees.fitting.executors import ForestExecutor
 from gputrees.fitting.forest_job import ForestJob
+from gputrees.fitting.warm_start import grew_on
 from gputrees.model.fitted import Bagged, Fit
 from gputrees.model.metrics import accuracy
 from gputrees.training.bagging import ForestPlan
+from gputrees.training.feature_choice import Source
 from gputrees.training.sampling import Sampling
 
 _MOST_BLOCK_BYTES = 2**27  # a block of predictions, and its copy
+_UNKNOWN_BAGS = (
+    "The bags of the earlier trees are unknown once a warm start changes the rows or their order, "
+    "the weights, bootstrap, max_samples or random_state. oob_score and estimators_samples_ need "
+    "them: keep all those as they were, set oob_score=False, or fit with warm_start=False."
+)
 
 
 def bags(trees: Trees, sampling: Sampling) -> Iterator[np.ndarray]:
@@ -24,22 +33,19 @@ def bags(trees: Trees, sampling: Sampling) -> Iterator[np.ndarray]:
     for tree in range(trees.n_trees):
         rows = sampling.samples(tree)
         if np.count_nonzero(np.bincount(rows)) != trees.between(tree, tree + 1).leaf_rows.sum():
-            raise ValueError(
-                "The bags of the earlier trees are unknown once a warm start changes the rows, "
-                "bootstrap, max_samples or random_state. oob_score and estimators_samples_ need "
-                "them: keep those four as they were, or fit with warm_start=False."
-            )
+            raise ValueError(_UNKNOWN_BAGS)
         yield rows.astype(np.int32)
 
 
-def check(job: ForestJob, n_rows: int) -> None:
+def check(job: ForestJob, table: Source, executor: ForestExecutor) -> None:
     """Refuse, before any tree is grown, a score that cannot be worked out."""
+    n_rows, trees, sampling = table.n_rows, job.foundation.trees, job.plan.sampling
     kept = 8 * n_rows * job.n_outputs
     what = f"Keeping {n_rows:,} × {job.n_outputs:,} out-of-bag predictions"
     advice = "Set oob_score=False, or use fewer rows."
     require(what, kept + min(kept // 4, _MOST_BLOCK_BYTES), advice)
-    for _ in bags(job.foundation.trees, job.plan.sampling):
-        pass
+    if not grew_on(trees, n_rows, sampling.samples, partial(executor.leaves, job, table)):
+        raise ValueError(_UNKNOWN_BAGS)
 
 
 def scored(fit: Fit, plan: ForestPlan, means: np.ndarray, oob_score: Any) -> Bagged:

@@ -165,7 +165,7 @@ class BoosterSettings(Settings):
     has_automatic_leaves: bool  # `min_samples_leaf` was "auto", so a small table lowers it
     loss: Any
     learning_rate: float
-    min_child_weight: float
+    min_child_weight: float | None  # None if it is to follow the targets
     l1_regularization: float
     l2_regularization: float
     subsample: float
@@ -174,6 +174,7 @@ class BoosterSettings(Settings):
     validation_fraction: float
     scoring: Any  # None, or an `estimators.scoring.Scorer`
     tol: float
+    offset_column: int | str | None
     alpha: float = 0.5
     power: float = 1.5
 

@@ -1,12 +1,15 @@
 """Warm starts: what a new fit must share with the earlier one, and how their trees are joined."""
 
+import warnings
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from gputrees.binning.pieces import level_starts
 from gputrees.core.arrays import to_host
-from gputrees.core.trees import Trees, join, no_trees, renumbered
+from gputrees.core.callers import users_stack_level
+from gputrees.core.trees import Nodes, Trees, join, no_trees, renumbered
 from gputrees.model.fitted import Boosted, Fit
 from gputrees.model.prediction import Model
 from gputrees.tables import Schema
@@ -14,6 +17,8 @@ from gputrees.tables.features import Features
 
 # The parameter that is part of each loss.
 _LOSS_PARAMETERS = {"quantile": "alpha", "huber": "alpha", "tweedie": "power"}
+# To recognise its rows, a model sends them down all its trees, or else down evenly spaced ones.
+_MOST_WALKS, _FEWEST_TREES = 2**24, 4
 
 
 class Foundation:
@@ -65,6 +70,40 @@ def check(
             )
 
 
+def grew_on(
+    trees: Trees,
+    n_rows: int,
+    rows_of: Callable[[int], np.ndarray],
+    find_leaves: Callable[[Trees], np.ndarray],
+) -> bool:
+    """Whether each tree was grown on the rows of this table that `rows_of` gives for its number.
+
+    A tree's count of rows in each leaf is a digest of the rows that it grew on. Other rows, or the
+    same rows with other statistics for their levels, fill its leaves differently.
+    """
+    if not trees.n_trees:
+        return True
+    n_checked = min(max(_MOST_WALKS // n_rows, _FEWEST_TREES), trees.n_trees)
+    numbers = np.linspace(0, trees.n_trees - 1, n_checked).round().astype(int).tolist()
+    checked = [trees.between(number, number + 1) for number in numbers]
+    for number, tree, leaves in zip(numbers, checked, find_leaves(join(checked)).T, strict=True):
+        is_used = np.bincount(rows_of(number), minlength=n_rows) > 0
+        counts = np.bincount(leaves[is_used], minlength=len(tree.nodes))
+        if not np.array_equal(counts[~Nodes(tree.nodes).is_split], tree.leaf_rows):
+            return False
+    return True
+
+
+def warn_if_idle(earlier: Fit | None, fit: Fit, n_estimators: int | None) -> None:
+    """Say so if a warm start has added no tree."""
+    if earlier and earlier.model.n_trees == fit.model.n_trees:
+        count = fit.n_rounds if fit.boosted else fit.model.n_trees
+        reason = "No new round did better on the validation rows."
+        if n_estimators == count:
+            reason = f"n_estimators is the total, and the model has {count:,} already. Raise it."
+        warnings.warn(f"This warm start learnt nothing. {reason}", stacklevel=users_stack_level())
+
+
 def restated(earlier: Fit, after: Boosted) -> Fit:
     """Prepare a boosted model for more rounds, after which its record will be like `after`.
 
@@ -78,6 +117,8 @@ def restated(earlier: Fit, after: Boosted) -> Fit:
             f"A warm start must keep the model's {name}={getattr(before, name)}, but has "
             f"{getattr(after, name)}."
         )
+    if before.offset_column != after.offset_column:
+        raise ValueError("A warm start must keep the model's offset_column.")
     factor = (after.learning_rate / before.learning_rate) ** 2
     factor *= after.total_weight / before.total_weight
     trees = earlier.model.on_host()

@@ -55,6 +55,9 @@ class Boosted(NamedTuple):
     validation_scores: np.ndarray | None = None
     power: float = 1.5  # of the Tweedie loss
     is_automatic: bool = False  # begun with n_estimators="auto", whose settings a warm start keeps
+    scoring: str | None = None  # the name of what gave `validation_scores`
+    needs_offset: bool = False  # It was fitted with an `offset`, which it cannot find in X.
+    offset_column: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +90,11 @@ class Fit:
     def n_rounds(self) -> int:
         """The rounds of a boosted model."""
         return self.model.n_trees // self.n_outputs
+
+    @property
+    def offset_column(self) -> int | None:
+        """The column of X that is added to a boosted model's raw predictions, if one is."""
+        return self.boosted.offset_column if self.boosted else None
 
     def likeliest(self, shares: Array) -> Array:
         """(n_rows, n_label_columns): the index in `classes` of each row's highest share."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-VERSION = 2
+VERSION = 3
 
 
 def require(holds: Any, problem: str) -> None:

@@ -51,7 +51,10 @@ def pack(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         boosted = fit.boosted._asdict()
         numbers = ("alpha", "learning_rate", "total_weight", "power")
         fields["boosting"] = {name: float(boosted.pop(name)) for name in numbers}
-        fields["boosting"]["is_automatic"] = bool(boosted.pop("is_automatic"))
+        plain = ("is_automatic", "scoring", "needs_offset", "offset_column")
+        fields["boosting"] |= {
+            name: value for name in plain if (value := boosted.pop(name)) is not None
+        }
         arrays |= boosted
     return fields, {
         name: np.ascontiguousarray(array) for name, array in arrays.items() if array is not None
@@ -91,7 +94,7 @@ def unpack(stored_fields: Any, stored_arrays: Any) -> Fit:
         fields.number("seed", 0, _LARGEST_SEED),
         fields.take("device", str),
         None if is_boosted else _take_bagged(fields, arrays, n_rows, n_outputs, kept),
-        _take_boosted(fields, arrays, trees.n_trees, n_outputs) if is_boosted else None,
+        _take_boosted(fields, arrays, schema, trees.n_trees, n_outputs) if is_boosted else None,
         label_columns=label_columns,
         signs=_take_signs(arrays, schema),
     )
@@ -179,7 +182,9 @@ def _take_bagged(
     )
 
 
-def _take_boosted(fields: Record, arrays: Record, n_trees: int, n_outputs: int) -> Boosted:
+def _take_boosted(
+    fields: Record, arrays: Record, schema: Schema, n_trees: int, n_outputs: int
+) -> Boosted:
     numbers = Record(fields.take("boosting"), "boosting numbers")
     validation_history = validation_scores = None
     if arrays.has("validation_history"):
@@ -198,7 +203,14 @@ def _take_boosted(fields: Record, arrays: Record, n_trees: int, n_outputs: int) 
         validation_scores,
         numbers.number("power", 1.0, 2.0) if numbers.has("power") else 1.5,
         numbers.has("is_automatic") and numbers.take("is_automatic", bool),
+        numbers.take("scoring", str) if numbers.has("scoring") else None,
+        numbers.has("needs_offset") and numbers.take("needs_offset", bool),
     )
+    if numbers.has("offset_column"):
+        column = numbers.number("offset_column", 0, schema.n_columns - 1)
+        is_valid = n_outputs == 1 and column not in schema.encoded_columns
+        require(is_valid, "offset_column needs one output, and a column of floats.")
+        boosted = boosted._replace(offset_column=column)
     numbers.finish()
     check_within(boosted.baseline, -LARGEST, LARGEST, "baseline")
     return boosted

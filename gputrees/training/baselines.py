@@ -61,3 +61,19 @@ def _balanced(engine: Engine, loss: Loss, sample: Sample, point: np.ndarray) -> 
                 "the gradient's sign. That of half the squared error is raw - y."
             )
     return point
+
+
+def hessian_scale(engine: Engine, loss: Loss, sample: Sample, baseline: np.ndarray) -> float:
+    """How many times as curved a loss function is as the built-in loss that has its link.
+
+    Limits such as L2 are multiplied by this, so the scale of the function changes no tree.
+    """
+    if not isinstance(loss, FunctionLoss):
+        return 1.0
+    raw = baseline if sample.offsets is None else baseline + sample.offsets
+
+    def total_hessian(each: Loss) -> float:
+        sums, scales = BoostedRows(engine, each, sample.y, sample.weights, raw).derivatives()
+        return math.fsum(to_host(engine.xp.sum(sums[:, :, 0], axis=1) * scales[:1]))
+
+    return total_hessian(loss) / total_hessian(loss.like)

@@ -38,9 +38,12 @@ def boost(
     stop: int,
     watch: Watch | None,
     callbacks: Sequence[Callable[[RoundReport], object]],
-    report: Callable[[int], None],
+    report: Callable[[int, float], None],
 ) -> Outcome:
-    """Run rounds `start` to `stop`, unless the watch or a callback ends them."""
+    """Run rounds `start` to `stop`, unless the watch or a callback ends them.
+
+    `report` hears of each round, with the watch's figure.
+    """
     engine, rows, n_outputs = booster.engine, booster.rows, booster.plan.loss.n_outputs
     seeds = _seeds_by_round(booster, start, stop)
     store = TreeStore((stop - start) * n_outputs, are_alike=False)
@@ -63,7 +66,7 @@ def boost(
         if n_bytes > assembly_bytes:
             store.add(booster.assemble(waiting))
             waiting, n_bytes = [], 0
-        report(1)
+        report(1, watch.figure if watch else math.nan)
         if callbacks and _any_stops(callbacks, start + n_rounds, rows, totals[-1], watch):
             break
     if waiting:

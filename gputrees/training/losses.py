@@ -66,6 +66,7 @@ class Loss:
     n_outputs = 1
     refits_leaves = False  # whether leaves take their steps from `refitted`, not Newton's rule
     takes_l2 = True
+    keeps_total = False  # Each round ends by scaling the predictions to add up to the targets.
     has_values = True  # whether the loss itself is known, and not only its derivatives
     shard = WHOLE  # `derivatives` and `constant_part` take their sums over its workers.
 
@@ -98,11 +99,8 @@ class Loss:
         """The part of the mean loss that no prediction changes, which `pointwise` leaves out."""
         return 0.0
 
-    def row_hessian(self, baseline: np.ndarray) -> float:
-        """Return the hessian of an ordinary row, which is the unit of L2 and `min_child_weight`.
-
-        Where hessians depend on the unit of y, this must depend on it in the same way.
-        """
+    def row_hessian(self, y: np.ndarray, weights: np.ndarray) -> float:
+        """The unit of L2 and of a leaf's least hessian. It must follow y's, as hessians do."""
         return 1.0
 
     def steps(self, newton_steps: Array) -> Array:
@@ -218,6 +216,8 @@ class Tweedie(Loss):
     """
 
     title, link = "half Tweedie deviance", Link.LOG
+    # Its gradient weighs a low prediction more than a high one, so their total would fall short.
+    keeps_total = True
 
     def __init__(self, power: float) -> None:
         self.above_one, self.below_two = power - 1.0, 2.0 - power
@@ -243,8 +243,11 @@ class Tweedie(Loss):
         powers = np.where(y > 0, exp(self.below_two * log(y)), 0.0)
         return float(-_mean(powers, weights, self.shard)[0] / (self.above_one * self.below_two))
 
-    def row_hessian(self, baseline: np.ndarray) -> float:
-        return float(exp(self.below_two * baseline)[0])
+    def row_hessian(self, y: np.ndarray, weights: np.ndarray) -> float:
+        # Where rates differ by orders of magnitude, a unit of their mean would swamp the low ones.
+        positive = y[y > 0]
+        low = np.partition(positive, at := len(positive) // 20)[at]
+        return float(exp(self.below_two * log(np.minimum(_mean(y, weights), low)))[0])
 
     def steps(self, newton_steps: Array) -> Array:
         # A Newton step can overshoot far. The best step, log(falling / rising), follows from it.
@@ -257,6 +260,7 @@ class Tweedie(Loss):
 
 class Poisson(Tweedie):
     title, kernel = "half Poisson deviance", POISSON_LOSS
+    keeps_total = False  # Its gradients sum to zero only where the totals agree.
 
     def __init__(self) -> None:
         super().__init__(1.0)

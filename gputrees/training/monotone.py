@@ -65,6 +65,11 @@ def _clipped(values: Array, weights: Array, signs: Array, families: list[Family]
     return xp.minimum(xp.maximum(values, lows), highs)
 
 
+def on_linked_grid(steps: Array) -> Array:
+    """Round steps so that a link keeps the order of their sums."""
+    return namespace(steps).round(steps / _STEP_GRID) * _STEP_GRID
+
+
 def clipped_steps(nodes: Array, sizes: list[int], steps: Array, signs: Array, link: Link) -> Array:
     """Clip the steps of a round whose frontiers have these sizes. It never waits for a GPU."""
     xp, numbers, families = namespace(nodes), arange(nodes, nodes.shape[0]), []
@@ -75,7 +80,7 @@ def clipped_steps(nodes: Array, sizes: list[int], steps: Array, signs: Array, li
     signs = _signs_of_splits(nodes[:, TEST], nodes[:, THRESHOLD], signs)
     steps = _clipped(steps, xp.astype(nodes[:, WEIGHT], xp.float64), signs, families)
     if link is not Link.IDENTITY:
-        steps = xp.round(steps / _STEP_GRID) * _STEP_GRID
+        steps = on_linked_grid(steps)
     return steps + 0.0  # Devices differ on which of two zeros is the larger.
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.core import hashing
-from gputrees.core.arithmetic import SUM_BITS, exact_sum
+from gputrees.core.arithmetic import SUM_BITS, exact_sum, exp, log
 from gputrees.core.arrays import (
     Array,
     arange,
@@ -48,7 +48,7 @@ from gputrees.training.leaf_residuals import LeafResiduals
 from gputrees.training.level_order import LevelOrder
 from gputrees.training.losses import Loss
 from gputrees.training.memory import RoundBudget
-from gputrees.training.monotone import clipped_steps
+from gputrees.training.monotone import clipped_steps, on_linked_grid
 from gputrees.training.pruning import Pruning
 
 # In rows' worth of hessian: how strongly a rare category level is drawn to the middle of its order.
@@ -202,8 +202,18 @@ class Booster:
         steps, sizes = steps * plan.learning_rate, [frontier.shape[0] for frontier in frontiers]
         if self.rule.signs is not None:
             steps = clipped_steps(nodes, sizes, steps, self.rule.signs, plan.loss.link)
+        if plan.loss.keeps_total:
+            steps = steps + self._log_shortfall(draws, nodes, steps)
         engine.add_steps(self.rows.raw_predictions, draws, nodes, steps)
         return Round(sizes, nodes, steps, hessian_unit, batch.places)
+
+    def _log_shortfall(self, draws: Array, nodes: Array, steps: Array) -> Array:
+        """What to add to every step, so that the rows' predictions add up to their targets."""
+        xp, rows = self.engine.xp, self.rows
+        raw = xp.asarray(rows.raw_predictions, copy=True)
+        self.engine.add_steps(raw, draws, nodes, steps)
+        wanted, found = (exact_sum(y * rows.weights, rows.shard) for y in (rows.y, exp(raw[0, :])))
+        return on_linked_grid(log(wanted) - log(found))
 
     def _draw_features(self, seeds: Array) -> None:
         """In place, as engines know the rounds of one fit by their rule."""

@@ -59,26 +59,27 @@ class Watch:
         self.cells, self.rows, self.stopping = cells, rows, stopping
         self.losses: list[float] = []
         self.scores: list[float] = []
-        self.to_beat, self.n_stale = math.inf, 0
+        self.best, self.to_beat, self.n_stale = (math.inf, math.inf), math.inf, 0
         for figures in earlier[:-1]:
             self._record(*figures)
         current = self._current()
-        if self._cost(*current) != self._cost(*earlier[-1]):  # Other rows left nothing to beat.
-            self.to_beat, self.n_stale = math.inf, 0
+        if self._costs(*current) != self._costs(*earlier[-1]):  # Other rows left nothing to beat.
+            self.best, self.to_beat, self.n_stale = (math.inf, math.inf), math.inf, 0
         self._record(*current)
 
-    def _cost(self, loss: float, score: float) -> float:
-        cost = -score if self.stopping.score else loss
-        return math.inf if math.isnan(cost) else cost
+    def _costs(self, loss: float, score: float) -> tuple[float, float]:
+        """What must fall, and then the loss, which decides between equal scores."""
+        first, second = -score if self.stopping.score else loss, loss
+        return math.inf if math.isnan(first) else first, math.inf if math.isnan(second) else second
 
     def _record(self, loss: float, score: float) -> None:
-        # A score of labels stands still until some row changes class. Till then the loss counts.
-        is_flat = bool(self.scores) and all(earlier == score for earlier in self.scores)
-        self.n_stale += not (is_flat and loss < self.losses[-1])
         self.losses.append(loss)
         self.scores.append(score)
-        if (cost := self._cost(loss, score)) < self.to_beat:
-            self.to_beat, self.n_stale = cost - self.stopping.tolerance, 0
+        costs, self.n_stale = self._costs(loss, score), self.n_stale + 1
+        # A score of labels stands still until some row changes class, so a tie can be progress.
+        if costs[0] < self.to_beat or (costs[0] == self.best[0] < math.inf and costs < self.best):
+            self.to_beat, self.n_stale = costs[0] - self.stopping.tolerance, 0
+        self.best = min(self.best, costs)
 
     def _current(self) -> tuple[float, float]:
         rows, loss, score = self.rows, math.nan, math.nan
@@ -92,6 +93,11 @@ class Watch:
         self._record(*self._current())
 
     @property
+    def figure(self) -> float:
+        """The latest value of the measure that stops the fit."""
+        return (self.scores if self.stopping.score else self.losses)[-1]
+
+    @property
     def says_stop(self) -> bool:
         return self.stopping.patience is not None and self.n_stale >= self.stopping.patience
 
@@ -99,10 +105,12 @@ class Watch:
         """Of the last `n_rounds`: with patience, only those up to the best."""
         if self.stopping.patience is None:
             return n_rounds
-        costs = list(map(self._cost, self.losses, self.scores))[-1 - n_rounds :]
-        if self.stopping.score and min(costs) == math.inf:
+        costs = list(map(self._costs, self.losses, self.scores))[-1 - n_rounds :]
+        if self.stopping.score and min(costs)[0] == math.inf:
             raise ValueError(
                 "scoring gave NaN in every round, so no round is the best. Choose another scorer, "
                 "or validate on rows that it can score."
             )
-        return int(np.argmin(costs))
+        # A loss function gives no loss to decide a tie, so the round that has learnt most wins.
+        rounds = range(len(costs)) if self.rows.loss.has_values else range(len(costs))[::-1]
+        return min(rounds, key=costs.__getitem__)

@@ -82,7 +82,9 @@ def fit_on_shards(make_engine, threads, model, *data):
             rows = part.shard.first_row + np.arange(len(part.y))
             with engine.scope():
                 encoded = join_pieces(engine, [p.of_rows(rows) for p in pieces], job.plan.n_levels)
-                outcome = own.run_encoded(engine, encoded, Cells(None, None, cells), lambda _: None)
+                outcome = own.run_encoded(
+                    engine, encoded, Cells(None, None, cells), lambda *_: None
+                )
                 return outcome, "cpu"
 
         return threads.run(work)[-1]

@@ -60,7 +60,8 @@ def test_the_history_is_the_loss_of_the_predictions(loss, options):
         model = gt.GradientBoostingClassifier(20, **options).fit(holed, y, weights)
         stages = model.staged_predict_proba(holed)
     else:
-        model = gt.GradientBoostingRegressor(20, loss=loss, **options).fit(holed, y, weights)
+        model = gt.GradientBoostingRegressor(20, loss=loss, min_child_weight=0, **options)
+        model.fit(holed, y, weights)
         stages = model.staged_predict(holed)
     expected = [metric(y, stage, sample_weight=weights) for stage in stages]
     np.testing.assert_allclose(model.loss_history_[1:], expected, rtol=1e-9)

@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 from sklearn.base import clone
+from sklearn.model_selection import cross_val_score
 
 import gputrees as gt
 from tests.engines.choice import OTHERS, assert_same_trees, fit_on
+from tests.export.runtimes import assert_same, in_onnx
 from tests.problems import classes_of, numbers
 
 X, Y = numbers()
@@ -33,21 +35,21 @@ def test_with_no_link_an_offset_is_taken_from_the_target(loss):
     np.testing.assert_allclose(found, expected, atol=1e-9)
 
 
-@pytest.mark.parametrize(("loss", "power"), [("poisson", 1), ("tweedie", 1.5), ("gamma", 2)])
-def test_a_log_exposure_gives_the_model_of_the_weighted_rates(loss, power):
+def test_a_log_exposure_gives_the_model_of_the_weighted_rates():
     exposure, levels = np.exp(OFFSET), np.arange(len(Y)) % 40
     frame = pd.DataFrame(X).assign(region=pd.Categorical(levels)).rename(columns=str)
     y = np.exp(Y + levels % 5) * exposure
-    model = regressor(loss=loss, l2_regularization=0, max_depth=2)
-    rates = clone(model).fit(frame, y / exposure, exposure ** (2 - power))
+    model = regressor(loss="poisson", l2_regularization=0, max_depth=2)
+    rates = clone(model).fit(frame, y / exposure, exposure)
     model.fit(frame, y, offset=OFFSET)
-    np.testing.assert_allclose(model.predict(frame), rates.predict(frame), rtol=1e-7)
+    np.testing.assert_allclose(model.predict(frame, offset=0), rates.predict(frame), rtol=1e-7)
     np.testing.assert_allclose(model.predict(frame, offset=OFFSET), rates.predict(frame) * exposure)
 
 
-def test_the_unit_of_exposure_changes_nothing():
+@pytest.mark.parametrize("loss", ["poisson", "tweedie", "gamma"])
+def test_the_unit_of_exposure_changes_nothing(loss):
     years, days = (
-        regressor(loss="poisson").fit(X, np.exp(Y), offset=offset).predict(X, offset=offset)
+        regressor(loss=loss).fit(X, np.exp(Y), offset=offset).predict(X, offset=offset)
         for offset in (OFFSET, OFFSET + np.log(365))
     )
     np.testing.assert_allclose(days, years, rtol=1e-9)
@@ -70,7 +72,7 @@ def test_histories_and_every_prediction_method_add_the_offset(n_classes):
     raw, shares = (
         getattr(model, m)(X, offset=offset) for m in ("decision_function", "predict_proba")
     )
-    np.testing.assert_allclose(raw, model.decision_function(X) + offset, atol=1e-12)
+    np.testing.assert_allclose(raw, model.decision_function(X, offset=0) + offset, atol=1e-12)
     np.testing.assert_allclose(model.predict_log_proba(X, offset=offset), np.log(shares))
     np.testing.assert_array_equal(model.predict(X, offset=offset), shares.argmax(axis=1))
     assert model.score(X, y, offset=offset) == (shares.argmax(axis=1) == y).mean()
@@ -85,7 +87,7 @@ def test_a_regressors_score_and_stages_add_the_offset():
     model = regressor().fit(X, Y + OFFSET, offset=pd.Series(OFFSET))
     *_, last = model.staged_predict(X, offset=OFFSET)
     assert model.score(X, Y + OFFSET, offset=OFFSET) == metrics.r2_score(Y + OFFSET, last)
-    np.testing.assert_allclose(model.predict(X, offset=2), model.predict(X) + 2)
+    np.testing.assert_allclose(model.predict(X, offset=2), model.predict(X, offset=0) + 2)
 
 
 def test_offsets_follow_their_rows_through_stopping_zero_weights_and_a_warm_start():
@@ -119,3 +121,67 @@ def test_every_engine_gives_the_same_bits(other):
 def test_a_wrong_offset_is_explained(arguments, message):
     with pytest.raises(ValueError, match=message):
         regressor(loss="poisson").fit(X, np.exp(Y), **arguments)
+
+
+FRAME = pd.DataFrame(X).rename(columns=str).assign(exposure=OFFSET, when=pd.Timestamp(0))
+FRAME = FRAME[["0", "exposure", "1", "2", "3", "4", "when"]]
+
+
+def test_a_model_that_was_fitted_with_an_offset_asks_for_one(tmp_path):
+    regressor(scoring="r2", n_iter_no_change=9).fit(X, Y, offset=OFFSET).save(tmp_path / "model")
+    model = gt.load(tmp_path / "model")
+    with pytest.raises(ValueError, match=r"fitted with an offset.*offset=0.*offset_column"):
+        model.score(X, Y)
+    with pytest.warns(UserWarning, match="fitted with an offset") as caught:
+        rates = model.predict(X)
+    assert caught[0].filename == __file__
+    np.testing.assert_array_equal(model.predict(X, offset=0), rates)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("task", ["counts", "classes"])
+def test_an_offset_column_gives_the_model_of_that_offset(task, tmp_path):
+    model, y = regressor(loss="poisson"), np.exp(Y + OFFSET)
+    if task == "classes":
+        model, y = gt.GradientBoostingClassifier(5, random_state=0), Y + OFFSET > 0
+    others, method = FRAME.drop(columns="exposure"), "predict" + "_proba" * (task == "classes")
+    held = {"X_val": others[:50], "y_val": y[:50], "offset_val": OFFSET[:50]}
+    given = clone(model).fit(others, y, offset=OFFSET, **held)
+    model.set_params(offset_column="exposure").fit(FRAME, y, X_val=FRAME[:50], y_val=y[:50])
+    model.save(tmp_path / "model")
+    model = gt.load(tmp_path / "model")
+    for column, argument in ((None, OFFSET), (0, 0)):
+        found = getattr(model, method)(FRAME.iloc[:, ::-1], offset=column)
+        np.testing.assert_array_equal(found, getattr(given, method)(others, offset=argument))
+    np.testing.assert_array_equal(model.validation_history_, given.validation_history_)
+    assert model.feature_importances_[1] == 0
+
+    values = gt.shap_explainer(model)(FRAME)
+    raw = model.decision_function(FRAME) if task == "classes" else np.log(model.predict(FRAME))
+    np.testing.assert_allclose(values.base_values + values.values.sum(axis=1), raw, atol=1e-12)
+    np.testing.assert_array_equal(values.values[:, 1], OFFSET)
+    assert_same(in_onnx, model, FRAME)
+    with pytest.raises(ValueError, match=r"offset_column.*to_onnx"):
+        gt.to_treelite(model)
+
+
+def test_an_offset_column_follows_its_rows_through_cross_validation():
+    table, model = np.c_[X, 3 * OFFSET], regressor(40, offset_column=-1)
+    assert cross_val_score(model, table, Y + 3 * OFFSET, cv=3, scoring="r2").min() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("column", "table", "arguments", "message"),
+    [
+        ("years", FRAME, {}, "names 'years', but X has no such column"),
+        ("exposure", X, {}, "no column names, so give its position"),
+        (5, X, {}, "X has 5 columns"),
+        ("when", FRAME, {}, "'when' is the offset_column, so it must hold floats"),
+        ("exposure", FRAME.assign(exposure=np.r_[0, np.nan, OFFSET[2:]]), {}, "'exposure'.*row 1"),
+        ("exposure", FRAME, {"offset": OFFSET}, "Give only one"),
+        ("exposure", FRAME[["exposure"]], {}, "no column to learn from"),
+    ],
+)
+def test_a_wrong_offset_column_is_explained(column, table, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        regressor(offset_column=column).fit(table, Y, **arguments)

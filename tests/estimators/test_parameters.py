@@ -29,7 +29,7 @@ class Stumps(gt.RandomForestClassifier):
 def test_every_parameter_is_checked_by_fit(kind):
     for name in kind().get_params():
         with pytest.raises(ValueError, match=f"'{name}' parameter of {kind.__name__} ") as caught:
-            kind(**{name: "no such value"}).fit(X, Y)
+            kind(**{name: 0.5 if name == "offset_column" else "no such value"}).fit(X, Y)
         assert isinstance(caught.value, TypeError)
 
 

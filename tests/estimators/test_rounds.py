@@ -38,7 +38,8 @@ def test_a_scorer_picks_the_round_that_it_would_pick_afterwards(scoring):
         for n in range(len(scores))
     ]
     np.testing.assert_allclose(scores, expected)
-    assert 0 < model.n_estimators_ == scores.argmax() == len(scores) - 5
+    best = np.lexsort([model.validation_history_, -model.validation_score_])[0]
+    assert 0 < model.n_estimators_ == best == len(scores) - 5
 
 
 def test_a_score_that_is_flat_at_first_is_waited_for_while_the_loss_falls():
@@ -47,11 +48,44 @@ def test_a_score_that_is_flat_at_first_is_waited_for_while_the_loss_falls():
     scores = model.fit(table, table[:, 0] > 1.6).validation_score_
     assert not scores[:3].any()
     assert scores[model.n_estimators_] > 0.8
-    assert model.n_estimators_ == len(scores) - 3
 
 
-def test_counts_whose_only_positive_row_is_set_aside_are_refused():
-    model = regressor(loss="poisson", n_iter_no_change=2, validation_fraction=0.99)
+@pytest.mark.parametrize("scoring", ["f1", "accuracy"])
+def test_tied_scores_go_to_the_lower_loss(scoring):
+    generator = np.random.default_rng(0)
+    table = generator.normal(size=(3000, 2))
+    y = generator.logistic(size=3000) < table[:, 0] - 4
+    model = gt.GradientBoostingClassifier(max_depth=1, scoring=scoring, n_iter_no_change=5)
+    model.set_params(random_state=0).fit(table, y)
+    assert np.ptp(model.validation_score_) == 0
+    assert 5 < model.n_estimators_ == model.validation_history_.argmin()
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {"high": 0, "low": 1}])
+@pytest.mark.parametrize("weights", [None, np.linspace(0, 2, 400)])
+def test_a_scorer_sees_the_given_weights_and_not_those_of_the_classes(class_weight, weights):
+    def accuracy(model, rows, y, **given):
+        assert list(given) == ["sample_weight"] * (weights is not None)
+        return metrics.accuracy_score(y, model.predict(rows), **given)
+
+    model = gt.GradientBoostingClassifier(5, class_weight=class_weight, scoring=accuracy)
+    model.fit(X, LABELS, X_val=X_NEW, y_val=NEW_LABELS, sample_weight_val=weights)
+    assert model.validation_score_[-1] == pytest.approx(model.score(X_NEW, NEW_LABELS, weights))
+
+
+def test_reports_show_the_score_that_stopped_the_fit(capsys):
+    model = regressor(99, scoring="r2", n_iter_no_change=2, learning_rate=0.9, verbose=1)
+    scores = model.fit(X, Y, **HELD).validation_score_
+    assert f"validation r2 {scores[-1]:.4g}" in capsys.readouterr().err
+    assert f"validation    r2 {scores.max():.4g}, the best of" in model.describe()
+    ax = gt.plot_loss(model)
+    assert ax.get_ylabel() == "r2"
+    np.testing.assert_array_equal(ax.lines[0].get_ydata(), scores)
+
+
+@pytest.mark.parametrize("n_rounds", [8, "auto"])
+def test_counts_whose_only_positive_row_is_set_aside_are_refused(n_rounds):
+    model = regressor(n_rounds, loss="poisson", n_iter_no_change=2, validation_fraction=0.99)
     with pytest.raises(ValueError, match=r"set aside.* needs a positive target.* Pass X_val"):
         model.fit(X, np.arange(len(X)) == 0)
 

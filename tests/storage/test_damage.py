@@ -55,11 +55,11 @@ def test_a_foreign_file_is_named_as_one(data, path):
 
 
 def test_a_newer_file_or_pickle_asks_for_an_upgrade(path):
-    container.write(path, {"version": 3}, {})
-    with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
+    container.write(path, {"version": 4}, {})
+    with pytest.raises(ValueError, match=r"format 4.*Upgrade"):
         gputrees.load(path)
-    with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
-        unfitted(FOREST).__setstate__(fitted(FOREST).__getstate__() | {"_gputrees_format": 3})
+    with pytest.raises(ValueError, match=r"format 4.*Upgrade"):
+        unfitted(FOREST).__setstate__(fitted(FOREST).__getstate__() | {"_gputrees_format": 4})
 
 
 @pytest.mark.parametrize(

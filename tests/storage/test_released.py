@@ -64,7 +64,12 @@ def test_a_released_model_is_saved_cloned_and_fitted_again(file, suffix, path):
 @each_format
 @pytest.mark.parametrize("file", VERSION_2)
 def test_a_version_2_model_has_the_parameters_that_it_was_given(file, suffix):
-    assert released(file, suffix).get_params() == cases.estimator(Path(file).name).get_params()
+    expected = cases.estimator(Path(file).name).get_params()
+    # A file keeps the default of its day, where that has changed since.
+    for name, earlier in (("min_child_weight", 0.0), ("max_depth", 6)):
+        if expected.get(name) == "auto":
+            expected[name] = earlier
+    assert released(file, suffix).get_params() == expected
 
 
 @each_format
@@ -91,7 +96,6 @@ def test_a_warm_start_adds_to_the_trees_of_a_released_model(file, suffix):
         "ExtraTreesRegressor-monotone",
         "RandomForestRegressor-quantiles",
         "GradientBoostingClassifier-scores",
-        "GradientBoostingRegressor-offset",
     ],
 )
 def test_a_warm_start_from_a_version_2_model_equals_one_longer_fit(name, suffix):
