@@ -1,4 +1,4 @@
-"""What the CUDA kernels execute, counted with no GPU. For the host's share, see `host_counts`.
+"""Counts what the CUDA kernels execute, with no GPU. For the host's share, see `host_counts`.
 
 Runs from a checkout, with the test dependencies and g++.
 """
@@ -27,7 +27,7 @@ COUNTS = {
 
 
 def summary(launches: list[Launch], n_units: float) -> dict[str, float]:
-    """The counts for each of `n_units`, the most registers, and the longest block."""
+    """Return the counts for each of `n_units`, the most registers, and the longest block."""
     totals = sum((launch.counts for launch in launches), Counter())
     kernels = {(launch.program, launch.kernel) for launch in launches}
     return {name: round(totals[name] / n_units, 2) for name in COUNTS} | {

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from gputrees.engines.cuda.runtime import Limits
 from gputrees.engines.cuda.signatures import Struct
 from gputrees.engines.cuda.sources import Program
 from tests.engines.cuda.emulator import EmulatedRuntime, KernelError
+from tests.engines.cuda.emulator.memory import GuardedCopies
 
 H100 = Limits(n_processors=132, shared_bytes=232_448)
 
@@ -35,11 +37,11 @@ class Launch(NamedTuple):
     by_line: Counter[int]  # `instructions` for each line of the program's source
 
 
-def _bytes_of(value: Any) -> np.ndarray:
+def _bytes_of(value: Any, address_of: Callable[[np.ndarray], int]) -> np.ndarray:
     if isinstance(value, Struct):
-        return value.packed(lambda array: array.ctypes.data)
+        return value.packed(address_of)
     if isinstance(value, np.ndarray):
-        return np.array([value.ctypes.data], np.uint64)
+        return np.array([address_of(value)], np.uint64)
     return np.array([value])
 
 
@@ -48,13 +50,14 @@ def execute(
     shape: tuple[int, int, int],
     arguments: list[Any],
     findings: ctypes.Structure | None = None,
+    address_of: Callable[[np.ndarray], int] = lambda array: array.ctypes.data,
 ) -> tuple[np.ndarray, int]:
     """Run one launch, and return each instruction's tallies and the length of the longest block.
 
     If `findings` is given, the launch runs under shadow memory, which fills it in.
     """
     n_blocks, n_threads, dynamic_bytes = shape
-    values = list(map(_bytes_of, arguments))
+    values = [_bytes_of(value, address_of) for value in arguments]
     addresses = {number: values[at].ctypes.data for number, at in kernel.parameters.items()}
     constants = np.array(list((kernel.constants | addresses).items()), np.uint64)
     tallies, longest = np.zeros((len(kernel.code), 3), np.int64), ctypes.c_int64()
@@ -108,6 +111,14 @@ class PtxRuntime(EmulatedRuntime):
         self, program: Program, kernel: str, shape: tuple[int, int, int], arguments: list[Any]
     ) -> None:
         assembled = assemble(program.source(), kernel)
-        tallies, longest_block = execute(assembled, shape, arguments)
+        # On a card every array starts on a sector. NumPy's need not, but these copies do.
+        copies = GuardedCopies(fence_before=True)
+        tallies, longest_block = execute(
+            assembled,
+            shape,
+            arguments,
+            address_of=lambda array: copies.address_of(array, array.flags.writeable),
+        )
+        copies.copy_back()
         counts, by_line = _summary(assembled, tallies)
         self.log.append(Launch(program, kernel, counts, longest_block, by_line))

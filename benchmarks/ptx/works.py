@@ -18,17 +18,21 @@ OPTIONS = Options(least_tile_rows=8192, blocks_per_processor=1, few_rows=0)
 SMALLER_CARD = H100._replace(shared_bytes=101_376)
 
 
-def counted(action: Callable[[], object], limits: Limits = H100) -> list[Launch]:
+def counted(
+    action: Callable[[], object], limits: Limits = H100, options: Options = OPTIONS
+) -> list[Launch]:
     """The launches that `action` makes, but for those that bin the table and draw the bags."""
     runtime = PtxRuntime(limits)
-    with using(CudaEngine(runtime, OPTIONS)):
+    with using(CudaEngine(runtime, options)):
         action()
     return [launch for launch in runtime.log if launch.program != programs.PREPARATION]
 
 
-def counted_fit(model: Any, X: np.ndarray, y: np.ndarray, limits: Limits = H100) -> list[Launch]:
+def counted_fit(
+    model: Any, X: np.ndarray, y: np.ndarray, limits: Limits = H100, options: Options = OPTIONS
+) -> list[Launch]:
     fitted = clone(model)
-    launches = counted(lambda: fitted.fit(X, y), limits)
+    launches = counted(lambda: fitted.fit(X, y), limits, options)
     expected = clone(model).set_params(engine="array", device="cpu").fit(X, y)
     if not gputrees.same_model(fitted, expected):
         raise AssertionError(f"The kernels and the array engine fit {model} differently.")
@@ -49,12 +53,13 @@ class Work(NamedTuple):
     dataset: str
     n_rows: int
     limits: Limits = H100
+    options: Options = OPTIONS
 
     def table(self) -> tuple[np.ndarray, np.ndarray]:
         return datasets.GENERATED[self.dataset](self.n_rows, np.random.default_rng(0))
 
     def launches(self) -> list[Launch]:
-        return counted_fit(self.model, *self.table(), self.limits)
+        return counted_fit(self.model, *self.table(), self.limits, self.options)
 
 
 FOREST = gputrees.RandomForestClassifier(1, random_state=0)
@@ -67,6 +72,8 @@ WORKS = {
     ),
     "boosting round": Work(BOOSTER, "binary", 200_000),
     "boosting round, 99 KB": Work(BOOSTER, "binary", 200_000, SMALLER_CARD),
+    # How often blocks write their histograms depends on the rows, so this has the default tiles.
+    "boosting round, 1M rows": Work(BOOSTER, "binary", 1_000_000, options=Options()),
 }
 
 

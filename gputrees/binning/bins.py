@@ -95,7 +95,7 @@ def _along_rows(sort: Callable[..., Array], keys: Array) -> Array:
 
 
 def _ranks(keys: Array) -> Array:
-    """For each row of int64 keys, how many distinct keys of that row lie below each."""
+    """Count, in each row of int64 keys, the distinct keys of that row that lie below each."""
     xp = namespace(keys)
     n_columns, n_rows = keys.shape
     order = _along_rows(xp.argsort, keys) + (arange(keys, n_columns) * n_rows)[:, None]

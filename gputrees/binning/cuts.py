@@ -1,4 +1,4 @@
-"""Where a column's bins end.
+"""Chooses where a column's bins end.
 
 The sorted cells stay on their device. The few hundred numbers for each column that choose the cuts
 are worked on by the host: a GPU would compile dozens of kernels for them.
@@ -16,14 +16,14 @@ _GAP_STRETCHES = 128  # that a wide gap would hold: 1.5 standard deviations of a
 
 
 def _distinct(cuts: np.ndarray, firsts: np.ndarray, lasts: np.ndarray) -> np.ndarray:
-    """Each row's different cuts within [first, last), ascending, and then _UNUSED."""
+    """Return each row's different cuts within [first, last), ascending, and then _UNUSED."""
     cuts = np.sort(np.where((firsts <= cuts) & (cuts < lasts), cuts, _UNUSED))
     cuts[:, 1:][cuts[:, 1:] == cuts[:, :-1]] = _UNUSED
     return np.sort(cuts)
 
 
 def _quantile_rows(n_present: np.ndarray, n_cuts: int, n_tail: int) -> np.ndarray:
-    """For each column, how many of its sorted rows lie up to each cut, ascending."""
+    """Count, for each column, the sorted rows that lie up to each of its ascending cuts."""
     n_body = n_cuts - 2 * n_tail
     body = np.arange(1, n_body + 1) * n_present // (n_body + 1)
     # The outermost bins are halved again and again, so that a jump far out in a tail is found.
@@ -32,27 +32,27 @@ def _quantile_rows(n_present: np.ndarray, n_cuts: int, n_tail: int) -> np.ndarra
 
 
 def _halves(found: Array, is_integer: bool) -> Array:
-    """Half the values of these codes or keys, so that no difference overflows. NaN if missing."""
+    """Halve the values of codes or keys, so that no difference overflows. A missing one is NaN."""
     xp = namespace(found)
     keys = keys_of_codes(found) if found.dtype == xp.int32 else found
     return (xp.astype(keys, xp.float64) if is_integer else floats_of(keys)) * 0.5
 
 
 def _spans(ordered: Array, rows: np.ndarray, is_integer: bool) -> np.ndarray:
-    """Half the differences between the values at (n_columns, k) rows of sorted columns."""
+    """Return half the differences between the values at (n_columns, k) rows of sorted columns."""
     starts = np.arange(len(rows))[:, None] * ordered.shape[1]
     return np.diff(_halves(fetch(flat(ordered), starts + rows), is_integer))
 
 
 def has_long_tail(ordered: Array, n_present: np.ndarray, is_integer: bool) -> np.ndarray:
-    """Whether an outermost bin of a column would span more than all the bins between those two."""
+    """Tell whether either outermost bin of a column would span more than all those between."""
     last, outer = np.maximum(n_present - 1, 0), n_present // 256
     spans = _spans(ordered, np.column_stack([0 * last, outer, last - outer, last]), is_integer)
     return np.maximum(spans[:, 0], spans[:, 2]) > spans[:, 1]
 
 
 def wide_gaps(ordered: Array, n_present: np.ndarray, is_integer: bool) -> np.ndarray:
-    """For each column, how many sorted rows lie below each of its widest gaps, or 0 for no gap.
+    """Count the sorted rows below each of a column's widest gaps, with 0 where there is no gap.
 
     Values beyond such a gap must not share a bin with ordinary ones, however few they are. Only
     the widest of 256 even stretches of rows are searched.
@@ -86,7 +86,7 @@ def choose_cuts(
     cut_tails: np.ndarray,
     gaps: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The highest value of every bin but the last, as an index into `run_ends`.
+    """Choose the highest value of every bin but the last, as an index into `run_ends`.
 
     `run_ends` holds the position of the last copy of each distinct value in the flattened,
     sorted (n_columns, n_rows) block, and column c owns run_ends[bounds[c] : bounds[c + 1]].
@@ -124,6 +124,6 @@ def choose_cuts(
 
 
 def runs_at(run_ends: Array, positions: np.ndarray) -> np.ndarray:
-    """The first run that ends at or after each position."""
+    """Find the first run that ends at or after each position."""
     found = namespace(run_ends).searchsorted(run_ends, beside(run_ends, positions.ravel()))
     return np.array(to_host(found)).reshape(positions.shape)

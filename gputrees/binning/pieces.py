@@ -36,7 +36,7 @@ class Piece(NamedTuple):
         return Piece(self.features, self.columns, *map(to_host, self[2:]))
 
     def of_rows(self, rows: np.ndarray) -> "Piece":
-        """These rows of a piece on the host, with the same bins and only the values they need."""
+        """Take some rows of a piece on the host, with their bins and only the values they need."""
         columns, codes = self.columns.copy(), self.codes.take(rows, axis=1)
         piece = self._replace(columns=columns, bins=self.bins.take(rows, axis=1), codes=codes)
         listed = np.flatnonzero(columns[:, VALUE_START] >= 0)
@@ -53,13 +53,13 @@ class Piece(NamedTuple):
 
 
 def offsets(sizes: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """Where each chosen item starts if only those take room, and -1 for the others."""
+    """Return where each chosen item starts if only those take room, and -1 for the others."""
     sizes = sizes * chosen
     return np.where(chosen, np.cumsum(sizes) - sizes, -1)
 
 
 def _shifted_columns(pieces: list[Piece]) -> np.ndarray:
-    """The `columns` of these pieces, as if their codes and values were joined."""
+    """Return the `columns` of these pieces, as if their codes and values were joined."""
     shifted, n_coded, n_values = [], 0, 0
     for piece in pieces:
         shifted.append(columns := piece.columns.copy())
@@ -76,7 +76,7 @@ def merge(pieces: list[Piece]) -> Piece:
 
 
 def join_pieces(engine: Engine, pieces: list[Piece], n_levels: np.ndarray) -> EncodedTable:
-    """One table from pieces on any device. The list is emptied on the way, to free them."""
+    """Join pieces from any device into one table. The list is emptied on the way, to free them."""
     xp, n_rows = engine.xp, pieces[0].bins.shape[1]
     columns = np.empty((len(n_levels), N_COLUMN_FIELDS), np.int64)
     columns[np.concatenate([piece.features for piece in pieces])] = _shifted_columns(pieces)
@@ -89,22 +89,33 @@ def join_pieces(engine: Engine, pieces: list[Piece], n_levels: np.ndarray) -> En
         put(bins, engine.asarray(pieces[-1].features), engine.asarray(pieces.pop().bins))
     codes = _by_row(engine, coded)
     del coded
-    return EncodedTable(
-        bins, _by_row(engine, [bins]), codes, engine.asarray(columns), values, columns
-    )
+    bins_by_row = _by_row(engine, [bins], row_padding(engine, len(n_levels)))
+    return EncodedTable(bins, bins_by_row, codes, engine.asarray(columns), values, columns)
 
 
-def _by_row(engine: Engine, blocks: list[Array]) -> Array:
-    """(columns, n_rows) blocks side by side as (n_rows, all columns), a cached strip at a time."""
+def row_padding(engine: Engine, n_features: int) -> int:
+    """Return the bytes to add to each row of bins, so that it spans as few sectors as it can.
+
+    With sectors of 32 bytes, a row of 5 bins takes 8 bytes, one of 28 takes 32, and one of 54, 64.
+    """
+    return -n_features % min(engine.sector_bytes, 1 << (n_features - 1).bit_length())
+
+
+def _by_row(engine: Engine, blocks: list[Array], padding: int = 0) -> Array:
+    """Transpose (columns, n_rows) blocks and set them side by side, before `padding` zeros.
+
+    They are copied in strips of rows that fit in the cache.
+    """
     xp, n_rows = engine.xp, blocks[0].shape[1]
     n_columns = sum(block.shape[0] for block in blocks)
-    by_row = xp.empty((n_rows, n_columns), dtype=blocks[0].dtype, device=blocks[0].device)
+    allocate = xp.zeros if padding else xp.empty
+    by_row = allocate((n_rows, n_columns + padding), dtype=blocks[0].dtype, device=blocks[0].device)
     blocks = [block for block in blocks if block.shape[0]]
     strip_rows = max(2 * engine.batch_draws() // max(n_columns, 1), 1024)
 
     def copy(start: int) -> None:
         stop = min(start + strip_rows, n_rows)
-        by_row[start:stop, :] = xp.concat([block[:, start:stop] for block in blocks]).T
+        by_row[start:stop, :n_columns] = xp.concat([block[:, start:stop] for block in blocks]).T
 
     starts = range(0, n_rows, strip_rows) if blocks else range(0)
     run_in_order(copy, starts, lambda _: None, engine.n_threads if len(starts) > 64 else 1)
@@ -112,5 +123,5 @@ def _by_row(engine: Engine, blocks: list[Array]) -> Array:
 
 
 def level_starts(n_levels: np.ndarray) -> np.ndarray:
-    """Where each column's levels start among those of all columns, or -1 if it has none."""
+    """Return where each column's levels start among those of all columns, or -1 if it has none."""
     return offsets(n_levels, n_levels > 0)

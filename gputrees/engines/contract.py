@@ -84,7 +84,9 @@ class EncodedTable(NamedTuple):
     """
 
     bins: Array  # (n_features, n_rows) uint8; unspecified for a category that has codes
-    bins_by_row: Array  # (n_rows, n_features) uint8: the same bins, transposed
+    # (n_rows, n_features or more) uint8: the same bins, transposed, and then any padding that
+    # `Engine.sector_bytes` asks for
+    bins_by_row: Array
     codes: Array  # (n_rows, n_coded) int32, with MISSING_CODE for a missing value
     columns: Array  # (n_features, N_COLUMN_FIELDS) int64
     values: Array  # (n_values,) int64: the keys that VALUE_START points into; never empty
@@ -235,6 +237,8 @@ class Engine(Protocol):
     xp: Namespace  # the array library that it works with, such as NumPy or CuPy
     name: str  # its device, such as "cpu" or "cuda:0"
     n_threads: int  # the number of host threads that can usefully call it at once
+    # Rows of `bins_by_row` are padded to span the fewest aligned runs of this many bytes.
+    sector_bytes: int
 
     def scope(self) -> AbstractContextManager[Any]:
         """Return the context in which all use of the engine must happen.

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from gputrees.binning.bins import Binning, encode
+from gputrees.binning.pieces import row_padding
 from gputrees.core import hashing
 from gputrees.core.arithmetic import SUM_BITS
 from gputrees.core.arrays import to_host
@@ -191,7 +192,9 @@ class Ready(NamedTuple):
         def copied(array):
             return engine.asarray(array.copy())
 
-        table = EncodedTable(*map(copied, self.table[:-1]), self.table.host_columns)
+        padding = (0, 0), (0, row_padding(engine, len(self.table.bins)))
+        table = self.table._replace(bins_by_row=np.pad(self.table.bins_by_row, padding))
+        table = EncodedTable(*map(copied, table[:-1]), table.host_columns)
         targets = Targets(*map(copied, self.targets[:2]), self.targets.n_classes)
         rule = self.rule.moved(copied)
         rows = map(copied, (self.draws, self.roots, self.limits))

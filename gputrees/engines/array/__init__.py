@@ -52,6 +52,8 @@ from gputrees.engines.contract import (
 class ArrayEngine:
     """An `Engine` for any array API library. `chunk_size` bounds its temporary arrays."""
 
+    sector_bytes = 1
+
     def __init__(
         self,
         xp: Namespace = np,

@@ -40,6 +40,7 @@ class CpuEngine:
 
     xp: Namespace = np
     name = "cpu"
+    sector_bytes = 1
 
     def __init__(self, n_threads: int = 1) -> None:
         self.n_threads = n_threads

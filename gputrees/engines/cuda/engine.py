@@ -71,6 +71,7 @@ class CudaEngine:
     """Gives the array engine's bits on one device."""
 
     n_threads = 1
+    sector_bytes = layout.SECTOR_BYTES
 
     def __init__(self, runtime: Runtime, options: Options) -> None:
         options.check()

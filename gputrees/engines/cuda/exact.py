@@ -22,23 +22,23 @@ from gputrees.engines.cuda.sources import Program
 _BYTES_PER_CHUNK_ITEM = 1024  # generous: the array engine's search sorts twice its chunk
 _ITEM_WORDS = 2  # for each row: the sort goes back and forth
 _CHANNEL_WORDS = 3
-# The items of one share, and its offer for a node of at least 33 rows.
+# Each share has its items for a row, and an offer for each node, which has at least 33 rows.
 _BYTES_PER_ROW = 8 * _ITEM_WORDS + blocks_for(8 * OFFER_WORDS, WARP)
 
 
 def chunk_size_for(options: Options, free_bytes: int) -> int:
-    """The chunks in which array code can work."""
+    """Return the size of the chunks in which array code can work with this much memory."""
     return min(max(free_bytes // _BYTES_PER_CHUNK_ITEM, 2**12), options.chunk_size)
 
 
 def _shares(options: Options, rule: Rule, n_rows: int, spare_bytes: int) -> int:
-    """Among how many warps to share a node's features. Each needs memory for the node's rows."""
+    """Return how many warps share a node's features. Each needs memory for the node's rows."""
     room = min(spare_bytes, options.histogram_bytes) // (_BYTES_PER_ROW * n_rows)
     return max(min(rule.max_features, rule.feature_orders.shape[1], room), 1)
 
 
 def sorting_bytes(options: Options, rule: Rule, n_rows: int, spare_bytes: int) -> int:
-    """What a fused search of this many rows allocates."""
+    """Return the bytes that a fused search of this many rows allocates."""
     return _shares(options, rule, n_rows, spare_bytes) * _BYTES_PER_ROW * n_rows
 
 

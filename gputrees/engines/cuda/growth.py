@@ -1,4 +1,4 @@
-"""One batch of trees on its way down, in fused kernels.
+"""Grows one batch of trees, a depth at a time, in fused kernels.
 
 Each frontier's nodes are listed by size on the device, and blocks loop over those lists, so the
 host need not know their lengths. A forest reads one small record at each depth, to size the next
@@ -34,6 +34,8 @@ class Frontier(NamedTuple):
 
 
 class CudaGrowth:
+    """The contract's `Growth`: it launches the kernels that search and partition each frontier."""
+
     def __init__(
         self,
         launcher: Launcher,
@@ -46,40 +48,50 @@ class CudaGrowth:
         self.problem, self.batch = problem, batch
         table, targets, self.rule = problem
         self.table = table_struct(launcher, table)
-        self.targets = targets_struct(launcher, targets, options.threads, self.rule.signs)
         self.has_labels = targets.labels.shape[1] > 0
         self.n_draws = batch.draws.shape[0]
         self.most_blocks = self.runtime.limits.n_processors * options.blocks_per_processor
         self.zeros = self.runtime.zeros(_COUNTERS_AT_ONCE, np.int64)
         self.spare_bytes = spare_bytes
+        self.own_draws, self.spare_draws = batch.draws, self.runtime.empty(self.n_draws, np.int64)
+        self.is_batch_stale = False  # Its draws lag behind those that carry their labels.
 
     def _counters(self, count: int) -> Array:
-        """Zeros, cut from a larger array to save a launch for each frontier."""
+        """Return zeros that are cut from a larger array, to save a launch for each frontier."""
         if count > self.zeros.shape[0]:
             self.zeros = self.runtime.zeros(max(count, _COUNTERS_AT_ONCE), np.int64)
         counters, self.zeros = self.zeros[:count], self.zeros[count:]
         return counters
 
     def _total_roots(self, roots: Array) -> programs.Variant:
-        """Set the roots' sums, which tell how wide a sum can be."""
+        """Set the roots' sums, and find how wide sums can be and if draws can carry labels."""
         n_trees, threads = roots.shape[0], self.options.threads
         n_shares = self.launcher.shares(n_trees, self.n_draws // n_trees, threads)
-        bounds = self._counters(2 * n_trees)
+        findings, targets = self._counters(3 * n_trees), self.problem[1]
+        sums, labels = map(self.runtime.asarray, (targets.sums, targets.labels))
+        n_sets, n_rows, width = sums.shape
         self.launcher.launch(
             programs.GROWTH,
             "total_roots",
             n_trees * n_shares,
             threads,
-            *(self.targets, self.batch.draws, roots, n_shares, bounds),
+            *(sums, n_rows * width if n_sets > 1 else 0, width, self.batch.draws, roots, n_shares),
+            *(labels.shape[1] == 1 and width <= 2, labels, self.spare_draws, findings),
         )
-        are_wide = [True, True]
-        if not self.rule.boosting:
-            are_wide = (self.runtime.read(bounds).reshape(-1, 2).max(axis=0) >= 2**31).tolist()
-        return programs.Variant.of(self.problem[1], self.rule, *are_wide)
+        if self.rule.boosting:
+            return programs.Variant.of(targets, self.rule, True, True)
+        weight, total, n_unlabelled = self.runtime.read(findings).reshape(-1, 3).max(0).tolist()
+        variant = programs.Variant.of(targets, self.rule, weight >= 2**31, total >= 2**31)
+        return variant._replace(carries_labels=not n_unlabelled)
 
     def _begin(self, roots: Array) -> None:
-        (table, _, rule), batch, runtime = self.problem, self.batch, self.runtime
+        (table, targets, rule), batch, runtime = self.problem, self.batch, self.runtime
         n_trees, variant = roots.shape[0], self._total_roots(roots)
+        self.targets = targets_struct(
+            self.launcher, targets, self.options.threads, rule.signs, variant.carries_labels
+        )
+        if variant.carries_labels:
+            self.own_draws, self.spare_draws = self.spare_draws, self.own_draws
         sizing = self.sizing = size_up(
             self.launcher,
             self.options,
@@ -98,8 +110,8 @@ class CudaGrowth:
             feature_orders=runtime.asarray(rule.feature_orders),
             limits=runtime.asarray(batch.limits),
             places=runtime.asarray(batch.places),
-            draws=batch.draws,
-            spare_draws=runtime.empty(self.n_draws, np.int64),
+            draws=self.own_draws,
+            spare_draws=self.spare_draws,
             histograms=self.histograms,
             n_levels=batch.places.shape[1],
             n_orders=rule.feature_orders.shape[0],
@@ -154,28 +166,27 @@ class CudaGrowth:
     def _most_medium_nodes(self) -> int:
         return self._most_nodes_over(self.sizing.small_rows)
 
-    def _tile_blocks(self, n_nodes: int, per_tile: int = 1) -> int:
-        """Blocks for the tiles of at most this many nodes."""
-        n_tiles = n_nodes + self.n_draws // self.sizing.tile_rows
-        return min(n_tiles * per_tile, self.most_blocks)
+    def _most_tiles(self, n_nodes: int) -> int:
+        return n_nodes + self.n_draws // self.sizing.tile_rows
+
+    def _tile_blocks(self) -> int:
+        return min(self._most_tiles(self._most_large_nodes()), self.most_blocks)
 
     def _fill_histograms(self) -> None:
         sizing, frontier, threads = self.sizing, self.frontier.struct, self.options.fill_threads
         n_runs = blocks_for(sizing.n_stored, sizing.fill_width)
-        n_blocks = self._tile_blocks(min(self._most_large_nodes(), sizing.n_slots), n_runs)
-        # Few of these large blocks run at once, so even those with no work would take their time.
-        n_blocks = min(n_blocks, 4 * self.runtime.limits.n_processors)
-        program = self.programs.histograms
+        n_tiles = self._most_tiles(min(self._most_large_nodes(), sizing.n_slots))
+        n_shares = min(sizing.fill_shares, n_tiles)
+        program, n_blocks = self.programs.histograms, n_runs * n_shares
+        pieces = self.growth, frontier, n_runs, n_shares
         if self.rule.search == RANDOM:
-            self.launcher.launch(
-                program, "find_ranges", n_blocks, threads, self.table, self.growth, frontier, n_runs
-            )
+            self.launcher.launch(program, "find_ranges", n_blocks, threads, self.table, *pieces)
         self.launcher.launch(
             program,
             "fill_histograms",
             n_blocks,
             threads,
-            *(self.table, self.targets, self.growth, frontier, n_runs),
+            *(self.table, self.targets, *pieces),
             shared_bytes=sizing.fill_bytes,
         )
 
@@ -185,7 +196,7 @@ class CudaGrowth:
             self.launcher.launch(
                 programs.GROWTH,
                 "find_mixed",
-                self._tile_blocks(self._most_large_nodes()),
+                self._tile_blocks(),
                 options.tile_threads,
                 *(self.targets, self.growth, frontier),
             )
@@ -243,6 +254,7 @@ class CudaGrowth:
         """
         if depth == 0:
             self._begin(nodes)
+        self.is_batch_stale = self.own_draws is not self.batch.draws
         if self.has_large:
             self._search_large()
         if self.has_medium:
@@ -267,13 +279,14 @@ class CudaGrowth:
             n_splits += n_sorted
         if n_handed_over := int(counts[layout.HANDED_OVER]):
             indices = frontier.lists[layout.HANDED_OVER, :n_handed_over]
+            self.draws()  # Array code reads the batch's own.
             n_splits += self.exact.in_array_code(frontier.struct, frontier.nodes, indices)
         return 2 * n_splits
 
     def _move_rows(self) -> None:
         options, launch, frontier = self.options, self.launcher.launch, self.frontier.struct
         if self.has_large:
-            n_blocks = self._tile_blocks(self._most_large_nodes())
+            n_blocks = self._tile_blocks()
             threads = (
                 options.boosting_tile_threads if self.sizing.subtracts else options.tile_threads
             )
@@ -292,6 +305,7 @@ class CudaGrowth:
             )
 
     def partition(self, nodes: Array, splits: int, depth: int) -> Array:
+        self.is_batch_stale = self.own_draws is not self.batch.draws
         children = self.runtime.empty((splits, N_NODE_FIELDS), np.int64)
         if not splits:
             return children
@@ -313,4 +327,15 @@ class CudaGrowth:
         )
 
     def draws(self) -> Array:
+        """Return the batch's array, which is spare room while the draws carry their labels."""
+        if self.is_batch_stale:
+            threads = self.options.threads
+            self.launcher.launch(
+                programs.GROWTH,
+                "drop_labels",
+                self.launcher.shares(1, self.n_draws, threads),
+                threads,
+                *(self.own_draws, self.n_draws, self.batch.draws),
+            )
+            self.is_batch_stale = False
         return self.batch.draws

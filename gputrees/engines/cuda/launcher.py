@@ -35,6 +35,7 @@ class Launcher:
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
+        # This much dynamic shared memory leaves room for any kernel's own shared variables.
         self.max_shared_bytes = runtime.limits.shared_bytes - STATIC_SHARED_BYTES
 
     def shares(self, n_jobs: int, n_items: int, n_threads: int) -> int:
@@ -70,7 +71,7 @@ class Launcher:
             0 <= n_blocks <= _MAX_BLOCKS
             and 0 < n_threads <= _MAX_THREADS
             and n_threads % WARP == 0
-            and 0 <= shared_bytes <= self.max_shared_bytes
+            and 0 <= shared_bytes <= self.runtime.limits.shared_bytes
         ):
             raise ValueError(
                 f"{kernel} cannot run as {n_blocks} blocks of {n_threads} threads "

@@ -16,7 +16,10 @@ TRAVERSAL = Program("traversal.cu")
 
 
 class Variant(NamedTuple):
-    """What the searches are compiled for. In capitals, each field is a switch of their source."""
+    """The kind of batch that the searches are compiled for.
+
+    In capitals, each field is a switch of their source.
+    """
 
     one_channel: bool = True  # a target is one weighted number
     has_classes: bool = False  # with neither, there are several targets
@@ -25,6 +28,7 @@ class Variant(NamedTuple):
     counts_rows: bool = False  # for `min_rows_leaf`
     is_boosting: bool = False
     is_random: bool = False
+    carries_labels: bool = False  # each draw holds its row's label, and every row weighs 1
     # The histograms do not depend on these three.
     criterion: int = SQUARES
     has_signs: bool = False
@@ -32,6 +36,7 @@ class Variant(NamedTuple):
 
     @classmethod
     def of(cls, targets: Targets, rule: Rule, wide_weights: bool, wide_targets: bool) -> "Variant":
+        """Return the variant for a batch whose draws carry no labels."""
         has_classes = targets.n_classes > 0
         return cls(
             one_channel=not has_classes and targets.sums.shape[2] == 2,
@@ -60,7 +65,10 @@ class Searches(NamedTuple):
 
 @cache
 def searches(variant: Variant, fill_pitch: int, spills: bool) -> Searches:
-    """For `fill_pitch` see `histograms.cu`, and for `spills` see `search_large.cu`."""
+    """Return the programs that search batches of this kind.
+
+    `histograms.cu` explains `fill_pitch`, and `search_large.cu` explains `spills`.
+    """
     switches = tuple((name.upper(), int(value)) for name, value in variant._asdict().items())
     return Searches(
         Program("histograms.cu", (*switches[:-3], ("FILL_PITCH", fill_pitch))),

@@ -11,7 +11,9 @@ from gputrees.engines.cuda.launcher import blocks_for
 
 
 class ShardGrowth(CudaGrowth):
-    _n_summed = 0  # of the stored histograms, which each frontier takes in turn
+    """Grows the trees that every other worker grows too, from this worker's rows."""
+
+    _n_summed = 0  # how many of the stored histograms earlier frontiers have summed
 
     def _total_roots(self, roots: Array) -> programs.Variant:
         variant = super()._total_roots(roots)
@@ -19,7 +21,7 @@ class ShardGrowth(CudaGrowth):
         return variant
 
     def _make_children(self, parents: Frontier, is_last: bool) -> None:
-        """They are planned later, when their sizes on all the workers are known."""
+        """Write the children, but list them only once their sizes on all the workers are known."""
         super()._make_children(parents, True)
         self._parents = parents
 

@@ -39,7 +39,7 @@ class Parameter(NamedTuple):
     name: str
 
     def checked(self, owner: str, value: Any, array_type: Any) -> Any:
-        """`value` in the form that the kernel reads. Raises TypeError if it has no such form."""
+        """Return `value` in the form that the kernel reads, or raise TypeError if it has none."""
         dtype = _DTYPES.get(self.type)
         if dtype is None:
             if isinstance(value, Struct) and value.type == self.type:
@@ -65,7 +65,7 @@ class Struct:
         self.cached: np.ndarray | None = None  # for the runtime, whose addresses do not change
 
     def packed(self, address_of: Callable[[Array], int]) -> np.ndarray:
-        """The struct's bytes, as an array of one element."""
+        """Return the struct's bytes, as an array of one element."""
         members = tuple(
             address_of(value) if field.is_array else value
             for field, value in zip(self.fields, self.values, strict=True)
@@ -75,7 +75,7 @@ class Struct:
 
 @cache
 def layout_of(fields: tuple[Parameter, ...]) -> np.dtype:
-    """The fields as C++ lays them out."""
+    """Return a dtype that lays the fields out as C++ does."""
     members = [
         (field.name, _POINTER if field.is_array else _DTYPES[field.type]) for field in fields
     ]
@@ -93,10 +93,10 @@ def _declarations(text: str, separator: str) -> tuple[Parameter, ...]:
 
 
 def kernels_in(source: str) -> dict[str, tuple[Parameter, ...]]:
-    """The parameters of each kernel."""
+    """Return the parameters of each kernel in the source."""
     return {name: _declarations(text, ",") for name, text in _KERNEL.findall(source)}
 
 
 def structs_in(source: str) -> dict[str, tuple[Parameter, ...]]:
-    """The fields of each struct, for a source whose structs hold only numbers and arrays."""
+    """Return the fields of each struct in a source whose structs hold only numbers and arrays."""
     return {name: _declarations(text, ";") for name, text in _STRUCT.findall(source)}

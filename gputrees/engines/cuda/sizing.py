@@ -13,7 +13,7 @@ from gputrees.engines.contract import (
     Targets,
 )
 from gputrees.engines.cuda.launcher import Launcher, blocks_for
-from gputrees.engines.cuda.layout import OFFER_WORDS, SPARE_BUCKETS, WARP
+from gputrees.engines.cuda.layout import MOST_FILL_THREADS, OFFER_WORDS, SPARE_BUCKETS, WARP
 from gputrees.engines.cuda.options import Options
 from gputrees.engines.cuda.programs import Variant
 
@@ -24,10 +24,11 @@ _VECTOR_BYTES = 16  # Histograms are cleared this much at a time.
 # Each tile adds up the counts of the node's earlier ones.
 _MOST_TILES_IN_A_NODE = 4096
 _TILES_PER_PROCESSOR = 8
+_LEAST_FILL_SHARES = 8
 
 
 class Blocks(NamedTuple):
-    """The blocks of `search_large` for one size of node."""
+    """The shape of the blocks that `search_large` uses for one size of node."""
 
     threads: int
     histogram_bytes: int
@@ -35,13 +36,17 @@ class Blocks(NamedTuple):
 
 
 class Sizing(NamedTuple):
-    """The fields from `small_rows` on go to the kernels' `Growth` under the same names."""
+    """How one batch's work is divided.
 
-    frontier_sizes: tuple[int, ...]  # of all, if they are padded to fixed shapes; else empty
+    The fields from `small_rows` on go to the kernels' `Growth` under the same names.
+    """
+
+    frontier_sizes: tuple[int, ...]  # at every depth, if they are padded; else empty
     n_slots: int  # stored histograms
     n_offers: int  # one for each feature of the widest frontier, if it `subtracts`
     fill_pitch: int  # the columns that a block fills at once: features, and copies of them
     fill_bytes: int  # of shared memory
+    fill_shares: int  # the most blocks among which the tiles are shared, for each run of features
     medium: Blocks
     large: Blocks
     n_spills: int  # blocks that have a histogram in global memory, if any needs one
@@ -76,7 +81,8 @@ def _frontier_sizes(rule: Rule, options: Options, n_trees: int, n_draws: int) ->
     is_shallow = n_trees << min(rule.max_depth, 62) <= options.padded_nodes
     if not (rule.boosting and rule.search == BINS_ONLY and is_shallow):
         return ()
-    return tuple(min(n_trees << depth, n_draws) for depth in range(rule.max_depth + 1))
+    most_nodes = _rounded_up(n_draws, 2)  # Children are written in pairs.
+    return tuple(min(n_trees << depth, most_nodes) for depth in range(rule.max_depth + 1))
 
 
 def _tile_rows(options: Options, n_processors: int, n_rows: int, n_draws: int) -> int:
@@ -86,7 +92,7 @@ def _tile_rows(options: Options, n_processors: int, n_rows: int, n_draws: int) -
 
 
 def _fill_room(n_buckets: int, bucket_words: int, most_bytes: int) -> tuple[int, int]:
-    """The most columns that fit, as `fill_histograms` lays them out, and their bytes."""
+    """Return the most columns that fit, as `fill_histograms` lays them out, and their bytes."""
     for pitch in (32, 16, 8, 4, 2, 1):
         n_words = n_buckets * (bucket_words | (pitch < WARP)) * pitch
         if (n_bytes := _rounded_up(n_words * _WORD_BYTES, _VECTOR_BYTES)) <= most_bytes:
@@ -94,10 +100,27 @@ def _fill_room(n_buckets: int, bucket_words: int, most_bytes: int) -> tuple[int,
     return 0, 0
 
 
+def _fill_width(n_features: int, most: int) -> int:
+    """Divide the features evenly into runs of up to `most`, which start on a word if they can."""
+    most = max(most, 1)
+    even = blocks_for(n_features, blocks_for(n_features, most))
+    return min(_rounded_up(even, _WORD_BYTES), most)
+
+
+def _fill_shares(options: Options, n_processors: int, n_runs: int) -> int:
+    """Return among how many blocks to share the tiles of each of `n_runs` runs of features.
+
+    Each block ends by adding its histogram to global memory, so there are no more blocks than run
+    at once. If the runs are many, there are a few such waves, and at most an eighth of them idles.
+    """
+    wave = n_processors * (MOST_FILL_THREADS // options.fill_threads)
+    return _rounded_up(_LEAST_FILL_SHARES * n_runs, wave) // n_runs
+
+
 def _search_blocks(
     options: Options, feature_bytes: int, n_features: int, most_bytes: int, class_bytes: int
 ) -> tuple[Blocks, Blocks]:
-    """Those for medium nodes and for large ones."""
+    """Return the blocks that search medium nodes, and those that search large ones."""
     large = min(min(n_features, WARP) * feature_bytes, most_bytes // _VECTOR_BYTES * _VECTOR_BYTES)
     medium = min(max(options.warp_shared_bytes, feature_bytes), large)
     # A block that needs the memory of several warps might as well have them.
@@ -118,10 +141,10 @@ def size_up(
     n_draws: int,
     spare_bytes: int,
 ) -> Sizing:
-    """Histograms take up to `spare_bytes` of global memory."""
+    """Divide the work of a batch, whose histograms may take `spare_bytes` of global memory."""
     table, targets, rule = problem
     n_features, n_rows = table.bins.shape
-    n_processors = launcher.runtime.limits.n_processors
+    n_processors, shared_bytes = launcher.runtime.limits
     max_features = min(rule.max_features, rule.feature_orders.shape[1])
     spare_bytes = min(spare_bytes, options.histogram_bytes)
     frontier_sizes = _frontier_sizes(rule, options, n_trees, n_draws)
@@ -131,7 +154,7 @@ def size_up(
     n_channels = targets.n_classes or targets.sums.shape[2] - 1
     n_sums = 1 + variant.counts_rows + n_channels
     bucket_words = n_sums + variant.wide_weights + n_channels * variant.wide_totals
-    fill_pitch, fill_bytes = _fill_room(n_buckets, bucket_words, launcher.max_shared_bytes)
+    fill_pitch, fill_bytes = _fill_room(n_buckets, bucket_words, shared_bytes)
     span = _rounded_up(n_buckets, WARP)
     feature_words = span * n_sums + 1  # with its range
 
@@ -153,7 +176,7 @@ def size_up(
             stored_rows = n_rows
         n_slots = n_draws // (stored_rows + 1) if stored_rows < n_rows else 0
 
-    # As `Histogram` of scans.cuh lays a feature out.
+    # These sizes follow the way that `Histogram` of scans.cuh lays a feature out.
     odd_words = bucket_words | (variant.wide_totals or not variant.one_channel)
     feature_bytes = (span + SPARE_BUCKETS) * (odd_words * _WORD_BYTES + 1)
     feature_bytes = _rounded_up(feature_bytes, _VECTOR_BYTES)
@@ -167,6 +190,11 @@ def size_up(
         n_spills = min(spare_bytes // feature_bytes, 8 * n_processors, n_draws // SMALL_NODE)
         n_spills = max(n_spills, 1)
 
+    # With few rows for each processor, much of a block's work is to add its histogram to global
+    # memory. Blocks then take half the features of twice the rows, though a row is read twice.
+    rows_each = n_draws * blocks_for(n_stored, WARP) // n_processors
+    is_short = subtracts and rows_each < options.most_tile_rows
+    fill_width = _fill_width(n_stored, min(fill_pitch, WARP // 2 if is_short else WARP))
     small_rows = 0 if rule.search == BINS_ONLY else SMALL_NODE
     medium_rows = 0 if subtracts else max(min(options.medium_rows, tile_rows // 2), small_rows)
     return Sizing(
@@ -175,6 +203,7 @@ def size_up(
         n_offers=n_offers,
         fill_pitch=fill_pitch,
         fill_bytes=fill_bytes,
+        fill_shares=_fill_shares(options, n_processors, blocks_for(n_stored, fill_width)),
         medium=medium,
         large=large,
         n_spills=n_spills,
@@ -188,5 +217,5 @@ def size_up(
         n_stored=n_stored,
         slot_words=n_stored * feature_words,
         n_buckets=n_buckets,
-        fill_width=blocks_for(n_stored, blocks_for(n_stored, max(fill_pitch, 1))),
+        fill_width=fill_width,
     )

@@ -29,7 +29,7 @@ class Program(NamedTuple):
 
 @cache
 def read(file: str) -> str:
-    """The text of one file of `kernels/`."""
+    """Return the text of one file of `kernels/`."""
     return (files(__package__) / "kernels" / file).read_text(encoding="utf-8")
 
 
@@ -60,7 +60,7 @@ def _is_numeric(value: object) -> bool:
 
 @cache
 def _constants() -> str:
-    """Every public number of the modules that the kernels must agree with."""
+    """Define every public number of the modules that the kernels must agree with."""
     numbers = {
         name: value
         for module in (arithmetic, contract, hashing, keys, layout, trees)

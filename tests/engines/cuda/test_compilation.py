@@ -20,7 +20,7 @@ BOOSTING = Variant(is_boosting=True, counts_rows=True)
 # The commonest variants, and those that take the most registers. Each switch is both on and off.
 SEARCHES = [
     programs.searches(BOOSTING, 32, False),
-    programs.searches(NARROW, 32, False),
+    programs.searches(NARROW._replace(carries_labels=True), 32, False),
     programs.searches(NARROW._replace(wide_totals=True, is_random=True), 16, False),
     programs.searches(CLASSES._replace(criterion=ENTROPY, counts_rows=True), 1, True),
     programs.searches(CLASSES._replace(criterion=ERRORS, is_random=True), 8, False),
@@ -60,7 +60,8 @@ def test_every_kernel_suits_an_h100_and_the_launcher(program):
         assert kernel.spill_bytes == kernel.stack_bytes == 0, name
         assert kernel.parameter_sizes == list(map(size_of, declared[name])), name
         if "extern __shared__" in program.source():
-            assert kernel.shared_bytes <= STATIC_SHARED_BYTES, name
+            reserved = 0 if name == "fill_histograms" else STATIC_SHARED_BYTES
+            assert kernel.shared_bytes <= reserved, name
 
 
 def test_a_struct_has_the_layout_of_its_declaration():

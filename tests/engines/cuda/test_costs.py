@@ -37,7 +37,7 @@ def test_a_frontier_takes_one_read_where_large_nodes_are_searched_exactly(search
 def test_a_boosting_frontier_takes_six_launches_and_no_read(n_trees):
     costs = frontier_requests(Problem(BINS_ONLY, boosting=True, n_trees=n_trees, max_depth=5))
     assert [n_nodes for n_nodes, _ in costs] == [n_trees << depth for depth in range(6)]
-    assert [counts["launches"] for _, counts in costs] == [8, 6, 6, 6, 6, 0]
+    assert [counts["launches"] for _, counts in costs] == [9, 6, 6, 6, 6, 0]
     assert not any(counts["reads"] for _, counts in costs)
 
 

@@ -44,8 +44,9 @@ def without(line):
     ids=["block-barrier", "later-barrier", "warp-barrier", "unset-shared", "unset-global"],
 )
 def test_a_planted_fault_changes_the_result(pattern, replacement):
+    # A missing barrier shows only in some orders of the warps, so many nodes must be large.
     with pytest.raises((AssertionError, KernelError)):
-        grow_with(pattern, replacement)
+        grow_with(pattern, replacement, problem=PROBLEM._replace(n_rows=2000))
 
 
 def test_an_overrun_is_an_illegal_address():

@@ -60,7 +60,7 @@ def test_a_number_too_large_for_its_parameter_is_refused():
 
 
 @pytest.mark.parametrize(
-    "shape", [{"n_blocks": 2**31}, {"n_threads": 48}, {"n_threads": 2048}, {"shared_bytes": 2**16}]
+    "shape", [{"n_blocks": 2**31}, {"n_threads": 48}, {"n_threads": 2048}, {"shared_bytes": 2**17}]
 )
 def test_a_shape_that_the_device_cannot_run_is_refused(shape):
     with pytest.raises(ValueError, match="cannot run as"):

@@ -11,6 +11,7 @@ struct Table {
   int n_rows;
   int n_features;
   int n_coded;
+  int row_bytes;  // of `bins_by_row`
 };
 
 // These are the `Targets` of contract.py, in integers. With classes, a row's amounts are its weight
@@ -22,6 +23,7 @@ struct Targets {
   int width;       // of a row of `amounts`
   int n_labels;
   int n_classes;
+  bool carries_labels;  // the draws hold all that a row adds: see `label_in` in rows.cuh
   // `Rule.signs`, read only with HAS_SIGNS. In `Growth`, they would take it over 128 bytes, which
   // compiles to more instructions.
   const int64* signs;

@@ -2,7 +2,7 @@
 #include "arguments.cuh"
 
 // A note holds what the kernels tell each other about a node.
-struct Note {
+struct __align__(16) Note {
   int64 left_weight, left_total;
   int n_left;
   int cut, next_cut;  // as in the array engine's `Splits`
@@ -55,7 +55,8 @@ __device__ __forceinline__ int take_numbers(const Frontier& frontier, int counte
   return __shfl_sync(ALL_LANES, first, WARP - 1) + running - count;
 }
 
-// A tile is up to `tile_rows` consecutive rows of a large node.
+// A tile is up to `tile_rows` consecutive rows of a large node. With a `count` over 1, this spans
+// up to that many tiles, as far as the end of the node.
 struct Tile {
   int index;  // of the node
   int64* node;
@@ -63,13 +64,14 @@ struct Tile {
   int n_before;  // rows of the node
   int start, size;
 
-  __device__ __forceinline__ Tile(const Growth& growth, const Frontier& frontier, int tile) {
+  __device__ __forceinline__ Tile(const Growth& growth, const Frontier& frontier, int tile,
+                                  int count = 1) {
     index = list_of(frontier, TILES)[tile];
     node = node_at(frontier, index);
     first_tile = note_at(frontier, index).first_tile;
     n_before = (tile - first_tile) * growth.tile_rows;
     start = (int)node[START] + n_before;
-    size = lesser((int)node[SIZE] - n_before, growth.tile_rows);
+    size = (int)lesser(node[SIZE] - n_before, (int64)count * growth.tile_rows);
   }
 };
 

@@ -58,35 +58,64 @@ extern "C" __global__ void make_amounts(const double* sums, int64 n_sums, bool h
   }
 }
 
-// One block owns a share of the rows of one root, and adds them to its WEIGHT and TOTAL. Each
-// tree's two `bounds` get its weight, and a bound on every sum of its targets.
-extern "C" __global__ void total_roots(Targets targets, const int64* draws, int64* roots,
-                                       int n_shares, int64* bounds) {
-  const int tree = blockIdx.x / n_shares, n_targets = targets.n_classes ? 0 : targets.width - 1;
+// One block owns a share of the rows of one root, and adds them to its WEIGHT and TOTAL. A row has
+// `width` of the contract's `sums`, and a tree's start `set_size` after the last one's.
+//
+// Each tree has three `findings`: its weight, a bound on every sum of its targets, and how many of
+// its draws cannot carry their label. Each draw that can is written to `labelled` with it. `labels`
+// has one for each row, and only if `may_carry`.
+extern "C" __global__ void total_roots(const double* sums, int64 set_size, int width,
+                                       const int64* draws, int64* roots, int n_shares,
+                                       bool may_carry, const int64* labels, int64* labelled,
+                                       int64* findings) {
+  const int tree = blockIdx.x / n_shares;
   int64* root = roots + (int64)tree * N_NODE_FIELDS;
   const int64 stop = root[START] + root[SIZE];
   int64 weight = 0, total = 0, magnitude = 0;
+  int n_unlabelled = 0;
   for (int64 at = root[START] + blockIdx.x % n_shares * blockDim.x + threadIdx.x; at < stop;
        at += n_shares * blockDim.x) {
     const Draw draw = ((const Draw*)draws)[at];
-    weight += amount_of(targets, tree, draw, 0);
-    int64 largest = 0;
+    const double* row_sums = sums + tree * set_size + (int64)draw.row * width;
+    const int64 row_weight = (int64)row_sums[0];
+    int64 target = 0, largest = 0;
 #pragma unroll 1
-    for (int index = 1; index <= n_targets; ++index) {
-      const int64 amount = amount_of(targets, tree, draw, index);
-      if (index == 1) total += amount;
+    for (int index = 1; index < width; ++index) {
+      const int64 amount = (int64)row_sums[index];
+      if (index == 1) target = amount;
       largest = greater(largest, greater(amount, -amount));
     }
-    magnitude += largest;
+    weight += row_weight * draw.times;
+    total += target * draw.times;
+    magnitude += largest * draw.times;
+
+    const bool has_room = may_carry && row_weight == 1 && draw.times >> LABEL_SHIFT == 0;
+    const uint64 label = has_room ? labels[draw.row] : -1;
+    // Where a row has a target, its label must be that too.
+    if (label >> (32 - LABEL_SHIFT) == 0 && (width == 1 || target == label)) {
+      ((Draw*)labelled)[at] = {draw.row, (int)(label << LABEL_SHIFT) | draw.times};
+    } else {
+      ++n_unlabelled;
+    }
   }
   weight = block_reduce(weight, Add{});
   total = block_reduce(total, Add{});
   magnitude = block_reduce(magnitude, Add{});
+  n_unlabelled = block_reduce(n_unlabelled, Add{});
   if (threadIdx.x == 0) {
     atomic_add(root + WEIGHT, weight);
     atomic_add(root + TOTAL, total);
-    atomic_add(bounds + 2 * tree, weight);
-    atomic_add(bounds + 2 * tree + 1, magnitude);
+    atomic_add(findings + 3 * tree, weight);
+    atomic_add(findings + 3 * tree + 1, magnitude);
+    atomic_add(findings + 3 * tree + 2, n_unlabelled);
+  }
+}
+
+// One thread owns some draws that carry their labels, and writes them to `draws` without them.
+extern "C" __global__ void drop_labels(const int64* labelled, int64 n_draws, int64* draws) {
+  for (int64 at = thread_in_grid(); at < n_draws; at += threads_in_grid()) {
+    const Draw draw = ((const Draw*)labelled)[at];
+    ((Draw*)draws)[at] = {draw.row, times_in(draw)};
   }
 }
 
@@ -149,6 +178,11 @@ __device__ __forceinline__ void write_leaf(int64* leaf, int64 start, int64 size,
   leaf[THRESHOLD] = leaf[CHILD] = 0;
 }
 
+// Two siblings' records start on a multiple of 16 bytes, so they are stored that many at a time.
+struct __align__(16) Siblings {
+  int64 left[N_NODE_FIELDS], right[N_NODE_FIELDS];
+};
+
 // One block owns one chunk of nodes, and in each turn one thread owns one of them. It finishes the
 // node's record, and writes and plans its children. Any room left in `next` is padded.
 extern "C" __global__ void make_children(Table table, Targets targets, Growth growth,
@@ -187,10 +221,12 @@ extern "C" __global__ void make_children(Table table, Targets targets, Growth gr
       if (growth.search == EXACT || growth.search == BINNED)
         node[THRESHOLD] = threshold_between(table, growth, node, note);
       node[CHILD] = 2 * split;
-      write_leaf(node_at(next, 2 * split), start, n_left, tree, derive(seed, 0), note.left_weight,
+      Siblings siblings;
+      write_leaf(siblings.left, start, n_left, tree, derive(seed, 0), note.left_weight,
                  note.left_total);
-      write_leaf(node_at(next, 2 * split + 1), start + n_left, n_right, tree, derive(seed, 1),
+      write_leaf(siblings.right, start + n_left, n_right, tree, derive(seed, 1),
                  weight - note.left_weight, total - note.left_total);
+      ((Siblings*)next.nodes)[split] = siblings;
     }
     if (is_last) continue;
 #pragma unroll 1

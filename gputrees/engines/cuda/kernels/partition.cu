@@ -2,7 +2,8 @@
 //
 // Take the tiles `abc` and `def` of one node, with b, d and f going left. `split_tiles` writes each
 // to the spare draws, left rows from its front and right rows from its back: `bca` and `dfe`.
-// `move_tiles` then knows every tile's count, and copies them back as `bdf` and `ace`.
+// `move_tiles` then knows every tile's count, and copies them back as `bdf` and `ace`. Only the
+// first tile's left rows, here b, skip that journey: their place is known from the start.
 #include "frontier.cuh"
 #include "rows.cuh"
 
@@ -120,8 +121,9 @@ extern "C" __global__ void split_tiles(Table table, Growth growth, Frontier fron
     if (tile.node[TEST] < 0) continue;
     Note& note = note_at(frontier, tile.index);
     Splitter splitter(table, growth, tile.node, note);
-    const Draw* draws = draws_from(growth, tile.start);
+    Draw* draws = draws_from(growth, tile.start);
     Draw* spare = (Draw*)growth.spare_draws + tile.start;
+    Draw* left_rows = tile.n_before ? spare : draws;
 
     int n_left = 0;
     for (int first = 0; first < tile.size; first += AT_ONCE * blockDim.x) {
@@ -139,7 +141,7 @@ extern "C" __global__ void split_tiles(Table table, Growth growth, Frontier fron
         lefts[run] = __ballot_sync(ALL_LANES, go_left[run] && own_first + run * WARP < tile.size);
         in_warp += __popc(lefts[run]);
       }
-      int in_block;
+      int in_block;  // The sum has a barrier, so no row is overwritten before it is read.
       int before_run = n_left + sum_of_earlier_warps(in_warp, in_block);
       n_left += in_block;
 #pragma unroll
@@ -147,7 +149,9 @@ extern "C" __global__ void split_tiles(Table table, Growth growth, Frontier fron
         const int at = own_first + run * WARP,
                   before = before_run + __popc(lefts[run] & lanes_before());
         if (at < tile.size)
-          spare[go_left[run] ? before : tile.size - 1 - (at - before)] = drawn[run];
+          (go_left[run] ? left_rows
+                        : spare)[go_left[run] ? before : tile.size - 1 - (at - before)] =
+              drawn[run];
         before_run += __popc(lefts[run]);
       }
     }
@@ -160,10 +164,11 @@ extern "C" __global__ void split_tiles(Table table, Growth growth, Frontier fron
   }
 }
 
-__device__ __forceinline__ void copy_sides(const int64* __restrict__ spare, int size, int n_left,
-                                           int64* __restrict__ lefts, int64* __restrict__ rights) {
+__device__ __forceinline__ void copy_sides(const int64* __restrict__ spare, int first, int size,
+                                           int n_left, int64* __restrict__ lefts,
+                                           int64* __restrict__ rights) {
 #pragma unroll 4
-  for (int at = threadIdx.x; at < size; at += blockDim.x)
+  for (int at = first + threadIdx.x; at < size; at += blockDim.x)
     *(at < n_left ? lefts + at : rights + (size - 1 - at)) = spare[at];
 }
 
@@ -180,7 +185,9 @@ extern "C" __global__ void move_tiles(Growth growth, Frontier frontier) {
       lefts_before = block_reduce(lefts_before, Add{});
     }
     int64* draws = growth.draws + tile.node[START];
-    copy_sides(growth.spare_draws + tile.start, tile.size, tile_lefts[number], draws + lefts_before,
+    const int n_left = tile_lefts[number];
+    copy_sides(growth.spare_draws + tile.start, tile.n_before ? 0 : n_left, tile.size, n_left,
+               draws + lefts_before,
                draws + note_at(frontier, tile.index).n_left + (tile.n_before - lefts_before));
   }
 }

@@ -3,8 +3,11 @@
 #include "hashing.cuh"
 #include "keys.cuh"
 
+__device__ __forceinline__ uint64 row_offset(const Table& table, int row) {
+  return (uint64)(unsigned)row * pinned<unsigned>(table.row_bytes);
+}
 __device__ __forceinline__ const uint8* bins_of_row(const Table& table, int row) {
-  return table.bins_by_row + (uint64)(unsigned)row * pinned<unsigned>(table.n_features);
+  return table.bins_by_row + row_offset(table, row);
 }
 
 // A column is one feature, as one tree sees it.
@@ -100,11 +103,18 @@ __device__ __forceinline__ int64 amount_of(const Targets& targets, int tree, Dra
   return targets.amounts[first + index] * draw.times;
 }
 
+// If every row weighs 1 and its target is a small label, `total_roots` writes the label into the
+// upper bits of each draw's `times`. No kernel then needs to gather a row's amounts or its label.
+__device__ __forceinline__ int label_in(Draw draw) { return (unsigned)draw.times >> LABEL_SHIFT; }
+__device__ __forceinline__ int times_in(Draw draw) { return draw.times & ((1 << LABEL_SHIFT) - 1); }
+
 __device__ __forceinline__ int class_of(const Targets& targets, Draw draw) {
+  if (targets.carries_labels) return label_in(draw);
   return (int)targets.labels[(int64)draw.row * targets.n_labels];
 }
 
 __device__ __forceinline__ bool labels_differ(const Targets& targets, Draw draw, Draw other) {
+  if (targets.carries_labels) return label_in(draw) != label_in(other);
   const int64* labels = targets.labels + (int64)draw.row * targets.n_labels;
   const int64* others = targets.labels + (int64)other.row * targets.n_labels;
   if (labels[0] != others[0]) return true;

@@ -149,7 +149,7 @@ __device__ __forceinline__ void split_small_node(const Table& table, const Targe
   const FeatureOrder order(growth, seed);
   // Two rows split one way only, so the first feature that splits them wins every tie.
   const int group = are_pairs ? 1 : growth.max_features;
-  int is_searching = has_row;
+  int is_searching = has_row, own_feature = 0;
   int64 threshold = 0;  // with IS_RANDOM, that of this lane's best
 
   for (int start = 0; start < growth.order_length && __any_sync(ALL_LANES, is_searching);
@@ -157,7 +157,11 @@ __device__ __forceinline__ void split_small_node(const Table& table, const Targe
     const int stop = lesser(start + group, growth.order_length);
 #pragma unroll 1
     for (int position = start; position < stop; ++position) {
-      const Column column = column_of(table, growth, tree, order.at(position));
+      // The members look up the next few features together, one each.
+      const int member = position & (lane_group.width - 1);
+      if (member == 0)
+        own_feature = order.at(lesser(position + lane_group.member(), growth.order_length - 1));
+      const Column column = column_of(table, growth, tree, lane_group.from(member, own_feature));
       int value = is_searching ? column.code(table, draw.row) : MISSING_CODE;
       if (!__any_sync(ALL_LANES,
                       (value != __shfl_sync(ALL_LANES, value, first_thread)) && is_searching))

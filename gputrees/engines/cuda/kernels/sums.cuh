@@ -50,6 +50,10 @@ struct Amounts {
       : first(targets.amounts + tree * targets.set_size), width(targets.width) {}
 
   __device__ __forceinline__ Row of(Draw draw) const {
+    if (CARRIES_LABELS) {
+      const int times = times_in(draw), label = label_in(draw);
+      return {{times, ONE_CHANNEL ? label * times : 0, COUNTS_ROWS}, label};
+    }
     struct __align__(16) Pair {
       int64 weight, other;
     };
