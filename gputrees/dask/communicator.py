@@ -121,7 +121,7 @@ class DaskCommunicator:
 
     def _exchange(self, parts: list[np.ndarray]) -> list[np.ndarray]:
         """Give each worker its part, and get each one's part for this worker."""
-        others = [(self.rank + step) % self.n_workers for step in range(1, self.n_workers)]
+        others = [(self.rank + turn) % self.n_workers for turn in range(1, self.n_workers)]
         sending = asyncio.run_coroutine_threadsafe(
             self._send({rank: parts[rank] for rank in others}), self._loop
         )

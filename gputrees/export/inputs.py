@@ -62,10 +62,10 @@ class Coding:
     def matrix(self, X: Any, estimator_name: str) -> np.ndarray:
         table = read_table(X, self.schema, estimator_name=estimator_name)
         matrix = np.empty((table.n_rows, table.n_columns))
-        step = max(_BLOCK_CELLS // table.n_columns, 1)
-        for start in range(0, table.n_rows, step):
-            cells = to_host(table.row_block(start, min(start + step, table.n_rows)))
-            block = matrix[start : start + step]
+        block_rows = max(_BLOCK_CELLS // table.n_columns, 1)
+        for start in range(0, table.n_rows, block_rows):
+            cells = to_host(table.row_block(start, min(start + block_rows, table.n_rows)))
+            block = matrix[start : start + block_rows]
             block[:] = floats_of(cells) if self.schema.has_integers else cells
             for column, cuts in self.cuts.items():
                 keys = keys_of(np.ascontiguousarray(cells[:, column]))

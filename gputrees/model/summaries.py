@@ -114,9 +114,9 @@ class Summary:
             return self._of_means[1]
         # A few classes at a time: all of them in every node can be a thousand times the model.
         criterion, n_classes = self._fit.criterion, self._fit.n_outputs
-        found, step = np.zeros(len(self.left)), max(_CHUNK_SIZE // len(self.left), 2)
-        for start in range(0, n_classes, step):
-            shares = self._shares(start, min(start + step, n_classes))
+        found, at_once = np.zeros(len(self.left)), max(_CHUNK_SIZE // len(self.left), 2)
+        for start in range(0, n_classes, at_once):
+            shares = self._shares(start, min(start + at_once, n_classes))
             if criterion == "classification_error":
                 found = np.maximum(found, shares.max(axis=1))
             else:

@@ -1,4 +1,4 @@
-"""Replaces a file in one step, so that a reader finds the old one or the new one, whole."""
+"""Replaces a file atomically, so that a reader finds the old one or the new one, whole."""
 
 import errno
 import os

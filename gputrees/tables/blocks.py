@@ -38,14 +38,14 @@ def as_cells(values: Array, dtype: np.dtype) -> Array:
 
 def by_strips(build: Callable[[int, int], Array], start: int, stop: int, width: int) -> Array:
     """Join the host blocks that `build` makes of a few rows at a time, which stay in the cache."""
-    step = max(_STRIP_CELLS // max(width, 1), _LEAST_STRIP_ROWS)
-    if stop - start <= step:
+    height = max(_STRIP_CELLS // max(width, 1), _LEAST_STRIP_ROWS)
+    if stop - start <= height:
         return build(start, stop)
-    first = build(start, start + step)
+    first = build(start, start + height)
     block = np.empty((stop - start, width), first.dtype)
-    block[:step] = first
-    for low in range(start + step, stop, step):
-        block[low - start : low - start + step] = build(low, min(low + step, stop))
+    block[:height] = first
+    for low in range(start + height, stop, height):
+        block[low - start : low - start + height] = build(low, min(low + height, stop))
     return block
 
 

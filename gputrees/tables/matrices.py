@@ -65,14 +65,14 @@ def match_matrix(matrix: Matrix, schema: Schema, is_warm: bool) -> MatrixTable:
 
 def _review(matrix: Matrix, schema: Schema, is_warm: bool) -> Iterator[str | None]:
     if is_warm:
-        review, step = warm_start_doubt, 1
+        review, stride = warm_start_doubt, 1
         columns = [column for column, encoding in schema.encodings if encoding.step is None]
     else:
         # Evenly spaced rows show as well as all of them whether many are unseen.
-        review, step = prediction_doubt, matrix.n_rows // _REVIEWED_ROWS + 1
+        review, stride = prediction_doubt, matrix.n_rows // _REVIEWED_ROWS + 1
         columns = [at for at in schema.encoded_columns if schema.encoding(at).rare_share < 1]
     for index, values in _each(matrix, columns):
-        column, encoding = number_column(values[::step]), schema.encoding(index)
+        column, encoding = number_column(values[::stride]), schema.encoding(index)
         yield review(column, to_cells(column, encoding), encoding, schema.title(index))
 
 
