@@ -15,15 +15,15 @@ __all__ = ["CudaEngine", "Options", "cuda_engine", "cupy_array_engine"]
 
 @cache
 def _runtime(index: int) -> CupyRuntime:
-    """One for each device, so that kernels are loaded once."""
+    """Return the device's one runtime, so that its kernels are loaded only once."""
     return CupyRuntime(index)
 
 
 def cuda_engine(index: int, **options: int) -> CudaEngine:
-    """The fused engine on the GPU with this number. `options` are fields of `Options`."""
+    """Make the fused engine for a GPU. Only tests and benchmarks set fields of `Options`."""
     return CudaEngine(_runtime(index), Options(**options))
 
 
 def cupy_array_engine(index: int) -> Engine:
-    """The array engine on the GPU with this number."""
+    """Make the array engine for the GPU with this number."""
     return DeviceArrayEngine(_runtime(index), Options())

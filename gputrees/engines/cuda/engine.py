@@ -1,4 +1,4 @@
-"""The engine contract, in fused kernels."""
+"""Implements the engines' contract with fused kernels."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -46,7 +46,7 @@ _HISTOGRAM_SHARE = 8  # histograms take at most one part in this many of the fre
 
 
 class DeviceArrayEngine(ArrayEngine):
-    """The array engine on a GPU."""
+    """Runs the array engine on a GPU."""
 
     def __init__(self, runtime: Runtime, options: Options) -> None:
         chunk_size = chunk_size_for(options, runtime.free_bytes())
@@ -68,7 +68,7 @@ class DeviceArrayEngine(ArrayEngine):
 
 
 class CudaEngine:
-    """Gives the array engine's bits on one device."""
+    """Runs fused kernels on one device. Their results are the array engine's, bit for bit."""
 
     n_threads = 1
     sector_bytes = layout.SECTOR_BYTES
@@ -167,12 +167,12 @@ class CudaEngine:
     def _widest_sizing(
         self, problem: Problem, n_trees: int, n_draws: int, spare_bytes: int
     ) -> Sizing:
-        """With 64-bit sums, which boosting always has, and which take the most room."""
+        """Size the work for 64-bit sums, which take the most room. Boosting always has them."""
         variant = programs.Variant.of(problem[1], problem[2], True, True)
         return size_up(self.launcher, self.options, problem, variant, n_trees, n_draws, spare_bytes)
 
     def _agree_to_fuse(self, problem: Problem, batch: Batch) -> bool:
-        """Whether every worker would store all histograms, in frontiers of the same shapes."""
+        """Find whether every worker would store all histograms, in frontiers of equal shapes."""
         n_trees, max_depth = batch.roots.shape[0], problem[2].max_depth
         sizing = self._widest_sizing(problem, n_trees, batch.draws.shape[0], self._spare_bytes)
         can_fuse = sizing.subtracts and sizing.frontier_sizes[-1] == n_trees << max_depth

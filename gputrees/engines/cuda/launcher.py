@@ -1,4 +1,4 @@
-"""The one way to a kernel, on a GPU and in tests alike."""
+"""Every kernel is launched through here, on a GPU and in tests alike."""
 
 from functools import cache
 from typing import Any
@@ -21,12 +21,12 @@ def _kernels(file: str) -> dict[str, tuple[Parameter, ...]]:
 
 @cache
 def argument_structs() -> dict[str, tuple[Parameter, ...]]:
-    """The structs that kernels take."""
+    """Read the fields of the structs that kernels take."""
     return structs_in(read("arguments.cuh"))
 
 
 def blocks_for(n_items: int, per_block: int) -> int:
-    """How many blocks cover `n_items`."""
+    """Count the blocks that cover `n_items`."""
     return -(-n_items // per_block)
 
 
@@ -39,14 +39,14 @@ class Launcher:
         self.max_shared_bytes = runtime.limits.shared_bytes - STATIC_SHARED_BYTES
 
     def shares(self, n_jobs: int, n_items: int, n_threads: int) -> int:
-        """Among how many blocks to share each of `n_jobs` jobs, to keep the device full."""
+        """Choose how many blocks share each of `n_jobs` jobs, to keep the device full."""
         enough = blocks_for(
             _BLOCKS_PER_PROCESSOR * self.runtime.limits.n_processors, max(n_jobs, 1)
         )
         return max(min(enough, blocks_for(n_items, _ITEMS_PER_THREAD * n_threads)), 1)
 
     def struct(self, type: str, **values: Any) -> Struct:
-        """A struct of `arguments.cuh`, checked once for any number of launches."""
+        """Build a struct of `arguments.cuh`, and check it once for any number of launches."""
         fields = argument_structs()[type]
         names = [field.name for field in fields]
         if values.keys() != set(names):

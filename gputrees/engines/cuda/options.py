@@ -1,4 +1,7 @@
-"""How the work is divided. No option changes a model; `benchmarks.cuda_profile` sweeps them."""
+"""Internal settings that divide the work among blocks and batches. None changes a model.
+
+The defaults are reasoned, not tuned. `python -m benchmarks.cuda_profile --sweep` tries others.
+"""
 
 from typing import NamedTuple
 
@@ -15,7 +18,7 @@ _MOST_OTHER_THREADS = 512
 
 
 class Options(NamedTuple):
-    """Threads are those of one block: a multiple of 32."""
+    """Each number of threads is that of one block, and must be a multiple of 32."""
 
     threads: int = 256  # of kernels with no option of their own
     small_threads: int = 128
@@ -41,7 +44,7 @@ class Options(NamedTuple):
     padded_nodes: int = 2**14  # the widest last frontier for which boosting takes fixed shapes
     few_rows: int = 2**15  # below this, a prediction walks all its trees at once
 
-    batch_draws: int = 2**27
+    batch_draws: int = 2**27  # the most drawn rows in one batch of trees
     chunk_size: int = 2**24  # the most for the array engine, where it takes over
 
     def check(self) -> None:

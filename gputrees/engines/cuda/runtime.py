@@ -142,14 +142,14 @@ class CupyRuntime:
 
 
 def _packed(struct: Struct) -> np.ndarray:
-    """CuPy passes a NumPy array of one element by value."""
+    """Pack a struct as a NumPy array of one element, which CuPy passes by value."""
     if struct.cached is None:
         struct.cached = struct.packed(lambda array: array.data.ptr)
     return struct.cached
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """Only a pool raises MemoryError. CUDA itself gives a status."""
+    """Recognise a lack of memory. A pool raises MemoryError, but CUDA itself gives a status."""
     return isinstance(error, MemoryError) or getattr(error, "status", None) == _OUT_OF_MEMORY
 
 

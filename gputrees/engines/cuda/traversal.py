@@ -17,7 +17,7 @@ _CELL_TYPES = {
 _MOST_LEAVES_HELD = 2**22
 _PACKED_WORDS = 2
 _MOST_PACKED = 2**32 // (8 * _PACKED_WORDS)  # A link is a 32-bit count of bytes.
-# Packing visits every node, and holding a row's keys every cell. Each costs a few steps of a walk.
+# Packing visits every node, and holding a row's keys every cell. Each costs a few nodes of a walk.
 _NODES_PER_WALK = 2
 _CELLS_PER_WALK = 8
 

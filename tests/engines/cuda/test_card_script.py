@@ -43,7 +43,7 @@ def run(folder, *part, status=0):
 
 
 @pytest.mark.parametrize("part", PARTS)
-def test_a_part_ends_within_ten_minutes_if_every_step_takes_its_whole_limit(tmp_path, part):
+def test_a_part_ends_within_ten_minutes_if_every_task_takes_its_whole_limit(tmp_path, part):
     assert run(tmp_path, part).returncode == 0
     logs = "".join(path.read_text() for path in tmp_path.glob("logs/*.log"))
     limits = {name: int(limit) for name, limit in re.findall(r"== (\S+), for at most (\d+)", logs)}
@@ -53,7 +53,7 @@ def test_a_part_ends_within_ten_minutes_if_every_step_takes_its_whole_limit(tmp_
     assert sum(limits[name] + SECONDS_TO_KILL for name in in_turn) <= 570
 
 
-def test_the_headline_times_come_first_and_a_step_out_of_time_stops_no_other(tmp_path):
+def test_the_headline_times_come_first_and_a_task_out_of_time_stops_no_other(tmp_path):
     process = run(tmp_path, status=124)
     failed = re.findall(r"(\S+): FAILED \(out of time\)", process.stdout)
     assert process.returncode == 1
