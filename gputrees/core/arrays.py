@@ -3,6 +3,7 @@
 NumPy and CuPy do these natively. Any other namespace borrows NumPy's through DLPack.
 """
 
+import math
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -116,6 +117,17 @@ def sum_in_order(terms: Array) -> Array:
     for row in range(1, terms.shape[0]):
         total = total + terms[row, :]
     return total
+
+
+def sum_over_rows(terms: Array) -> Array:
+    """Sum (k, n_rows, ...) whole numbers over their rows, in two stages.
+
+    CuPy gives each result of a sum along an axis to one block, which would leave a GPU idle.
+    """
+    xp, (k, n_rows, *others) = namespace(terms), terms.shape
+    side = math.isqrt(n_rows)
+    square = xp.reshape(terms[:, : side * side, ...], (k, side, side, *others))
+    return xp.sum(xp.sum(square, axis=2), axis=1) + xp.sum(terms[:, side * side :, ...], axis=1)
 
 
 def starts_of(sizes: Array) -> Array:

@@ -74,7 +74,7 @@ def encode(
     n_threads: int | None = 1,
 ) -> list[Piece]:
     engine = hardware.make_engine(n_threads, table.gpu)
-    if engine.name != "cpu" and 2 * fit_bytes(table, binning) > engine.free_bytes():
+    if engine.name != "cpu" and 2 * fit_bytes(engine, table, binning) > engine.free_bytes():
         engine = replace(hardware, device="cpu").make_engine(n_threads)
     with engine.scope():
         pieces = encode_pieces(engine, table, binning, kept_rows)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.core import hashing
-from gputrees.core.arrays import Array, full, namespace, to_host
+from gputrees.core.arrays import Array, full, namespace, sum_over_rows, to_host
 from gputrees.core.memory import Halving, explaining
 from gputrees.core.threads import run_in_order
 from gputrees.core.trees import Trees
@@ -134,7 +134,7 @@ class ForestGrower:
         xp, plan = self.engine.xp, self.plan
         limits = full(counts, (counts.shape[0], N_LIMITS), 0.0, xp.float64)
         if plan.min_leaf_share or plan.min_decrease:
-            weights = xp.sum(xp.astype(counts, xp.float64) * targets.sums[:, :, 0], axis=1)
+            weights = sum_over_rows(xp.astype(counts, xp.float64) * targets.sums[:, :, 0])
             limits[:, MIN_WEIGHT] = weights * (plan.min_leaf_share * _JUST_UNDER)
             limits[:, MIN_DECREASE] = weights * (self._in_units(plan.min_decrease) * _JUST_UNDER)
         return limits

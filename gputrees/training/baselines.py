@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gputrees.core.arrays import to_host
+from gputrees.core.arrays import sum_over_rows, to_host
 from gputrees.engines.contract import Engine
 from gputrees.training.function_loss import FunctionLoss, NotFiniteError
 from gputrees.training.links import Link
@@ -36,7 +36,7 @@ def _balanced(engine: Engine, loss: Loss, sample: Sample, point: np.ndarray) -> 
         rows.raw_predictions[...] = offsets + engine.asarray(constant[:, None])
         with np.errstate(all="ignore"):  # A step may go much too far.
             sums, scales = rows.derivatives()
-        signed, unsigned = (engine.xp.sum(each, axis=1) for each in (sums, engine.xp.abs(sums)))
+        signed, unsigned = sum_over_rows(sums), sum_over_rows(engine.xp.abs(sums))
         found = to_host(signed * scales[:2])
         return found[:, 0], found[:, 1], to_host(unsigned * scales[:2])[:, 1].max()
 
@@ -74,6 +74,6 @@ def hessian_scale(engine: Engine, loss: Loss, sample: Sample, baseline: np.ndarr
 
     def total_hessian(each: Loss) -> float:
         sums, scales = BoostedRows(engine, each, sample.y, sample.weights, raw).derivatives()
-        return math.fsum(to_host(engine.xp.sum(sums[:, :, 0], axis=1) * scales[:1]))
+        return math.fsum(to_host(sum_over_rows(sums[:, :, 0]) * scales[:1]))
 
     return total_hessian(loss) / total_hessian(loss.like)

@@ -89,7 +89,7 @@ class LoadGrower:
 
 def _load_plan(engine: Engine, table: Table, binning: Binning, sampling: Sampling) -> LoadPlan:
     """Plan the loads. If the host cannot hold the encoded table, no load has any room."""
-    needed, free = fit_bytes(table, binning, n_kept=sampling.n_rows), engine.free_bytes()
+    needed, free = fit_bytes(engine, table, binning, n_kept=sampling.n_rows), engine.free_bytes()
     # Pieces hold each bin and code once, where a joined table holds them twice for a while.
     left_on_host = free_host_bytes() - (needed + least_bytes(sampling.n_rows, 0)) * 2 // 3
     if engine.name == "cpu" or left_on_host < 0:

@@ -155,7 +155,7 @@ class Pinball(_OfResiduals):
         # mean of order 1/8 of those that are not 0, which outliers move little.
         sizes = xp.abs(residuals)
         typical = exact_sum(xp.sqrt(xp.sqrt(xp.sqrt(sizes[0, :]))), self.shard)
-        typical /= xp.maximum(self.shard.sum(xp.sum(xp.abs(signs), axis=1)), 1.0)
+        typical /= xp.maximum(self.shard.sum(xp.sum(xp.abs(signs[0, :]), keepdims=True)), 1.0)
         for _ in range(3):
             typical = typical * typical
         near = xp.maximum(typical * _NEAR_SHARE, _TINY)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from gputrees.binning.bins import Binning
+from gputrees.binning.pieces import row_padding
 from gputrees.core.arrays import Array, to_host
 from gputrees.core.host_memory import free_host_bytes
 from gputrees.core.keys import floats_of
@@ -84,7 +85,9 @@ def _codes_and_values(table: Table, binning: Binning, n_rows: int) -> tuple[int,
     return int(is_coded.sum()), int(np.where(n_twice, least, most)[is_coded & is_wide].sum())
 
 
-def fit_bytes(table: Table, binning: Binning, n_outputs: int = 1, n_kept: int | None = None) -> int:
+def fit_bytes(
+    engine: Engine, table: Table, binning: Binning, n_outputs: int = 1, n_kept: int | None = None
+) -> int:
     """The least that the encoded table and the smallest batch take. It reads a few rows.
 
     `n_kept` is the number of rows that are trained on, if not all are.
@@ -92,8 +95,9 @@ def fit_bytes(table: Table, binning: Binning, n_outputs: int = 1, n_kept: int | 
     n_rows, n_columns = n_kept or table.n_rows, len(table.n_levels)
     n_coded, n_values = (0, 0) if binning.bins_only else _codes_and_values(table, binning, n_rows)
     codes = 4 * n_rows * n_coded + 8 * n_values
+    joined = least_bytes(n_rows, n_columns, n_outputs) + n_rows * row_padding(engine, n_columns)
     # While the pieces are joined, the codes and their values exist twice.
-    return max(least_bytes(n_rows, n_columns, n_outputs) + codes, n_rows * n_columns + 2 * codes)
+    return max(joined + codes, n_rows * n_columns + 2 * codes)
 
 
 @contextmanager
@@ -105,7 +109,7 @@ def refusing(
     what, advice = _fit_on(n_rows, n_columns), smaller_job(engine, n_outputs)
     most = least_bytes(n_rows, n_columns, n_outputs) + 2 * _MOST_CELL_BYTES * n_rows * n_columns
     if most > engine.free_bytes():
-        needed = fit_bytes(table, binning, n_outputs, n_kept)
+        needed = fit_bytes(engine, table, binning, n_outputs, n_kept)
         require(what, needed, advice, free_for(engine, needed), engine.name)
     with explaining(engine, what, least_bytes(n_rows, n_columns, n_outputs), advice):
         yield

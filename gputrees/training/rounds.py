@@ -13,6 +13,7 @@ from gputrees.core.arrays import (
     lookup,
     namespace,
     put,
+    sum_over_rows,
     to_host,
 )
 from gputrees.core.shard import WHOLE, Shard
@@ -172,7 +173,7 @@ class Booster:
         l2 = _quotient(plan.l2, hessian_unit)
         prior = 0.0
         if self.level_order.n_levels:
-            hessians = shard.sum(xp.sum(sums[:, :, 0], axis=1, keepdims=True))
+            hessians = shard.sum(sum_over_rows(sums[:, :, :1]))
             prior = hessians * (_LEVEL_PRIOR / (n_rows + shard.n_others))
         draws, limits = xp.asarray(self.draws, copy=True), self._limits(sums, scales, l2)
         batch = self.level_order.batch(self.table, targets, draws, roots, limits, prior, shard)
@@ -231,7 +232,7 @@ class Booster:
         if plan.min_hessian:
             limits[:, MIN_WEIGHT] = _quotient(plan.min_hessian * _JUST_UNDER, hessian_unit)
         if plan.min_leaf_share:
-            hessians = self.rows.shard.sum(xp.sum(sums[:, :, 0], axis=1))
+            hessians = self.rows.shard.sum(sum_over_rows(sums[:, :, 0]))
             least = hessians * (plan.min_leaf_share * _JUST_UNDER)
             limits[:, MIN_WEIGHT] = xp.maximum(limits[:, MIN_WEIGHT], least)
         if plan.min_gain:

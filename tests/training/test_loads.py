@@ -127,7 +127,15 @@ def test_the_first_rows_tell_what_the_encoded_table_takes(make):
     encoded = encode(MAKERS["array"](), table, binning)
     codes = encoded.codes.nbytes + encoded.values.nbytes * (encoded.codes.size > 0)
     needed = max(least_bytes(*encoded.bins_by_row.shape) + codes, encoded.bins.nbytes + 2 * codes)
-    assert fit_bytes(table, binning) == pytest.approx(needed, rel=0.15)
+    assert fit_bytes(MAKERS["array"](), table, binning) == pytest.approx(needed, rel=0.15)
+
+
+def test_the_plan_counts_the_padding_of_the_cuda_engines_rows():
+    table, binning = read_training_table(normal(500, 33)), Binning(255, True)
+    engines = MAKERS["emulated"](), MAKERS["array"]()
+    padded, plain = (encode(engine, table, binning).bins_by_row.nbytes for engine in engines)
+    with_padding, without = (fit_bytes(engine, table, binning) for engine in engines)
+    assert with_padding - without == padded - plain > 0
 
 
 def named_max_samples(fit):

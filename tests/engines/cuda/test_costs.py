@@ -1,5 +1,6 @@
 """Launches and host reads are what a GPU waits for, so their numbers are held to bounds."""
 
+import numpy as np
 import pytest
 
 from gputrees import GradientBoostingClassifier, GradientBoostingRegressor
@@ -63,3 +64,26 @@ def test_a_later_round_takes_two_graphs_few_calls_and_no_allocation_or_read(mode
 def test_a_boosting_round_with_early_stopping_reads_once():
     model = GradientBoostingClassifier(max_depth=2, n_iter_no_change=100)
     assert round_requests(model)["reads"] == 1
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"categorical_features": [1]}, {"min_weight_fraction_leaf": 0.1}, {"loss": "absolute_error"}],
+    ids=["a-category", "a-least-share", "a-quantile"],
+)
+def test_no_block_sums_all_the_rows_of_a_round(monkeypatch, settings):
+    """CuPy spreads a sum of a whole array over the device, but not a sum along one axis."""
+    import array_api_compat.cupy as xp
+
+    n_rows, longest, plain_sum = 2000, [], xp.sum
+
+    def watched_sum(terms, axis=None, **options):
+        longest.append(0 if axis is None else terms.shape[axis])
+        return plain_sum(terms, axis=axis, **options)
+
+    monkeypatch.setattr(xp, "sum", watched_sum)
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=n_rows), rng.integers(0, 4, n_rows)]).astype(np.float32)
+    model = GradientBoostingRegressor(1, max_depth=2, device="cuda", **settings)
+    model.fit(X, X.sum(axis=1))
+    assert max(longest) < n_rows // 10
