@@ -4,6 +4,7 @@ A column that can split nothing may have no feature. A category column of many l
 each a *statistic*: one number for each level. A split on a statistic is still a set of levels.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
@@ -175,7 +176,18 @@ class FeatureTable:
             return by_strips(self._rows, start, min(stop, self.n_rows), len(self._columns))
         return self._rows(start, stop)
 
+    def _one_row(self, block: np.ndarray) -> np.ndarray:
+        """Look up a row's statistics one by one, which is sooner done than a dozen array calls."""
+        cells = block.take(self._columns, axis=1)
+        for at, values in self._features.statistics.items():
+            if not math.isnan(level := cells[0, at]):
+                cells[0, at] = values[-1, int(level)]
+        return cells
+
     def _rows(self, start: int, stop: int) -> Array:
         block = self._source.row_block(start, stop)
+        is_on_host = isinstance(block, np.ndarray)
+        if is_on_host and len(block) == 1 and self._folds is None and block.dtype.kind == "f":
+            return self._one_row(block)
         with device_of(block):
             return self._with_statistics(pick(block, beside(block, self._columns)), 0, start)
