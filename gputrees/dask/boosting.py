@@ -111,7 +111,7 @@ class SpreadBoosting(ClusterExecutor):
             )
             own = job._replace(training=part, held=held_part, folds=None)
             inputs.append((cluster.send(own, at), pieces.pop(0), *cells))
-        if self.settings.n_estimators is not None:  # "auto" runs two jobs.
+        if job.is_last:
             table.let_go(columns=True, rows=True)
         # A task that has begun waits for the others, so none begins before all can.
         cluster.wait([each for own in inputs for each in own if each is not None])

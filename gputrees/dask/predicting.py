@@ -17,6 +17,7 @@ from gputrees.dask.partitions import is_partitioned, labels_of
 from gputrees.estimators.base import GputreesEstimator, copy_with
 from gputrees.model.fitted import Bagged, Fit, fit_of
 from gputrees.model.offsets import check_offset
+from gputrees.model.outputs import raw_classes
 from gputrees.tables.doubts import warnings_to
 from gputrees.tables.frames import on_host
 from gputrees.tables.names import match_columns
@@ -44,6 +45,7 @@ def predict(estimator: GputreesEstimator, X: Any) -> Any:
         columns = np.arange(fit.n_label_columns) if fit.label_columns else None
         return _lazily(estimator, fit, X, _Output("predict", fit.classes.dtype, columns))
     columns = np.arange(fit.n_outputs) if fit.n_outputs > 1 else None
+    columns = np.array(fit.quantiles) if fit.quantiles else columns
     return _lazily(estimator, fit, X, _Output("predict", np.dtype(float), columns))
 
 
@@ -97,6 +99,7 @@ def shap_values(estimator: GputreesEstimator, X: Any) -> Any:
         columns = pandas.Index(labels)[order or columns]
     if fit.n_outputs > 1:
         outputs = np.arange(fit.n_outputs) if fit.classes is None else fit.classes
+        outputs = outputs[raw_classes(fit)] if fit.boosted and fit.label_columns else outputs
         columns = pandas.MultiIndex.from_product([columns, outputs])
     output = _Output("shap_values", np.dtype(float), columns, shape[: 1 + (fit.n_outputs > 1)])
     return _lazily(estimator, fit, X, output)

@@ -8,6 +8,7 @@ import numpy as np
 from gputrees.core.keys import HIGHEST_KEY, keys_of
 from gputrees.display.wording import column_names, counted, listed, names_of, number, percent
 from gputrees.model.fitted import Fit, LeafKind, fit_of
+from gputrees.model.outputs import raw_classes
 from gputrees.model.summaries import Summary
 from gputrees.model.tree_view import TreeView
 
@@ -96,10 +97,12 @@ class NodeLabels:
         title = f"{name}: depth {tree.max_depth:,}, {counted(tree.n_leaves, 'leaf', 'leaves')}"
         if not self.has_steps:
             return title
-        title += f"; adds to the {fit.link.value}"
-        if fit.classes is None:
-            return title
-        return f"{title} of {self._classes[self.index % fit.n_outputs if fit.n_outputs > 1 else 1]}"
+        title, output = f"{title}; adds to the {fit.link.value}", self.index % fit.n_outputs
+        if fit.classes is not None:
+            return f"{title} of {self._classes[raw_classes(fit)[output]]}"
+        if fit.quantiles:
+            return f"{title} of quantile {fit.quantiles[output]:g}"
+        return f"{title} of target {output}" if fit.n_outputs > 1 else title
 
     def lines(self, max_depth: int | None) -> Iterator[Line]:
         """Yield each node down to `max_depth`, before its children, and left before right."""

@@ -40,6 +40,9 @@ def _data(fit: Fit) -> Entries:
         yield "labels", f"{n_columns:,} columns, with {listed(sizes, n_columns)} classes"
     elif fit.classes is not None:
         yield "classes", listed(names_of(fit.classes, 24)[:_MOST_LISTED], len(fit.classes))
+    elif fit.quantiles:
+        shown = [f"{share:g}" for share in fit.quantiles[:_MOST_LISTED]]
+        yield "quantiles", listed(shown, fit.n_outputs)
     elif fit.n_outputs > 1:
         yield "targets", f"{fit.n_outputs:,}"
     yield "fitted on", names_of([fit.device], 24)[0]

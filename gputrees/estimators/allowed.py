@@ -40,6 +40,18 @@ def shares(interval: str) -> Allowed:
     return Allowed(words, lambda value: is_number(value) and not isinstance(value, Integral))
 
 
+def distinct(items: Allowed) -> Allowed:
+    """Allow a list, tuple or array of one or more different values, which `items` each allows."""
+    return Allowed(
+        f"list of distinct {items.words}",
+        lambda value: (
+            (isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1))
+            and all(map(items.holds, value))
+            and 0 < len(set(value)) == len(value)
+        ),
+    )
+
+
 def _text(choice: str) -> Allowed:
     return Allowed(f'"{choice}"', lambda value: isinstance(value, str) and value == choice)
 

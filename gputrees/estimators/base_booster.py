@@ -34,10 +34,6 @@ def as_raw(fit: Fit, raw_predictions: Array) -> Array:
     return raw_predictions
 
 
-def through_link(fit: Fit, raw_predictions: Array) -> Array:
-    return fit.link.inverse(raw_predictions.T).T
-
-
 class BaseBooster(GputreesEstimator):
     def _settle(self, parameters: dict[str, Any], fitted: Fit | None) -> BoosterSettings:
         if parameters["scoring"] is not None:
@@ -107,7 +103,13 @@ class BaseBooster(GputreesEstimator):
         )
         bagged = Bagged(Sampling(fit.seed, fit.n_rows, None, None))
         plain = replace(
-            fit, classes=None, n_outputs=1, criterion="squared_error", bagged=bagged, boosted=None
+            fit,
+            classes=None,
+            label_columns=None,
+            n_outputs=1,
+            criterion="squared_error",
+            bagged=bagged,
+            boosted=None,
         )
         estimators = np.empty(trees.n_trees, object)
         for index in range(trees.n_trees):
@@ -125,7 +127,7 @@ class BaseBooster(GputreesEstimator):
         """The mean training loss before the first round and after each round kept.
 
         It is squared or absolute error, pinball or Huber loss, half a deviance, or log loss. Under
-        a loss function it is NaN.
+        a loss function it is NaN. Of several targets, label columns or quantiles it is the mean.
         """
         return self._boosted.loss_history
 
@@ -173,10 +175,10 @@ class BaseBooster(GputreesEstimator):
 
         Returns
         -------
-        array of shape (n_rows, n_rounds), or a classifier's (n_rows, n_rounds, n_trees_in_a_round)
+        array of shape (n_rows, n_rounds), with a third axis for classes or several outputs
         """
         leaves = self._find_leaves(fit := self._fitted, X)
-        if fit.classes is None:
+        if fit.classes is None and fit.n_outputs == 1:
             return leaves
         return leaves.reshape(len(leaves), fit.n_rounds, fit.n_outputs)
 
@@ -184,7 +186,9 @@ class BaseBooster(GputreesEstimator):
         """Read the rows, and give their raw predictions before any tree: for all, or for each."""
         check_offset(fit, offset)
         table = self._open(fit, X)
-        offsets = read_offsets(offset, table.n_rows, fit.n_outputs, fit.link.largest_offset)
+        offsets = read_offsets(
+            offset, table.n_rows, fit.n_outputs, fit.link.largest_offset, not fit.has_softmax
+        )
         offsets = column_offsets(fit, table) if offsets is None else offsets
         return fit.features.table(
             table

@@ -5,27 +5,28 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import Tags
 
-from gputrees.core.arrays import Array, to_host
+from gputrees.core.arrays import Array
 from gputrees.estimators.base import GputreesEstimator
-from gputrees.estimators.results import labels_at, logarithms, squeezed
+from gputrees.estimators.results import (
+    accuracy_of,
+    by_label_column,
+    classes_of,
+    count_classes,
+    labels_at,
+    logarithms,
+    squeezed,
+)
 from gputrees.fitting.forest import fit_forest
-from gputrees.fitting.labels import find_labels
 from gputrees.fitting.settings import ForestSettings, leaf_mode
-from gputrees.fitting.targets import needs_one_label_column, read_known_labels
+from gputrees.fitting.targets import needs_one_label_column
 from gputrees.model import prediction
 from gputrees.model.fitted import Fit
-from gputrees.model.metrics import accuracy, r_squared
+from gputrees.model.metrics import r_squared
 
 
 class BaseTreeOrForest(GputreesEstimator):
     splitter: str  # a parameter of a tree, and a constant of each kind of forest
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
 
     def _settle(self, parameters: dict[str, Any], fitted: Fit | None) -> ForestSettings:
         return ForestSettings.of(parameters | {"splitter": self.splitter}, fitted)
@@ -82,22 +83,15 @@ class TreeOrForestRegressor(RegressorMixin, BaseTreeOrForest):
 
 
 class TreeOrForestClassifier(ClassifierMixin, BaseTreeOrForest):
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags
-
     @property
     def classes_(self) -> np.ndarray:
         """The sorted labels, or a list of those for several label columns."""
-        fit = self._fitted
-        return list(fit.label_columns) if fit.label_columns else fit.classes  # type: ignore[return-value]
+        return classes_of(self._fitted)
 
     @property
     def n_classes_(self) -> int:
         """The number of classes, or a list of those for several label columns."""
-        fit = self._fitted
-        return fit.label_columns.sizes.tolist() if fit.label_columns else fit.n_outputs
+        return count_classes(self._fitted)
 
     @property
     def _mode(self) -> int:
@@ -112,8 +106,7 @@ class TreeOrForestClassifier(ClassifierMixin, BaseTreeOrForest):
         -------
         array of shape (n_rows, n_classes), or a list with one for each of several label columns
         """
-        shares = self._average(fit := self._fitted, X)
-        return fit.label_columns.split(shares) if fit.label_columns else shares
+        return by_label_column(fit := self._fitted, self._average(fit, X))
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`.
@@ -122,8 +115,7 @@ class TreeOrForestClassifier(ClassifierMixin, BaseTreeOrForest):
         -------
         array of shape (n_rows, n_classes), or a list with one for each of several label columns
         """
-        logs = logarithms(self._average(fit := self._fitted, X))
-        return fit.label_columns.split(logs) if fit.label_columns else logs
+        return by_label_column(fit := self._fitted, logarithms(self._average(fit, X)))
 
     def predict(self, X: Any) -> Array:
         """The class of highest probability, and the first of them in a tie.
@@ -143,10 +135,4 @@ class TreeOrForestClassifier(ClassifierMixin, BaseTreeOrForest):
         float
         """
         fit = self._fitted
-        predicted = to_host(self._average(fit, X, fit.likeliest))
-        truth = [
-            find_labels(known, classes)[labels]
-            for known, classes, labels in read_known_labels(fit, y, len(predicted))
-        ]
-        firsts = fit.label_columns.starts if fit.label_columns else 0
-        return accuracy(np.stack(truth, axis=1), predicted - firsts, sample_weight)
+        return accuracy_of(fit, self._average(fit, X, fit.likeliest), y, sample_weight)

@@ -5,16 +5,29 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
 
-from gputrees.core.arrays import Array, to_host
-from gputrees.estimators.base_booster import BaseBooster, as_raw, through_link
+from gputrees.core.arrays import Array
+from gputrees.estimators.base import copy_with
+from gputrees.estimators.base_booster import BaseBooster, as_raw
 from gputrees.estimators.public import public
-from gputrees.estimators.results import labels_at, logarithms, squeezed
-from gputrees.fitting.labels import find_labels
+from gputrees.estimators.results import (
+    accuracy_of,
+    by_label_column,
+    classes_of,
+    count_classes,
+    labels_at,
+    logarithms,
+    squeezed,
+)
 from gputrees.model.fitted import Fit
-from gputrees.model.metrics import accuracy, r_squared
+from gputrees.model.metrics import r_squared
 from gputrees.model.offsets import check_offset
-from gputrees.tables import read_labels
+from gputrees.model.outputs import through_link
+
+
+def _shaped(fit: Fit, predictions: Array) -> Array:
+    return predictions if fit.quantiles else squeezed(predictions)
 
 
 def _likeliest(fit: Fit, raw_predictions: Array) -> Array:
@@ -30,7 +43,7 @@ class GradientBoostingRegressor(RegressorMixin, BaseBooster):
         n_estimators: int | str = 100,
         *,
         loss: str | Callable[..., Any] = "squared_error",
-        alpha: float = 0.9,
+        alpha: Any = 0.9,
         power: float = 1.5,
         learning_rate: float | str = "auto",
         max_depth: int | str | None = "auto",
@@ -63,24 +76,27 @@ class GradientBoostingRegressor(RegressorMixin, BaseBooster):
         self._keep(locals())
 
     def predict(self, X: Any, *, offset: Any = None) -> Array:
-        """The predicted mean, median or quantile.
+        """The predicted mean, median or quantile: a column for each of several targets or alphas.
 
         Returns
         -------
-        array of shape (n_rows,)
+        array of shape (n_rows,) or (n_rows, n_outputs)
         """
-        return self._outputs(self._fitted, X, offset, through_link)[:, 0]
+        return _shaped(fit := self._fitted, self._outputs(fit, X, offset, through_link))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """The R² of the predictions.
+        """The R² of the predictions. Of several quantiles, that nearest the median is scored.
 
         Returns
         -------
         float
         """
-        check_offset(self._fitted, offset, is_scoring=True)
+        model = copy_with(self, fit := self._fitted)
+        check_offset(fit, offset, is_scoring=True)
         # A subclass's own `predict` need not take an offset.
-        predicted = self.predict(X) if offset is None else self.predict(X, offset=offset)
+        predicted = model.predict(X) if offset is None else model.predict(X, offset=offset)
+        if fit.quantiles:
+            predicted = predicted[:, int(np.abs(np.subtract(fit.quantiles, 0.5)).argmin())]
         return r_squared(y, predicted, sample_weight)
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
@@ -90,7 +106,8 @@ class GradientBoostingRegressor(RegressorMixin, BaseBooster):
         -------
         iterator of arrays
         """
-        return map(squeezed, self._staged(self._fitted, X, offset, through_link))
+        stages = self._staged(fit := self._fitted, X, offset, through_link)
+        return (_shaped(fit, outputs) for outputs in stages)
 
 
 @public("boosting", "classifier")
@@ -133,18 +150,26 @@ class GradientBoostingClassifier(ClassifierMixin, BaseBooster):
     ) -> None:
         self._keep(locals())
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        # With a `decision_function`, this tag would promise one `classes_` for all label columns.
+        tags.target_tags.multi_output = False
+        return tags
+
     @property
     def classes_(self) -> np.ndarray:
-        """The sorted labels."""
-        return self._present(self._fitted.classes, "classes_", "as a classifier")
+        """The sorted labels, or a list of those for several label columns."""
+        return classes_of(self._fitted)
 
     @property
     def n_classes_(self) -> int:
-        """The number of classes."""
-        return len(self.classes_)
+        """The number of classes, or a list of those for several label columns."""
+        return count_classes(self._fitted)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """The log-odds of the second of two classes, or for more, the inputs of the softmax.
+
+        Those of several label columns lie side by side.
 
         Returns
         -------
@@ -157,16 +182,16 @@ class GradientBoostingClassifier(ClassifierMixin, BaseBooster):
 
         Returns
         -------
-        array of shape (n_rows, n_classes)
+        array of shape (n_rows, n_classes), or a list with one for each of several label columns
         """
-        return self._outputs(self._fitted, X, offset, through_link)
+        return by_label_column(fit := self._fitted, self._outputs(fit, X, offset, through_link))
 
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """The class of highest probability, and the first of them in a tie.
 
         Returns
         -------
-        array of shape (n_rows,)
+        array of shape (n_rows,) or (n_rows, n_outputs)
         """
         fit = self._fitted
         return labels_at(fit.classes, self._outputs(fit, X, offset, _likeliest))
@@ -176,23 +201,21 @@ class GradientBoostingClassifier(ClassifierMixin, BaseBooster):
 
         Returns
         -------
-        array of shape (n_rows, n_classes)
+        array of shape (n_rows, n_classes), or a list with one for each of several label columns
         """
-        return logarithms(self.predict_proba(X, offset=offset))
+        shares = self._outputs(fit := self._fitted, X, offset, through_link)
+        return by_label_column(fit, logarithms(shares))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """The accuracy: the share of rows predicted rightly.
+        """The accuracy: the share of rows whose every label is predicted rightly.
 
         Returns
         -------
         float
         """
         fit = self._fitted
-        assert fit.classes is not None
         check_offset(fit, offset, is_scoring=True)
-        predicted = to_host(self._outputs(fit, X, offset, _likeliest))[:, 0]
-        classes, labels = read_labels(y, len(predicted))
-        return accuracy(find_labels(fit.classes, classes)[labels], predicted, sample_weight)
+        return accuracy_of(fit, self._outputs(fit, X, offset, _likeliest), y, sample_weight)
 
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """What `decision_function` gives after each round.
@@ -210,7 +233,8 @@ class GradientBoostingClassifier(ClassifierMixin, BaseBooster):
         -------
         iterator of arrays
         """
-        return self._staged(self._fitted, X, offset, through_link)
+        stages = self._staged(fit := self._fitted, X, offset, through_link)
+        return (by_label_column(fit, shares) for shares in stages)
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """What `predict` gives after each round.

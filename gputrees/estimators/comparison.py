@@ -42,6 +42,8 @@ def _column_sizes(fit: Fit) -> np.ndarray:
 def _same_outputs(first: Fit, second: Fit) -> bool:
     return (
         (first.leaf_kind, first.link) == (second.leaf_kind, second.link)
+        and first.offset_column == second.offset_column
+        and first.quantiles == second.quantiles
         and np.array_equal(_column_sizes(first), _column_sizes(second))
         and np.array_equal(first.baseline, second.baseline)
         and np.array_equal(np.asarray(first.classes), np.asarray(second.classes))

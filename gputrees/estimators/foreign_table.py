@@ -95,6 +95,7 @@ XGBOOST = [
     ('`objective="reg:quantileerror"`, `quantile_alpha`', _QUANTILE),
     ('`objective="reg:tweedie"`, `tweedie_variance_power`', _TWEEDIE),
     ('`objective="reg:pseudohubererror"`, `huber_slope`', '`loss="huber"` is near it.'),
+    ("`multi_strategy`", "Pass a `y` of several columns. Each gets trees of its own."),
     ('`objective`: "binary:logistic", "multi:softprob"; `num_class`', _CLASSES),
     ("another `objective`", f"{_FUNCTION} There is none for ranking or survival."),
     ("`base_margin`, `base_score`", _OFFSET),
@@ -123,7 +124,7 @@ XGBOOST = [
     ),
     (
         "`booster`, `colsample_bylevel`, `feature_weights`, `interaction_constraints`, "
-        "`max_delta_step`, `multi_strategy`, `num_parallel_tree`, `sampling_method`",
+        "`max_delta_step`, `num_parallel_tree`, `sampling_method`",
         _NONE,
     ),
 ]

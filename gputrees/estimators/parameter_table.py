@@ -16,6 +16,7 @@ from gputrees.estimators.allowed import (
     CALLABLE,
     NONE,
     Allowed,
+    distinct,
     instances,
     ints,
     matching,
@@ -78,7 +79,7 @@ _CLASS_WEIGHT = (
     'A dict from label to weight, or "balanced" for the inverse of each class\'s row count. It '
     "multiplies `sample_weight`."
 )
-_CLASS_WEIGHTS = f"{_CLASS_WEIGHT} Several label columns take a list of dicts, which multiply too."
+_CLASS_WEIGHTS = f"{_CLASS_WEIGHT} Several label columns take a list with a dict for each."
 _FEATURES = [ints("[1, inf)"), shares("(0, 1]"), *texts("sqrt", "log2")]
 _AUTO = texts("auto")
 _SCORER = Allowed(
@@ -165,12 +166,8 @@ PARAMETERS = [
         of="forest",
     ),
     Parameter(
-        "class_weight",
-        [instances(dict), instances(list), *texts("balanced"), NONE],
-        _CLASS_WEIGHTS,
-        of="tree",
+        "class_weight", [instances(dict), instances(list), *texts("balanced"), NONE], _CLASS_WEIGHTS
     ),
-    Parameter("class_weight", [instances(dict), *texts("balanced"), NONE], _CLASS_WEIGHT),
     Parameter(
         "random_state",
         [ints("[0, 4294967295]"), instances(np.random.RandomState), NONE],
@@ -344,9 +341,10 @@ PARAMETERS = [
     ),
     Parameter(
         "alpha",
-        [numbers("(0, 1)")],
-        'The quantile that `loss="quantile"` predicts. Under "huber", the share of the residuals '
-        "that count as squares in each round; larger ones count by their size.",
+        [numbers("(0, 1)"), distinct(numbers("(0, 1)"))],
+        'The quantile that `loss="quantile"` predicts, or a list for a column of predictions each, '
+        'which never cross. Under "huber", the share of the residuals that count as squares in '
+        "each round; larger ones count by their size.",
     ),
     Parameter(
         "power",
@@ -406,7 +404,7 @@ PARAMETERS = [
         [instances(str), ints("(-inf, inf)"), NONE],
         "The name or position of a column of `X` that holds each row's `offset`. No tree splits on "
         "it. Predictions, scores, SHAP values and the ONNX export then find the offset there. It "
-        "needs one target, or two classes.",
+        "does not serve three classes or more.",
     ),
     Parameter(
         "tol",
@@ -429,7 +427,6 @@ ARGUMENTS = [
         "An array, data frame or sparse matrix, on the host or a GPU. Missing values, categories "
         "and times need no encoding.",
     ),
-    Argument("y", "array-like of shape (n_rows,)", "Each row's label or target.", of="boosting"),
     Argument(
         "y",
         "array-like of shape (n_rows,) or (n_rows, n_outputs)",

@@ -11,11 +11,12 @@ import numpy as np
 from gputrees.core import memory
 from gputrees.core.arrays import spread, starts_of
 from gputrees.core.keys import HIGHEST_KEY, LOWEST_KEY
-from gputrees.core.trees import Nodes, Outline, link_nodes
+from gputrees.core.trees import Nodes
 from gputrees.engines.contract import VOTES
 from gputrees.estimators.base import GputreesEstimator
 from gputrees.model.fitted import Fit, fit_of
 from gputrees.model.leaf_outputs import leaf_outputs
+from gputrees.model.outputs import empty_round
 from gputrees.model.paths import parents_of
 from gputrees.model.prediction import Model
 from gputrees.model.tree_view import TreeView
@@ -42,21 +43,7 @@ class Reach(NamedTuple):
 
 def _with_empty_round(fit: Fit) -> Fit:
     """Give a model of no rounds one round that adds nothing, since the formats need a tree."""
-    trees, count = fit.model.on_host(), fit.n_outputs
-    ones = np.ones(count, np.int64)
-    nodes, tree_starts, entry_starts = link_nodes(Outline(ones, -ones, ones[:0], ones))
-    trees = trees._replace(
-        nodes=nodes,
-        tree_starts=tree_starts,
-        entry_starts=entry_starts,
-        entry_columns=np.arange(count, dtype=np.uint16),
-        entry_values=np.zeros(count),
-        places=np.zeros((count, trees.places.shape[1]), np.uint16),
-        leaf_rows=np.full(count, fit.n_rows, np.int32),
-        leaf_weights=np.ones(count),
-        weight_units=np.ones(count),
-    )
-    return replace(fit, model=Model(trees))
+    return replace(fit, model=Model(empty_round(fit)))
 
 
 def check_memory(library: str, needed: float, advice: str = "") -> None:
@@ -72,18 +59,19 @@ class Ensemble:
         self,
         model: GputreesEstimator,
         takes_label_columns: bool = False,
-        takes_offsets: bool = False,
+        computes: bool = False,
     ) -> None:
         fit = fit_of(model)
         if fit.label_columns and not takes_label_columns:
             raise ValueError(
                 f"This model has {len(fit.label_columns)} label columns, which only to_sklearn "
-                "exports. Use that, or fit one classifier for each column."
+                "exports, and only from a tree or forest. Fit one classifier for each column."
             )
-        if fit.offset_column is not None and not takes_offsets:
+        if not computes and (fit.offset_column is not None or fit.quantiles):
+            what = "sorts its several quantiles" if fit.quantiles else "adds its offset_column"
             raise ValueError(
-                "This model adds its offset_column to what its trees give, which a format of trees "
-                "alone cannot do. Use to_onnx, or the model's own shap_values."
+                f"This model {what} after its trees, which a format of trees alone cannot do. Use "
+                "to_onnx, or the model's own shap_values."
             )
         self.fit = fit if fit.model.n_trees else _with_empty_round(fit)
         self.mode = model._mode

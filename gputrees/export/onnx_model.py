@@ -85,6 +85,11 @@ def _outputs(graph: _Graph, ensemble: Ensemble) -> str:
     if fit.offset_column is not None:
         offsets = graph.apply("Gather", "X", graph.constant([fit.offset_column]), axis=1)
         raw = graph.apply("Add", raw, offsets)
+    if fit.quantiles:
+        ordered = graph.apply("TopK", raw, graph.constant([fit.n_outputs]), axis=1, largest=0)
+        graph.model.graph.node[-1].output.append("unused_order")
+        ranks = graph.constant(np.argsort(np.argsort(fit.quantiles)))
+        return graph.apply("Gather", ordered, ranks, axis=1)
     match fit.link:
         case Link.IDENTITY:
             return raw
@@ -120,7 +125,7 @@ def to_onnx(model: GputreesEstimator) -> Any:
     -------
     onnx.ModelProto
     """
-    ensemble = Ensemble(model, takes_offsets=True)
+    ensemble = Ensemble(model, computes=True)
     fit = ensemble.fit
     graph = _Graph(fit.schema.n_columns)
     outputs = _outputs(graph, ensemble)
@@ -130,7 +135,7 @@ def to_onnx(model: GputreesEstimator) -> Any:
             "label", graph.apply("Gather", graph.constant(labels), likeliest), labels.dtype
         )
         graph.output("probabilities", outputs, float, len(labels))
-    elif fit.n_outputs == 1:
+    elif fit.n_outputs == 1 and not fit.quantiles:
         graph.output("prediction", graph.apply("Squeeze", outputs, graph.constant([1])), float)
     else:
         graph.output("prediction", outputs, float, fit.n_outputs)

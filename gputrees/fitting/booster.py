@@ -12,7 +12,7 @@ from gputrees.core.memory import explaining
 from gputrees.display.progress import progress
 from gputrees.display.wording import stopping_measure
 from gputrees.engines.contract import MISSING_BIN, Engine
-from gputrees.fitting import automatic, warm_start
+from gputrees.fitting import automatic, several, warm_start
 from gputrees.fitting.booster_data import Problem, read_problem
 from gputrees.fitting.boosting_job import BoostingJob, plan_rounds
 from gputrees.fitting.executors import BoostingExecutor
@@ -32,9 +32,12 @@ def fit_booster(
     settings: BoosterSettings, table: Source, executor: BoostingExecutor, **data: Any
 ) -> Fit:
     """Boost on a table. `data` holds the other arguments of the estimator's `fit`."""
-    problem = read_problem(settings, table, executor, **data)
     boost = _boost_rounds if settings.n_estimators is not None else _boost_automatically
-    fit = boost(settings, problem, executor)
+    parts = [
+        boost(own, read_problem(own, table, executor, **arguments), executor)
+        for own, arguments in several.parts_of(settings, table.n_rows, data)
+    ]
+    fit = several.joined(parts, settings.quantiles)
     warm_start.warn_if_idle(settings.earlier, fit, settings.n_estimators)
     return fit
 
@@ -147,6 +150,7 @@ def _boost(
         shares,
         held and held.in_shares(),
         Stopping(patience, settings.tol, score, problem.callbacks),
+        is_last=settings.is_last_part and settings.n_estimators is not None,
     )
     # Under "auto", only callbacks hear of the figures of rows that were set aside.
     if held and held_table is table and (settings.n_estimators is not None or problem.callbacks):

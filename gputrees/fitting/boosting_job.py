@@ -92,6 +92,7 @@ class BoostingJob(NamedTuple):
     training: Sample  # with weights of at most 1, as `held` has too
     held: Sample | None
     stopping: Stopping
+    is_last: bool  # No later job of the fit needs the table.
 
     def connected_by(self, communicator: Communicator) -> "BoostingJob":
         """The same job, whose samples are shards, with its sums taken over all the workers."""

@@ -177,10 +177,17 @@ class BoosterSettings(Settings):
     offset_column: int | str | None
     alpha: float = 0.5
     power: float = 1.5
+    quantiles: tuple[float, ...] | None = None  # `alpha`, if it was a list
+    is_last_part: bool = True  # of those that `several.py` divides a fit into
 
     @staticmethod
     def _filled_in(fields: dict[str, Any], earlier: Fit | None) -> dict[str, Any]:
         values = automatic.filled_in(fields, earlier.boosted if earlier else None)
+        if np.ndim(alpha := fields.get("alpha", 0.5)):
+            if fields["loss"] != "quantile":
+                raise ValueError('Several values of alpha need loss="quantile".')
+            quantiles = tuple(np.asarray(alpha, float).tolist())
+            values |= {"quantiles": quantiles, "alpha": quantiles[0]}
         return fields | values | {"has_automatic_leaves": "min_samples_leaf" in values}
 
     def for_rows(self, n_rows: int) -> Self:

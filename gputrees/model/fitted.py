@@ -58,6 +58,7 @@ class Boosted(NamedTuple):
     scoring: str | None = None  # the name of what gave `validation_scores`
     needs_offset: bool = False  # It was fitted with an `offset`, which it cannot find in X.
     offset_column: int | None = None
+    quantiles: tuple[float, ...] | None = None  # one for each output, if `alpha` was a list
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +96,15 @@ class Fit:
     def offset_column(self) -> int | None:
         """The column of X that is added to a boosted model's raw predictions, if one is."""
         return self.boosted.offset_column if self.boosted else None
+
+    @property
+    def quantiles(self) -> tuple[float, ...] | None:
+        return self.boosted.quantiles if self.boosted else None
+
+    @property
+    def has_softmax(self) -> bool:
+        """Whether some of a booster's outputs compete, as three classes or more do."""
+        return self.classes is not None and self.n_outputs > self.n_label_columns
 
     def likeliest(self, shares: Array) -> Array:
         """(n_rows, n_label_columns): the index in `classes` of each row's highest share."""
@@ -135,7 +145,8 @@ class Fit:
     def loss(self) -> Loss:
         """The loss of a boosted model."""
         assert self.boosted is not None
-        return make_loss(self.criterion, self.n_outputs, self.boosted.alpha, self.boosted.power)
+        n_outputs = self.n_outputs if self.has_softmax else 1
+        return make_loss(self.criterion, n_outputs, self.boosted.alpha, self.boosted.power)
 
 
 def fit_of(model: Any) -> Fit:

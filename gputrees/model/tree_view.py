@@ -64,7 +64,7 @@ class TreeView:
         self._has_classes = fit.leaf_kind is LeafKind.CLASS_WEIGHTS
         self.n_outputs = fit.n_label_columns if self._has_classes else fit.leaf_width
         self.n_classes = np.full(self.n_outputs, fit.n_outputs if self._has_classes else 1)
-        if fit.label_columns:
+        if fit.label_columns and self._has_classes:
             self.n_classes = fit.label_columns.sizes
 
     @cached_property
@@ -234,7 +234,7 @@ class TreeView:
     @property
     def value(self) -> np.ndarray:
         """(n_nodes, n_outputs, most classes) class shares, or (n_nodes, n_outputs, 1) means."""
-        if self._fit.label_columns:
+        if self._fit.label_columns and self._has_classes:
             return self._fit.label_columns.padded(self._summary.values)
         return np.expand_dims(self._summary.values, 1 if self._has_classes else 2)
 

@@ -10,6 +10,7 @@ from gputrees.core.table import MAX_CLASSES, MAX_ROWS
 from gputrees.model.fitted import Bagged, Boosted, Fit, LeafKind
 from gputrees.model.kept_targets import KeptTargets
 from gputrees.model.label_columns import LabelColumns
+from gputrees.model.outputs import raw_spans
 from gputrees.model.prediction import Model
 from gputrees.storage.checks import Record, check_within, require
 from gputrees.storage.feature_arrays import pack_features
@@ -51,7 +52,7 @@ def pack(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         boosted = fit.boosted._asdict()
         numbers = ("alpha", "learning_rate", "total_weight", "power")
         fields["boosting"] = {name: float(boosted.pop(name)) for name in numbers}
-        plain = ("is_automatic", "scoring", "needs_offset", "offset_column")
+        plain = ("is_automatic", "scoring", "needs_offset", "offset_column", "quantiles")
         fields["boosting"] |= {
             name: value for name in plain if (value := boosted.pop(name)) is not None
         }
@@ -75,11 +76,11 @@ def unpack(stored_fields: Any, stored_arrays: Any) -> Fit:
         classes = label_columns.side_by_side()
     else:
         classes = _checked_classes(classes, n_outputs, is_boosted)
-    _check_criterion(criterion, classes is not None, n_outputs, is_boosted)
+    _check_criterion(criterion, classes is not None, is_boosted)
     kind = LeafKind.of(is_boosted, classes is not None)
     trees, features = unpack_trees(arrays, schema, kind, n_outputs)
     require(is_boosted or trees.n_trees > 0, "A forest needs at least one tree.")
-    if label_columns:
+    if label_columns and not is_boosted:
         check_label_weights(trees, label_columns.sizes)
     kept = unpack_kept(arrays, trees, n_outputs) if kind is LeafKind.MEANS else None
     fit = Fit(
@@ -125,28 +126,29 @@ def _checked_label_columns(
     columns: list[Any], n_outputs: int, criterion: str, is_boosted: bool
 ) -> LabelColumns:
     require(
-        len(columns) > 1 and not is_boosted and criterion != "classification_error",
-        "A list of classes is for the several label columns of a forest, by Gini or entropy.",
+        len(columns) > 1 and criterion != "classification_error",
+        "A list of classes is for several label columns, which classification error does not take.",
     )
     for classes in columns:
         require(isinstance(classes, np.ndarray) and classes.size, "A label column needs classes.")
         _checked_classes(classes, classes.size, False)
     label_columns = LabelColumns(map(np.asarray, columns))
-    require(label_columns.sizes.sum() == n_outputs, f"The classes are not {n_outputs} in all.")
+    n_expected = raw_spans(label_columns)[-1].stop if is_boosted else label_columns.sizes.sum()
+    require(
+        n_expected == n_outputs and label_columns.sizes.min() > is_boosted,
+        f"The classes are not {n_outputs} in all.",
+    )
     return label_columns
 
 
-def _check_criterion(criterion: str, has_classes: bool, n_outputs: int, is_boosted: bool) -> None:
-    if not is_boosted:
-        is_valid = criterion in (CLASS_IMPURITIES if has_classes else ["squared_error", "poisson"])
-    else:
+def _check_criterion(criterion: str, has_classes: bool, is_boosted: bool) -> None:
+    is_valid = criterion in (CLASS_IMPURITIES if has_classes else ["squared_error", "poisson"])
+    if is_boosted:
         try:
-            n_of_loss = make_loss(criterion, n_outputs).n_outputs
+            make_loss(criterion, 1)
+            is_valid = has_classes == (criterion in ("log_loss", CLASS_FUNCTION))
         except KeyError:
-            n_of_loss = 0
-        is_valid = n_of_loss == n_outputs and has_classes == (
-            criterion in ("log_loss", CLASS_FUNCTION)
-        )
+            is_valid = False
     require(is_valid, f"The criterion {criterion!r:.40} does not suit this model.")
 
 
@@ -208,9 +210,13 @@ def _take_boosted(
     )
     if numbers.has("offset_column"):
         column = numbers.number("offset_column", 0, schema.n_columns - 1)
-        is_valid = n_outputs == 1 and column not in schema.encoded_columns
-        require(is_valid, "offset_column needs one output, and a column of floats.")
+        require(column not in schema.encoded_columns, "offset_column must hold floats.")
         boosted = boosted._replace(offset_column=column)
+    if numbers.has("quantiles"):
+        quantiles = numbers.take("quantiles", list, tuple)
+        is_valid = all(type(each) is float and 0 < each < 1 for each in quantiles)
+        require(is_valid and len(quantiles) == n_outputs, "quantiles must be one share an output.")
+        boosted = boosted._replace(quantiles=tuple(quantiles))
     numbers.finish()
     check_within(boosted.baseline, -LARGEST, LARGEST, "baseline")
     return boosted

@@ -133,6 +133,10 @@ def read_values(y: Any, n_rows: int, several: bool) -> np.ndarray:
     return targets[0] if len(targets) == 1 else np.stack(targets, axis=1)
 
 
+def count_target_columns(y: Any, n_rows: int) -> int:
+    return len(_target_columns(y, n_rows, warn=False))
+
+
 def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     """(n_rows,) float64 weights, or None where there are none."""
     if sample_weight is None:
@@ -152,8 +156,13 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     return weights
 
 
-def read_offsets(offset: Any, n_rows: int, n_outputs: int, limit: float) -> np.ndarray | None:
-    """(n_rows, n_outputs) float64 offsets of magnitude up to `limit`, or None for none."""
+def read_offsets(
+    offset: Any, n_rows: int, n_outputs: int, limit: float, may_share: bool = False
+) -> np.ndarray | None:
+    """(n_rows, n_outputs) float64 offsets of magnitude up to `limit`, or None for none.
+
+    If the outputs `may_share` their offsets, one column serves them all.
+    """
     if offset is None:
         return None
     if not (is_frame(offset) or is_series(offset)):
@@ -161,6 +170,8 @@ def read_offsets(offset: Any, n_rows: int, n_outputs: int, limit: float) -> np.n
         if offset.ndim == 0:
             offset = np.broadcast_to(offset, (n_rows, n_outputs))
     columns = [_read_numbers(each, "offset") for each in _split_columns(offset, "offset", n_rows)]
+    if may_share and len(columns) == 1:
+        columns *= n_outputs
     if len(columns) != n_outputs:
         shape = (n_rows,) if n_outputs == 1 else (n_rows, n_outputs)
         raise ValueError(

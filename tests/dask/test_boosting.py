@@ -28,6 +28,8 @@ SETTINGS = {"n_estimators": 4, "random_state": 3, "device": "cpu", "categorical_
 CASES = {
     "rare class": ({"class_weight": "balanced", "min_samples_leaf": 2}, RARE, {}),
     "two classes": ({"n_iter_no_change": 2, "tol": 0.01}, y > 1, {"offset": X[:, 0] > 0}),
+    "quantiles": ({"loss": "quantile", "alpha": [0.2, 0.8]}, y, {}),
+    "label columns": ({}, np.c_[y > 0, y > 1], {}),
     "sampled": (
         {"subsample": 0.6, "max_features": 2, "max_features_per_tree": 4, "learning_rate": 0.3},
         y,
@@ -77,7 +79,7 @@ REFUSED = {
     "scoring": ({"scoring": "r2", "n_iter_no_change": 2}, {}),
     "callbacks": ({}, {"callbacks": [print]}),
 }
-TESTED_APART = {"warm_start", "verbose"}
+TESTED_APART = {"warm_start", "verbose", "offset_column"}
 
 
 def check(model, spread, whole, targets=y, **more):
@@ -121,6 +123,20 @@ def test_a_warm_start_on_a_mixed_frame_gives_the_model_of_a_single_machine(clien
         found.set_params(n_estimators=n_rounds)
         gputrees.dask.fit(found, spread(table), data.labels(values), sample_weight=weights)
         assert_same_booster(found, expected)
+
+
+def test_an_offset_column_is_read_from_the_partitions(client):
+    table = np.c_[X, np.linspace(-2, 2, len(X))]
+    check(
+        Regressor(**SETTINGS, offset_column=-1), data.as_array(table), table, X_val=table, y_val=y
+    )
+
+
+def test_a_warm_start_sets_aside_no_rows_that_the_model_trained_on(client):
+    model = Regressor(**SETTINGS, warm_start=True).fit(X, y)
+    model.set_params(n_estimators=6, n_iter_no_change=2)
+    with pytest.raises(ValueError, match="Pass X_val"):
+        gputrees.dask.fit(model, data.as_array(X), y)
 
 
 def test_sparse_partitions_stay_sparse(client):
