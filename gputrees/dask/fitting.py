@@ -23,6 +23,7 @@ def fit(
     *,
     sample_weight: Any = None,
     offset: Any = None,
+    groups: Any = None,
     X_val: Any = None,
     y_val: Any = None,
     sample_weight_val: Any = None,
@@ -46,7 +47,9 @@ def fit(
     sample_weight : array-like of shape (n_rows,) or None, default=None
         Each row's weight, in Dask or in memory. None weighs all alike.
     offset : array-like or None, default=None
-        For a booster, as in its `fit`. It may be in Dask, as may the next four.
+        For a booster, as in its `fit`. It may be in Dask, as may the next five.
+    groups : array-like of shape (n_rows,) or None, default=None
+        For a booster, as in its `fit`.
     X_val : table or None, default=None
         For a booster, rows to validate on.
     y_val : array-like or None, default=None
@@ -69,6 +72,7 @@ def fit(
     settings, data = settings_of(forest), {"y": y, "sample_weight": sample_weight}
     for_boosting = {
         "offset": offset,
+        "groups": groups,
         "y_val": y_val,
         "sample_weight_val": sample_weight_val,
         "offset_val": offset_val,
@@ -77,7 +81,7 @@ def fit(
         refuse_what_cannot_spread(settings, callbacks)
         data |= for_boosting
     elif any(value is not None for value in (X_val, callbacks, *for_boosting.values())):
-        raise TypeError("offset, callbacks and validation data are only for boosting.")
+        raise TypeError("offset, groups, callbacks and validation data are only for boosting.")
     if (client := client or current_client()) is None:
         raise ValueError(
             "gputrees.dask.fit needs a cluster. Start a distributed.Client, or pass one as client."

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import pairwise
-from operator import add, attrgetter, call
+from operator import attrgetter, call
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,12 +19,11 @@ from gputrees.fitting.boosting_job import BoostingJob
 from gputrees.fitting.forest_job import ForestJob
 from gputrees.fitting.settings import Settings
 from gputrees.tables import InputTable, Schema
+from gputrees.tables.column_groups import Result, Task
 from gputrees.tables.doubts import warn
 from gputrees.tables.features import Features
 from gputrees.tables.names import match_columns
 from gputrees.tables.reading import TrainingReader, check_shape
-from gputrees.training.feature_choice import FeatureChoice
-from gputrees.training.level_statistics import LevelStatistics
 
 AnyJob = ForestJob | BoostingJob
 _TASK_CELLS = 2**26
@@ -108,26 +107,14 @@ class SpreadTable(_Partitions):
         task = partial(workers.read, reader.between(*columns))
         return self.cluster.submit(task, parts, near=worker)
 
-    def choose(self, choice: FeatureChoice) -> Features:
-        if not any(encoding.levels for _, encoding in self.schema.encodings):
-            # Only levels are judged by the targets, which need not travel without them.
-            choice = choice._replace(statistics=LevelStatistics(np.empty(0), None, 0))
-        sent = self.cluster.send(choice)
-        found = [
-            self.cluster.submit(FeatureChoice.of, sent, table, near=worker)
-            for table, worker in self._groups.values()
-        ]
-        starts = [start for start, _ in self._groups]
-        return Features.join([*zip(starts, self.cluster.gather(found), strict=True)])
-
-    def add_up(self, task: Callable[[InputTable, int], np.ndarray]) -> np.ndarray:
+    def over_groups(self, task: Task[Result], join: Callable[[Result, Result], Result]) -> Result:
         sent, totals = self.cluster.send(task), dict[str | None, Future]()
         for (first, _), (table, worker) in self._groups.items():
             own = self.cluster.submit(call, sent, table, first, near=worker)
             if worker in totals:
-                own = self.cluster.submit(add, totals[worker], own, near=worker)
+                own = self.cluster.submit(join, totals[worker], own, near=worker)
             totals[worker] = own
-        return reduce(add, (self.cluster.gather([each])[0] for each in totals.values()))
+        return reduce(join, (self.cluster.gather([each])[0] for each in totals.values()))
 
     def _with_features(
         self, table: Future, features: Features, folds: Future, worker: str | None
@@ -159,7 +146,7 @@ class SpreadTable(_Partitions):
         return self._with_features(table, features, sent, worker)
 
     def let_go(self, columns: bool = False, rows: bool = False) -> None:
-        """Free what `choose` and `encode` read, or what `rows` does, once their tasks are done."""
+        """Free the groups of columns, or the partitions of rows, once their tasks are done."""
         if columns:
             self._groups.clear()
         if rows:
@@ -202,10 +189,7 @@ class LocalTable:
         self.cluster, self._table = cluster, table
         self.schema, self.n_rows = table.schema, table.n_rows
 
-    def choose(self, choice: FeatureChoice) -> Features:
-        return choice.of(self._table)
-
-    def add_up(self, task: Callable[[InputTable, int], np.ndarray]) -> np.ndarray:
+    def over_groups(self, task: Task[Result], join: Callable[[Result, Result], Result]) -> Result:
         return task(self._table, 0)
 
     def encode(self, job: AnyJob, kept_rows: np.ndarray | None, hardware: Hardware) -> list[Group]:

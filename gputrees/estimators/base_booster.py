@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -35,6 +35,9 @@ def as_raw(fit: Fit, raw_predictions: Array) -> Array:
 
 
 class BaseBooster(GputreesEstimator):
+    # Under scikit-learn's metadata routing, the groups that a search gets reach the fit too.
+    __metadata_request__fit: ClassVar = {"groups": True}
+
     def _settle(self, parameters: dict[str, Any], fitted: Fit | None) -> BoosterSettings:
         if parameters["scoring"] is not None:
             parameters["scoring"] = Scorer(parameters["scoring"], self)
@@ -47,6 +50,7 @@ class BaseBooster(GputreesEstimator):
         sample_weight: Any = None,
         *,
         offset: Any = None,
+        groups: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,

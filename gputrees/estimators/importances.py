@@ -13,26 +13,29 @@ from gputrees.engines.contract import Engine
 from gputrees.estimators.base import copy_with, settings_of
 from gputrees.estimators.base_forest import BaseForest
 from gputrees.explain.permutation import Permutations, Training, check, other_table
+from gputrees.fitting.features import choose_features
 from gputrees.fitting.settings import ForestSettings, seed_of
 from gputrees.fitting.targets import read_forest_outputs
 from gputrees.model.fitted import Fit, fit_of
 from gputrees.tables import InputTable, read_table, read_weights
-from gputrees.training.feature_choice import FeatureChoice
-from gputrees.training.level_statistics import LevelStatistics
 
 
 def _are_same(one: np.ndarray | None, other: np.ndarray | None) -> bool:
     return np.array_equal(np.asarray(one), np.asarray(other))
 
 
-def _as_in_training(fit: Fit, table: InputTable, choice: FeatureChoice) -> Table:
-    """A model keeps statistics of all the rows, in which each row's own target has a part."""
-    if not fit.features.statistics:
+def _as_in_training(
+    fit: Fit, table: InputTable, y: np.ndarray, weights: np.ndarray | None
+) -> Table:
+    """Read the table as the fit did. The model's own statistics hold each row's own target."""
+    assert fit.bagged is not None
+    rows = fit.bagged.sampling.kept_rows
+    features, folds = choose_features(table, rows, y, lambda: (y, weights), fit.seed)
+    if not (fit.features.statistics or features.statistics):
         return fit.features.table(table)
-    features = choice.features(table)
     if features.identities() != fit.features.identities():
         raise other_table("X, y or sample_weight")
-    return features.table(table, choice.folds(features, table.n_rows))
+    return features.table(table, folds)
 
 
 def _training(settings: ForestSettings, fit: Fit, X: Any, y: Any, sample_weight: Any) -> Training:
@@ -49,13 +52,11 @@ def _training(settings: ForestSettings, fit: Fit, X: Any, y: Any, sample_weight:
         np.flatnonzero(np.asarray(weights)), np.arange(fit.n_rows)[kept]
     ):
         raise other_table("sample_weight")
-    statistics = LevelStatistics(y[kept], None if weights is None else weights[kept], fit.seed)
-    choice = FeatureChoice(statistics, sampling.kept_rows, table.n_columns)
     own_weights = read_weights(sample_weight, fit.n_rows)  # without the classes' weights
     return Training(
         fit,
         sampling,
-        _as_in_training(fit, table, choice),
+        _as_in_training(fit, table, y[kept], None if weights is None else weights[kept]),
         y[kept].reshape(sampling.n_rows, -1),
         np.ones(sampling.n_rows) if own_weights is None else own_weights[kept],
     )

@@ -388,8 +388,15 @@ PARAMETERS = [
     Parameter(
         "validation_fraction",
         [numbers("(0, 1)"), *_AUTO],
-        "The share of the rows, or of each class, set aside for early stopping if `fit` gets no "
+        "The share of the rows or `groups` that is set aside for early stopping if `fit` gets no "
         f"`X_val`. {automatic.in_words('validation_fraction')}",
+    ),
+    Parameter(
+        "validation_rows",
+        texts("random", "last"),
+        'Which rows are set aside. "random" draws that share of each class. "last" takes the '
+        "final rows, for data in time order, or with `groups` the groups that begin last. A row's "
+        "copies go with it.",
     ),
     Parameter(
         "scoring",
@@ -447,6 +454,13 @@ ARGUMENTS = [
         "margin. It has a column for each class only if there are over two. A model that "
         "was fitted with one needs one to score, and warns if it predicts with none; 0 gives the "
         "rate. In a prediction, it takes the place of the `offset_column`.",
+    ),
+    Argument(
+        "groups",
+        "array-like of shape (n_rows,) or None",
+        "Each row's group, such as its patient, if the model is to predict new groups. A group "
+        "stays on one side of every split that the fit makes: into training and validation rows, "
+        "and into the folds of a category's statistics. Metadata routing passes it on by default.",
     ),
     Argument("offset_val", "array-like or None", "Like `offset`, for `X_val`."),
     Argument(

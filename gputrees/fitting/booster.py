@@ -16,14 +16,14 @@ from gputrees.fitting import automatic, several, warm_start
 from gputrees.fitting.booster_data import Problem, read_problem
 from gputrees.fitting.boosting_job import BoostingJob, plan_rounds
 from gputrees.fitting.executors import BoostingExecutor
+from gputrees.fitting.features import boosting_targets, choose_features
 from gputrees.fitting.settings import BoosterSettings, count_features
 from gputrees.fitting.targets import read_constraints
 from gputrees.fitting.validation import setting_aside
 from gputrees.model.fitted import Boosted, Fit
+from gputrees.tables.column_groups import Source
 from gputrees.tables.features import Features
 from gputrees.training.baselines import best_constant, hessian_scale
-from gputrees.training.feature_choice import FeatureChoice, Source
-from gputrees.training.level_statistics import LevelStatistics
 from gputrees.training.memory import least_bytes, smaller_job
 from gputrees.training.stopping import Stopping
 
@@ -48,7 +48,8 @@ def _boost_rounds(settings: BoosterSettings, problem: Problem, executor: Boostin
     if settings.n_iter_no_change and problem.held is None:
         problem = setting_aside(settings, problem, executor.engine)
         if problem.held is None:
-            raise ValueError("There are too few rows to set any aside. Pass X_val and y_val.")
+            what = "rows" if problem.groups is None else "groups"
+            raise ValueError(f"There are too few {what} to set any aside. Pass X_val and y_val.")
     n_rounds, patience = settings.n_estimators, settings.n_iter_no_change
     return _boost(settings.for_rows(len(problem.training.y)), problem, executor, n_rounds, patience)
 
@@ -111,11 +112,15 @@ def _boost(
         warm_start.check(earlier, n_rounds * n_outputs, n_outputs, criterion, signs)
         earlier = warm_start.restated(earlier, boosted)
 
-    y, weights = loss.absorbing(training.y, training.weights, training.offsets)
-    targets = y[:, None] if classes is None else y.astype(np.int64)
-    kept = training.rows if len(y) < table.n_rows else None
-    choice = FeatureChoice(LevelStatistics(targets, weights, settings.seed), kept, schema.n_columns)
-    features = choice.features(table, executor.engine)
+    features, folds = choose_features(
+        table,
+        training.rows if len(training.y) < table.n_rows else None,
+        training.y if classes is None else training.y.astype(np.int64),
+        partial(boosting_targets, executor.engine, loss, training, boosted.baseline),
+        settings.seed,
+        executor.engine,
+        problem.training_groups,
+    )
     if problem.offset_column is not None:
         features = _without(features, problem.offset_column, schema.n_columns)
     foundation = warm_start.Foundation(earlier, schema, features)
@@ -143,7 +148,7 @@ def _boost(
         plan_rounds(settings, loss, training, n_levels, features.signs(signs), boosted, scale),
         Binning(settings.max_bins or MISSING_BIN, bins_only=bool(settings.max_bins)),
         features,
-        choice.folds(features, table.n_rows),
+        folds,
         foundation,
         boosted,
         range(so_far.n_rounds, n_rounds),

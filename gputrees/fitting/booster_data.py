@@ -11,7 +11,9 @@ from gputrees.fitting.settings import BoosterSettings
 from gputrees.fitting.targets import check_for_loss, read_booster_outputs
 from gputrees.model.offsets import check_offset, checked_offsets, find_offset_column
 from gputrees.tables import read_offsets, read_weights
-from gputrees.training.feature_choice import Source
+from gputrees.tables.column_groups import Source
+from gputrees.tables.targets import read_groups
+from gputrees.training.copies import renumbered
 from gputrees.training.function_loss import FunctionLoss
 from gputrees.training.losses import CLASS_FUNCTION, FUNCTION, Loss, make_loss
 from gputrees.training.memory import refuse_shape
@@ -36,6 +38,12 @@ class Problem(NamedTuple):
     held_weights: np.ndarray | None  # of that table's rows, without the classes' weights
     callbacks: Sequence[Callable[[RoundReport], object]]
     offset_column: int | None
+    groups: np.ndarray | None = None  # a number for each row of `table`
+
+    @property
+    def training_groups(self) -> np.ndarray | None:
+        """The groups of the training rows, which count from 0 in order of first appearance."""
+        return None if self.groups is None else renumbered(self.groups[self.training.rows])
 
 
 def read_problem(
@@ -46,6 +54,7 @@ def read_problem(
     sample_weight: Any,
     offset: Any,
     callbacks: Any,
+    groups: Any = None,
     **validation: Any,
 ) -> Problem:
     n_rows, known = table.n_rows, settings.earlier.classes if settings.earlier else None
@@ -78,6 +87,8 @@ def read_problem(
     problem = Problem(
         table, classes, criterion, loss, training, None, table, given, tuple(callbacks), column
     )
+    if groups is not None:
+        problem = problem._replace(groups=read_groups(groups, n_rows))
     if all(value is None for value in validation.values()):
         return problem
     return _with_validation(settings, problem, executor, **validation)

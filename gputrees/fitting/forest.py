@@ -21,6 +21,7 @@ from gputrees.engines.contract import (
 )
 from gputrees.fitting import out_of_bag, warm_start
 from gputrees.fitting.executors import ForestExecutor
+from gputrees.fitting.features import choose_features
 from gputrees.fitting.forest_job import ForestJob
 from gputrees.fitting.settings import ForestSettings, count_features
 from gputrees.fitting.targets import read_constraints, read_forest_outputs
@@ -29,9 +30,9 @@ from gputrees.model.kept_targets import KeptTargets
 from gputrees.model.summaries import Summary
 from gputrees.model.weakest_links import pruning_path
 from gputrees.tables import InputTable
+from gputrees.tables.column_groups import Source
+from gputrees.tables.features import unhidden
 from gputrees.training.bagging import ForestPlan
-from gputrees.training.feature_choice import FeatureChoice, Source
-from gputrees.training.level_statistics import LevelStatistics
 from gputrees.training.loads import whole_grower
 from gputrees.training.sampling import Sampling
 
@@ -57,7 +58,9 @@ def fit_forest(
         fit = replace(fit, model=job.foundation.with_trees(trees), device=device)
     trees, bagged = fit.model.on_host(), Bagged(job.plan.sampling)
     if settings.oob_score:
-        means = executor.out_of_bag(job, table, trees, settings.mode)
+        means = executor.out_of_bag(
+            job._replace(folds=unhidden(job.folds)), table, trees, settings.mode
+        )
         bagged = out_of_bag.scored(fit, job.plan, means, settings.oob_score)
     if settings.keep_targets and job.new_trees:
         leaves = executor.leaves(job, table, trees.between(job.new_trees.start, trees.n_trees))
@@ -85,8 +88,7 @@ def plan_forest(
     if weights is not None and not weights.all():
         kept_rows = np.flatnonzero(weights)
         y, weights = y[kept_rows], weights[kept_rows]
-    choice = FeatureChoice(LevelStatistics(y, weights, seed), kept_rows, schema.n_columns)
-    features = choice.features(table, engine)
+    features, folds = choose_features(table, kept_rows, y, lambda: (y, weights), seed, engine)
     search = RANDOM if settings.splitter == "random" else BINNED if settings.max_bins else EXACT
     rule = settings.rule(search, len(y), len(features))
     plan = ForestPlan(
@@ -104,7 +106,6 @@ def plan_forest(
     foundation = warm_start.Foundation(earlier, schema, features)
     binning = Binning(settings.max_bins or MISSING_BIN, False)
     new_trees = range(foundation.trees.n_trees, settings.n_estimators)
-    folds = choice.folds(features, n_rows)
     return ForestJob(plan, binning, features, folds, foundation, new_trees, n_outputs), Fit(
         foundation.with_trees(None),
         schema,

@@ -172,6 +172,7 @@ class BoosterSettings(Settings):
     max_features_per_tree: float | str | None
     n_iter_no_change: int | None
     validation_fraction: float
+    validation_rows: str
     scoring: Any  # None, or an `estimators.scoring.Scorer`
     tol: float
     offset_column: int | str | None

@@ -1,4 +1,4 @@
-"""Features: what trees split on. Most are a table's columns as they are.
+"""Features are what trees split on. Most are a table's columns as they are.
 
 A column that can split nothing may have no feature. A category column of many levels has several,
 each a *statistic*: one number for each level. A split on a statistic is still a set of levels.
@@ -21,37 +21,55 @@ from gputrees.tables.encoding import FLOAT, Encoding
 from gputrees.tables.schema import Schema
 
 N_FOLDS = 5
+# In training, the rows of the last fold read levels as missing, so that trees learn what to do with
+# unseen ones. So they get one of the first two of these numbers. A row in no fold gets the third.
+HIDES_RARE, HIDES_ALL, NO_FOLD = range(N_FOLDS, N_FOLDS + 3)
+
+
+def unhidden(folds: np.ndarray | None) -> np.ndarray | None:
+    """Return folds in which the training rows read their levels as new rows would."""
+    if folds is None:
+        return None
+    return np.where((folds == HIDES_RARE) | (folds == HIDES_ALL), np.uint8(N_FOLDS - 1), folds)
 
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """`statistics` are float32 by feature, with NaN for a level that counts as missing.
+    """Says how each feature is read from a column.
 
-    Each is (1, n_levels) in a model. In training it may be (N_FOLDS + 1, n_levels): what the rows
-    of each fold get, and last what any other row gets.
+    `statistics` are float32 by feature, with NaN for a level that counts as missing.
+
+    Each is (1, n_levels) in a model. In training it may be (NO_FOLD + 1, n_levels): what the rows
+    of each fold get, and last what any other row gets. In training too, those of the `ordered`
+    features hold each level's own number, or NaN. So they only hide levels, which trees then order.
     """
 
     columns: np.ndarray  # (n_features,) int64: the column from which each is read
     statistics: dict[int, np.ndarray] = field(default_factory=dict)
+    ordered: frozenset[int] = frozenset()
 
     def __len__(self) -> int:
         return len(self.columns)
 
     @staticmethod
     def join(parts: Sequence[tuple[int, "Features"]]) -> "Features":
-        """The features of a table, from each group's first column and features."""
+        """Join the features of some groups of columns, each given with its first column."""
         statistics: dict[int, np.ndarray] = {}
+        ordered: set[int] = set()
         n_before = 0
         for _, part in parts:
             statistics |= {n_before + at: values for at, values in part.statistics.items()}
+            ordered |= {n_before + at for at in part.ordered}
             n_before += len(part)
-        return Features(np.concatenate([first + part.columns for first, part in parts]), statistics)
+        columns = np.concatenate([first + part.columns for first, part in parts])
+        return Features(columns, statistics, frozenset(ordered))
 
     def between(self, start: int, stop: int) -> tuple[int, "Features"]:
-        """The inverse of `join`: the first feature of these columns, and their features."""
+        """Return the number of the first feature of these columns, and their features."""
         first, end = self.columns.searchsorted([start, stop]).tolist()
         statistics = {at - first: each for at, each in self.statistics.items() if first <= at < end}
-        return first, Features(self.columns[first:end] - start, statistics)
+        ordered = frozenset(at - first for at in self.ordered if first <= at < end)
+        return first, Features(self.columns[first:end] - start, statistics, ordered)
 
     def are_columns(self, schema: Schema) -> bool:
         return len(self) == schema.n_columns and self._are_in_place
@@ -60,37 +78,40 @@ class Features:
     def _are_in_place(self) -> bool:
         return not self.statistics and np.array_equal(self.columns, np.arange(len(self)))
 
+    @property
+    def _numeric(self) -> dict[int, np.ndarray]:
+        """The statistics that trees split as numbers."""
+        return {at: each for at, each in self.statistics.items() if at not in self.ordered}
+
     def n_levels(self, schema: Schema) -> np.ndarray:
-        """How many levels each feature has, and -1 for a number or a statistic."""
+        """Count each feature's levels, with -1 for a number or a statistic."""
         return self._by_feature(schema, lambda encoding: len(encoding.levels or ()) or -1)
 
     def is_integer(self, schema: Schema) -> np.ndarray:
         return self._by_feature(schema, lambda encoding: encoding.step is not None)
 
     def _by_feature(self, schema: Schema, describe: Callable[[Encoding], int]) -> np.ndarray:
-        """In time and memory that follow the features, however many columns the schema has."""
+        """Describe each feature's column, at a cost that does not grow with the other columns."""
         listed = np.array([*(column for column, _ in schema.encodings), schema.n_columns])
         found = np.array([*(describe(each) for _, each in schema.encodings), describe(FLOAT)])
         at = listed.searchsorted(self.columns)
-        at[listed[at] != self.columns] = at[list(self.statistics)] = -1
+        at[listed[at] != self.columns] = at[list(self._numeric)] = -1
         return found[at]
 
     def signs(self, of_columns: np.ndarray | None) -> np.ndarray | None:
-        """Monotone constraints as `Rule.signs`."""
+        """Turn the columns' monotone constraints into `Rule.signs`."""
         return None if of_columns is None else of_columns[self.columns].astype(np.int64)
 
     def for_prediction(self) -> "Features":
-        return Features(
-            self.columns, {at: each[-1:].copy() for at, each in self.statistics.items()}
-        )
+        return Features(self.columns, {at: each[-1:].copy() for at, each in self._numeric.items()})
 
     def identities(self) -> list[tuple[int, bytes]]:
-        """Equal for features that give the same cells in a prediction."""
-        values = {at: each[-1].tobytes() for at, each in self.statistics.items()}
+        """Return values that are equal for features that give the same cells in a prediction."""
+        values = {at: each[-1].tobytes() for at, each in self._numeric.items()}
         return [(column, values.get(at, b"")) for at, column in enumerate(self.columns.tolist())]
 
     def merged(self, later: "Features") -> tuple["Features", np.ndarray]:
-        """These and then the `later` ones that are new; and the number of each of `later`."""
+        """Append those of `later` that are new. Also return the number that each of them has."""
         unmatched: dict[tuple[int, bytes], list[int]] = {}
         for at, identity in enumerate(self.identities()):
             unmatched.setdefault(identity, []).append(at)
@@ -101,26 +122,32 @@ class Features:
                 columns.append(identity[0])
             numbers.append(unmatched[identity].pop(0))
         statistics = self.statistics | {numbers[at]: each for at, each in later.statistics.items()}
-        return Features(np.array(columns), dict(sorted(statistics.items()))), np.array(numbers)
+        ordered = frozenset(numbers[at] for at in later.ordered)
+        for at in ordered:
+            # A level that no new tree orders may have a place in the earlier ones.
+            own = np.arange(statistics[at].shape[1], dtype=np.float32)
+            statistics[at] = np.where(np.isnan(statistics[at][-1]), own, statistics[at])
+        merged = Features(np.array(columns), dict(sorted(statistics.items())), ordered)
+        return merged, np.array(numbers)
 
     @cached_property
     def _lookup(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """All the statistics end to end and then NaN; where each starts; its step for a fold."""
+        """Lay the statistics end to end, before a NaN. Give each one's start and fold stride."""
         each = self.statistics.values()
         values = np.concatenate([*(part.ravel() for part in each), np.full(1, np.nan, np.float32)])
         starts = starts_of(np.array([part.size for part in each]))[:-1]
         return values, starts, np.array([part.shape[1] * (len(part) > 1) for part in each])
 
     def read_statistics(self, levels: Array, which: np.ndarray, folds: Array | None) -> Array:
-        """For (n_rows, k) cells of levels, the values of these k of `statistics`."""
-        xp, (values, starts, steps) = namespace(levels), self._lookup
+        """Look up these k of `statistics` for (n_rows, k) cells of levels."""
+        xp, (values, starts, strides) = namespace(levels), self._lookup
         is_missing = xp.isnan(levels)
         at = xp.astype(xp.where(is_missing, 0, levels), xp.int64) + beside(levels, starts[which])
-        at += beside(levels, steps[which]) * (N_FOLDS if folds is None else folds[:, None])
+        at += beside(levels, strides[which]) * (NO_FOLD if folds is None else folds[:, None])
         return lookup(beside(levels, values), xp.where(is_missing, len(values) - 1, at))
 
     def table(self, source: InputTable, folds: np.ndarray | None = None) -> Table:
-        """`source` with a column for each feature. `folds` are those of a training table's rows."""
+        """View `source` with a column for each feature. Only a training table has `folds`."""
         return source if self.are_columns(source.schema) else FeatureTable(source, self, folds)
 
 
@@ -131,7 +158,7 @@ class FeatureTable:
         self.n_rows, self.gpu = source.n_rows, source.gpu
         self._derived = np.array(list(features.statistics), np.int64)
         self.n_levels = source.n_levels[features.columns]
-        self.n_levels[self._derived] = -1
+        self.n_levels[list(features.statistics.keys() - features.ordered)] = -1
         self.is_integer = source.is_integer[features.columns]
         self._features, self._folds, self._columns = features, folds, features.columns
         if 2 * len(features) < source.n_columns:
@@ -146,7 +173,7 @@ class FeatureTable:
         return table
 
     def _with_statistics(self, cells: Array, first_feature: int, first_row: int) -> Array:
-        """(n_rows, k) cells of consecutive features, with levels replaced where they should be."""
+        """In the (n_rows, k) cells of consecutive features, replace levels by statistics."""
         n_rows, n_features = cells.shape
         which = np.arange(*self._derived.searchsorted([first_feature, first_feature + n_features]))
         if len(which):
@@ -160,7 +187,7 @@ class FeatureTable:
         return cells
 
     def column_blocks(self, max_columns: int) -> Iterator[Array]:
-        """Only for features whose columns ascend, as those of a training table do."""
+        """Yield the features in order. Their columns must ascend, as a training table's do."""
         start = 0
         for block in self._source.column_blocks(max_columns):
             first, end = self._columns.searchsorted([start, start + block.shape[0]]).tolist()

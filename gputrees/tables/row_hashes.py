@@ -5,51 +5,20 @@ of zero adds nothing, so a sparse table is hashed from its stored entries. Hashe
 only within one table: they depend on the types of its columns.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from gputrees.core.arrays import Array, arange, beside, flat, lookup, namespace, pick, to_host
+from gputrees.core.arrays import Array, arange, beside, flat, lookup, namespace, to_host
 from gputrees.core.hashing import derive
-from gputrees.core.keys import float32_codes, keys_of
 from gputrees.tables.blocks import InputTable, Move
-from gputrees.tables.containers import device_of
+from gputrees.tables.column_groups import as_integers, key_blocks
 
-_BLOCK_CELLS = 2**20
 _SAMPLED_ROWS, _TELLING_COLUMNS = 256, 2
 _HASH_OF_ZERO = int(derive(np.zeros(1, np.int64), 0)[0])
 
 
-def _as_integers(cells: Array) -> Array:
-    """Return int64 numbers that are equal where the cells are, and 0 where those are."""
-    if cells.dtype == np.float32:
-        return float32_codes(cells).astype(np.int64)
-    return keys_of(cells) if cells.dtype == np.float64 else cells.astype(np.int64, copy=False)
-
-
 def _cell_hashes(keys: Array, columns: Array) -> Array:
-    return (derive(keys, 0) - _HASH_OF_ZERO).view(np.uint64) * (derive(columns, 1) | 1).view(
-        np.uint64
-    )
-
-
-def _key_blocks(
-    table: InputTable, columns: np.ndarray, rows: np.ndarray | None, move: Move | None
-) -> Iterator[tuple[np.ndarray, Array]]:
-    """Yield some of the columns at a time, with the (n_columns, n_rows) integers of these rows."""
-    is_gathered = rows is not None and 4 * len(rows) < table.n_rows
-    step = _BLOCK_CELLS // (len(rows) if rows is not None and is_gathered else table.n_rows) + 1
-    for start in range(0, len(columns), step):
-        chosen = columns[start : start + step]
-        part = table.select(chosen)
-        if rows is not None and is_gathered:
-            part = part.of_rows(rows)
-        for block in (part.uploaded(move, 0) if move else part).column_blocks(step):
-            with device_of(block):
-                keys = _as_integers(block)
-                is_whole = rows is None or is_gathered
-                yield chosen[: len(keys)], keys if is_whole else pick(keys, beside(keys, rows))
-            chosen = chosen[len(keys) :]
+    factors = (derive(columns, 1) | 1).view(np.uint64)
+    return (derive(keys, 0) - _HASH_OF_ZERO).view(np.uint64) * factors
 
 
 def _most_varied(table: InputTable, columns: np.ndarray) -> np.ndarray:
@@ -57,7 +26,7 @@ def _most_varied(table: InputTable, columns: np.ndarray) -> np.ndarray:
     rows = np.arange(0, table.n_rows, table.n_rows // _SAMPLED_ROWS + 1)
     n_values = [
         np.count_nonzero(np.diff(np.sort(to_host(keys), axis=1)), axis=1)
-        for _, keys in _key_blocks(table, columns, rows, None)
+        for _, keys in key_blocks(table, columns, rows)
     ]
     order = np.argsort(-np.concatenate([np.zeros(0, int), *n_values]), kind="stable")
     return np.sort(columns[order[:_TELLING_COLUMNS]])
@@ -83,14 +52,14 @@ def hash_rows(
         stored = (entries if rows is None else entries[rows]).tocoo()
         is_read = ~np.isin(stored.col, identifiers)
         columns, values = stored.col[is_read].astype(np.int64) + first_column, stored.data[is_read]
-        keys = _as_integers(values.astype(np.float64) if values.dtype.kind == "f" else values)
+        keys = as_integers(values.astype(np.float64) if values.dtype.kind == "f" else values)
         at = (stored.row[is_read] - columns * is_shuffled) % len(hashes)
         np.add.at(hashes, at, _cell_hashes(keys, columns))
         return hashes
     columns = np.delete(np.arange(table.n_columns), identifiers)
     if is_rough:
         columns = _most_varied(table, columns)
-    for chosen, keys in _key_blocks(table, columns, rows, move):
+    for chosen, keys in key_blocks(table, columns, rows, move):
         numbers, n_rows = beside(keys, chosen + first_column)[:, None], len(hashes)
         if is_shuffled:
             at = (arange(keys, n_rows) + numbers) % n_rows

@@ -183,6 +183,22 @@ def read_offsets(
     return np.stack(columns, axis=1)
 
 
+def read_groups(groups: Any, n_rows: int) -> np.ndarray:
+    """Number the group of each row, whatever the type of the values that name the groups."""
+    if not (is_frame(groups) or is_series(groups)):
+        groups = _host_array(groups, "groups")
+    data, *others = _split_columns(groups, "groups", n_rows)
+    if others:
+        raise ValueError(f"groups has {1 + len(others)} columns. Give one group for each row.")
+    column = (array_column if isinstance(data, np.ndarray) else series_column)(data, "groups")
+    if column.missing.any():
+        raise ValueError(
+            f"groups has a missing value in row {column.missing.argmax()}. Drop the row, or give "
+            "it a group of its own."
+        )
+    return factorize(column.values if column.codes is None else column.codes)[1]
+
+
 def _host_array(data: Any, name: str) -> np.ndarray:
     array = as_array(data, name)
     return array if isinstance(array, np.ndarray) else to_host(array)

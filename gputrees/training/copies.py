@@ -5,15 +5,14 @@ But in a table of few values, independent rows are often equal too, and to keep 
 would itself leak their targets. So equal rows are copies only if chance does not explain them.
 """
 
-from collections.abc import Callable
-from typing import Protocol
+from operator import add
 
 import numpy as np
 from array_api_compat import is_cupy_namespace
 
 from gputrees.core import hashing
 from gputrees.engines.contract import Engine
-from gputrees.tables import InputTable
+from gputrees.tables.column_groups import Source, over_groups
 from gputrees.tables.row_hashes import hash_rows
 
 # Equal rows are a common kind of row, and not copies, if they are over this many and this share.
@@ -24,22 +23,13 @@ _SHUFFLED_ROWS = 1024
 _WORK_BYTES_PER_ROW = 128
 
 
-class RemoteColumns(Protocol):
-    """A table whose cells are elsewhere."""
-
-    def add_up(self, task: Callable[[InputTable, int], np.ndarray]) -> np.ndarray:
-        """Sum `task` over its groups of columns, each given with the number of its first."""
-
-
 def _hashes(
-    table: InputTable | RemoteColumns, engine: Engine | None, rows: np.ndarray | None, **how: bool
+    table: Source, engine: Engine | None, rows: np.ndarray | None, **how: bool
 ) -> np.ndarray:
-    if not isinstance(table, InputTable):
-        return table.add_up(lambda group, first: hash_rows(group, first, rows, None, **how))
-    if engine is None or not is_cupy_namespace(engine.xp):
-        return hash_rows(table, 0, rows, None, **how)
-    has_room = _WORK_BYTES_PER_ROW * max(table.n_rows, 2**20) <= engine.free_bytes()
-    return hash_rows(table, 0, rows, engine.asarray if has_room else None, **how)
+    move, needed = None, _WORK_BYTES_PER_ROW * max(table.n_rows, 2**20)
+    if engine is not None and is_cupy_namespace(engine.xp) and needed <= engine.free_bytes():
+        move = engine.asarray
+    return over_groups(table, lambda group, first: hash_rows(group, first, rows, move, **how), add)
 
 
 def _suspects(hashes: np.ndarray) -> np.ndarray:
@@ -55,7 +45,7 @@ def _suspects(hashes: np.ndarray) -> np.ndarray:
 
 
 def find_copies(
-    table: InputTable | RemoteColumns,
+    table: Source,
     rows: np.ndarray | None,
     y: np.ndarray,
     engine: Engine | None = None,
@@ -99,9 +89,21 @@ def find_copies(
 
     original = np.arange(n_rows)
     original[suspects] = np.where(is_repeated[sets], firsts[sets], suspects)
-    return (np.cumsum(original == np.arange(n_rows)) - 1)[original]
+    return _in_order(original)
 
 
 def first_rows(numbers: np.ndarray) -> np.ndarray:
     """Find where each number first appears, if they count from 0 in that order."""
     return np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
+
+
+def renumbered(numbers: np.ndarray) -> np.ndarray:
+    """Make some numbers count from 0 in order of first appearance. Equal ones stay equal."""
+    firsts = np.full(numbers.max() + 1, len(numbers))
+    np.minimum.at(firsts, numbers, np.arange(len(numbers)))
+    return _in_order(firsts[numbers])
+
+
+def _in_order(firsts: np.ndarray) -> np.ndarray:
+    """Number the sets of rows from 0, given for each row the first row of its set."""
+    return (np.cumsum(firsts == np.arange(len(firsts))) - 1)[firsts]

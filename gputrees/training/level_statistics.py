@@ -1,8 +1,7 @@
 """Turns a category column of many levels into numbers that no row's own target decides.
 
 Levels ordered by their own rows' targets would copy the label into any column whose levels are
-rare. So rows fall into folds, and each gets its level's mean target in the other folds. A last
-statistic needs no target: the level's rank by its number of rows.
+rare. So rows fall into folds, and each gets its level's mean target in the other folds.
 """
 
 import math
@@ -16,37 +15,33 @@ import numpy as np
 from gputrees.core import hashing
 from gputrees.core.arithmetic import exact_sum, exponent_above, power_of_two, quantum
 from gputrees.core.arrays import Array, beside, lookup, namespace, sum_by, sum_in_order, to_host
-from gputrees.tables.features import N_FOLDS
+from gputrees.tables.features import HIDES_ALL, HIDES_RARE, N_FOLDS
 
 _FEWEST_PRIOR_ROWS, _MOST_PRIOR_ROWS = 0.1, 100.0
 _TINY = 2.0**-200
 _MOST_MEANS = 10  # for a column, however many classes or targets there are
-LEAST_ROWS = 2  # of a level that does not count as missing
+# The fold of each of 50 lots. The rows of the last fold read levels as unseen.
+_FOLD_OF_LOT = np.array([*np.arange(40) // 10, *9 * [HIDES_RARE], HIDES_ALL], np.uint8)
 
 
 class Means(NamedTuple):
-    """For one target, and the levels of one column."""
+    """The means of one target over the levels of one column."""
 
     values: np.ndarray  # (N_FOLDS + 1, n_levels)
     f_ratio: float  # how many times as much the levels' means differ as chance would make them
     n_levels: int
+    n_rows: float
 
     @property
     def differ(self) -> bool:
-        """By two standard errors. Means that do not are noise, which trees would only overfit."""
-        return self.f_ratio > 1 + 2 * math.sqrt(2 / max(self.n_levels - 1, 1))
+        """Whether they differ by two standard errors. If not, trees would only overfit them."""
+        freedoms = self.n_levels - 1, self.n_rows - self.n_levels
+        return self.f_ratio > 1 + 2 * math.sqrt(sum(2 / max(each, 1) for each in freedoms))
 
 
-def _as_statistic(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """A level of one row counts as missing: to the other rows, it is as good as unseen."""
-    return np.where(counts >= LEAST_ROWS, values, np.nan).astype(np.float32)
-
-
-def ranks_by_count(counts: np.ndarray) -> np.ndarray:
-    """The statistic that tells common levels from rare ones, and any two levels apart."""
-    ranks = np.empty((1, len(counts)))
-    ranks[0, np.argsort(counts, kind="stable")] = np.arange(len(counts))
-    return _as_statistic(ranks - np.count_nonzero(counts < LEAST_ROWS), counts)
+def draw_folds(seed: int, n_rows: int) -> np.ndarray:
+    """Give each row a uint8 fold, numbered as `Features.statistics` are."""
+    return _FOLD_OF_LOT[hashing.row_folds(seed, n_rows, len(_FOLD_OF_LOT))]
 
 
 def count_by(groups: Array, n_groups: int) -> np.ndarray:
@@ -56,24 +51,22 @@ def count_by(groups: Array, n_groups: int) -> np.ndarray:
     return to_host(sum_by(groups, namespace(groups).ones_like(groups), n_groups))
 
 
-def _sums_of_other_folds(buckets: Array, values: Array | None, n_levels: int) -> np.ndarray:
-    """Sum each level's values without each fold, and last with all, exactly in any order.
-
-    The result is (N_FOLDS + 1, n_levels), on the host. With no values it counts the rows.
-    """
-    if values is None:
-        sums = count_by(buckets, N_FOLDS * n_levels).astype(np.float64)
-    else:
-        xp = namespace(values)
-        unit = quantum(xp.max(xp.abs(values), keepdims=True), len(values))
-        sums = to_host(sum_by(buckets, xp.round(values / unit), N_FOLDS * n_levels) * unit)
-    sums = sums.reshape(N_FOLDS, n_levels)
+def _without_each_fold(sums: np.ndarray) -> np.ndarray:
+    """Turn (N_FOLDS, n_levels) sums into those of the other folds, and add a row for all folds."""
     total = sums.sum(axis=0, keepdims=True)
     return np.concatenate([total - sums, total])
 
 
+def _sums_of_other_folds(buckets: Array, values: Array, n_levels: int) -> np.ndarray:
+    """Sum each level's values without each fold and with all, exactly in any order."""
+    xp = namespace(values)
+    unit = quantum(xp.max(xp.abs(values), keepdims=True), len(values))
+    sums = to_host(sum_by(buckets, xp.round(values / unit), N_FOLDS * n_levels) * unit)
+    return _without_each_fold(sums.reshape(N_FOLDS, n_levels))
+
+
 def _shrunk_means(weights: np.ndarray, totals: np.ndarray, squares: np.ndarray) -> Means:
-    """Each level's mean less the overall one, drawn toward 0 as far as it is likely to be noise.
+    """Take each level's mean less the overall one, and shrink it as far as it may be noise.
 
     Takes the (n_sets, n_levels) sums of weights in rows, and of weighted targets and their squares.
     The prior is the variance within levels over that between them, by a one-way analysis.
@@ -97,23 +90,31 @@ def _shrunk_means(weights: np.ndarray, totals: np.ndarray, squares: np.ndarray) 
     between /= np.maximum(n_rows - over_levels(weights * weights) / n_rows, 1.0)
     prior = np.clip(within / between, _FEWEST_PRIOR_ROWS, _MOST_PRIOR_ROWS)
     f_ratios = explained / np.maximum((n_levels - 1) * within, _TINY)
-    return Means(excess / (weights + prior), float(f_ratios[-1, 0]), int(n_levels[-1, 0]))
+    return Means(
+        excess / (weights + prior),
+        float(f_ratios[-1, 0]),
+        int(n_levels[-1, 0]),
+        float(n_rows[-1, 0]),
+    )
 
 
 class LevelStatistics:
-    """Takes the means of a `y` as in `ForestPlan`, with positive weights, for each level.
+    """Sums the training rows of a column by level and by fold.
 
-    `move` puts an array on the device that holds the levels. The sums over rows are taken there.
+    The means are those of `targets`. Like `y`, those are shaped as in `ForestPlan`, and may be `y`
+    itself. Weights are positive.
     """
 
     def __init__(
         self,
         y: np.ndarray,
+        targets: np.ndarray,
         weights: np.ndarray | None,
-        seed: int,
-        move: Callable[[Array], Array] = np.asarray,
+        folds: np.ndarray,
     ) -> None:
-        self._y, self._given_weights, self._seed, self._move = y, weights, seed, move
+        self._given_y, self._y, self._given_weights = y, targets, weights
+        self._move: Callable[[Array], Array] = np.asarray
+        self.folds = folds
 
     @property
     def nbytes(self) -> int:
@@ -124,19 +125,24 @@ class LevelStatistics:
         """Return the same statistics for levels that are on the device of `array`."""
         if isinstance(array, np.ndarray):
             return self
-        moved = LevelStatistics(
-            self._y, self._given_weights, self._seed, partial(beside, array[:0].copy())
-        )
-        moved.folds = self.folds
+        moved = LevelStatistics(self._given_y, self._y, self._given_weights, self.folds)
+        moved._move = partial(beside, array[:0].copy())
         return moved
 
     @cached_property
-    def folds(self) -> np.ndarray:
-        return hashing.row_folds(self._seed, len(self._y), N_FOLDS)
+    def _is_unusual(self) -> Array:
+        """Mark the rows outside the commonest class, or off the median of a number."""
+        is_unusual = np.zeros(len(self.folds), bool)
+        for column in self._given_y.reshape(len(is_unusual), -1).T:
+            has_classes = column.dtype.kind != "f"
+            is_unusual |= column != (
+                np.bincount(column).argmax() if has_classes else np.median(column)
+            )
+        return self._move(is_unusual)
 
     @cached_property
     def _moved_folds(self) -> Array:
-        return self._move(self.folds)
+        return self._move(np.minimum(self.folds, N_FOLDS - 1))
 
     @cached_property
     def _weights(self) -> Array | None:
@@ -182,13 +188,45 @@ class LevelStatistics:
         mixes = hashing.mixes(_MOST_MEANS, len(columns)).tolist()
         return (sum(map(operator.mul, mix, columns)) for mix in mixes)
 
-    def means(self, levels: Array, counts: np.ndarray) -> Iterator[Means]:
-        """Take each row's level, which is `len(counts)` if missing, and each level's rows."""
-        width, given = len(counts) + 1, self._weights
+    def count_unusual(self, levels: Array, n_levels: int) -> np.ndarray:
+        """Count each level's rows that have no usual target. A rare class is learnt from those."""
+        chosen = namespace(levels).where(self._is_unusual, levels, n_levels)
+        return count_by(chosen, n_levels + 1)[:-1]
+
+    def summarize(self, levels: Array, n_levels: int) -> tuple[np.ndarray, Iterator[Means]]:
+        """Count each level's rows, and take its means. A missing row's level is `n_levels`.
+
+        The counts are (N_FOLDS + 1, n_levels): those without each fold, and last those with all.
+        """
+        width, given = n_levels + 1, self._weights
         buckets = self._moved_folds.astype(np.int64) * width + levels
+        counts = _without_each_fold(count_by(buckets, N_FOLDS * width).reshape(N_FOLDS, width))
         sums = partial(_sums_of_other_folds, buckets, n_levels=width)
-        weights = sums(given)
-        for target in self._targets():
-            weighted = target if given is None else target * given
-            means = _shrunk_means(weights, sums(weighted), sums(weighted * target))
-            yield means._replace(values=_as_statistic(means.values[:, :-1], counts))
+
+        def means() -> Iterator[Means]:
+            weights = counts.astype(np.float64) if given is None else sums(given)
+            for target in self._targets():
+                weighted = target if given is None else target * given
+                found = _shrunk_means(weights, sums(weighted), sums(weighted * target))
+                yield found._replace(values=found.values[:, :-1])
+
+        return counts[:, :-1], means()
+
+    def first_target(self) -> np.ndarray:
+        """Return the first of the values that means are taken of, on the host."""
+        return to_host(next(self._targets()))
+
+    def means_by(self, partner: np.ndarray, levels: Array, n_levels: int) -> Iterator[Means]:
+        """For each value of a partner, take the levels' means of the first target in its rows."""
+        n_values, width, target = int(partner.max()) + 1, n_levels + 1, next(self._targets())
+        buckets = (
+            self._moved_folds.astype(np.int64) * n_values + self._move(partner)
+        ) * width + levels
+        weights = namespace(target).ones_like(target) if self._weights is None else self._weights
+        sums = [
+            np.split(_sums_of_other_folds(buckets, terms, n_values * width), n_values, axis=1)
+            for terms in (weights, weights * target, weights * target * target)
+        ]
+        for own in zip(*sums, strict=True):
+            found = _shrunk_means(*own)
+            yield found._replace(values=found.values[:, :-1])

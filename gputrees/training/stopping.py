@@ -1,4 +1,4 @@
-"""Early stopping: the rows to validate on, and when their loss or score has stopped improving."""
+"""Early stopping: when the loss or score of the validation rows has stopped improving."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputrees.core import hashing
-from gputrees.core.arrays import Array, arange, lookup, spread, to_host
-from gputrees.engines.contract import Engine
+from gputrees.core.arrays import Array, to_host
 from gputrees.training.rounds import BoostedRows
 
 
@@ -30,19 +28,6 @@ class Stopping(NamedTuple):
     # loss as what must improve, and higher is better.
     score: Callable[[np.ndarray], float] | None = None
     callbacks: Sequence[Callable[[RoundReport], object]] = ()  # a true result stops the fit
-
-
-def hold_out(engine: Engine, seed: int, groups: np.ndarray, share: float) -> np.ndarray:
-    """Which rows to validate on: this share of each group, but never a group's last row."""
-    xp, sizes = engine.xp, np.bincount(groups)
-    n_held = np.minimum(np.ceil(sizes * share), sizes - 1).clip(0).astype(np.int64)
-    narrow = engine.asarray(groups.astype(np.uint16))  # NumPy sorts these by radix.
-    order = xp.argsort(hashing.row_lots(seed, arange(narrow, len(groups))), stable=True)
-    order = lookup(order, xp.argsort(lookup(narrow, order), stable=True))
-    _, firsts = spread(engine.asarray(np.cumsum(sizes) - sizes), engine.asarray(n_held))
-    is_held = np.zeros(len(groups), bool)
-    is_held[to_host(lookup(order, firsts))] = True
-    return is_held
 
 
 class Watch:

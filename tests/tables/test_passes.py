@@ -6,11 +6,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gputrees import GradientBoostingRegressor
+from gputrees.fitting.features import choose_features
 from gputrees.tables import blocks, read_training_table
 from gputrees.tables.dense import DenseMatrix
 from gputrees.training import feature_choice
 from gputrees.training.feature_choice import FeatureChoice
-from gputrees.training.level_statistics import LevelStatistics
 
 N_ROWS = 4000
 
@@ -50,16 +50,16 @@ def test_a_column_is_left_out_only_if_no_training_row_has_a_value(numbers, conta
     rows = np.arange(0, N_ROWS, 2)
     numbers[rows, 1:] = np.nan
     numbers[0, 2] = numbers[rows[-1], 3] = 1.0
-    choice = FeatureChoice(LevelStatistics(np.zeros((len(rows), 1)), None, 0), rows, 4)
+    choice = FeatureChoice(None, rows, 4)
     assert_array_equal(choice.features(read_training_table(container(numbers))).columns, [0, 2, 3])
 
 
 def test_a_block_built_in_strips_is_the_block_built_at_once(numbers, monkeypatch):
     levels = np.arange(N_ROWS) % 97
     source = read_training_table(pd.DataFrame(numbers).assign(shop=pd.Categorical(levels)))
-    choice = FeatureChoice(LevelStatistics(levels[:, None] / 2, None, 0), None, 5)
-    features = choice.features(source)
-    table = features.table(source, choice.folds(features, N_ROWS))
+    y = levels[:, None] / 2
+    features, folds = choose_features(source, None, y, lambda: (y, None), 0)
+    table = features.table(source, folds)
     at_once = table.row_block(7, N_ROWS + 9)
     monkeypatch.setattr(blocks, "_STRIP_CELLS", 1)
     assert_array_equal(table.row_block(7, N_ROWS + 9), at_once, strict=True)

@@ -12,7 +12,8 @@ from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer
 
 import gputrees as gt
-from gputrees.training.level_statistics import LevelStatistics
+from gputrees.tables.features import unhidden
+from gputrees.training.level_statistics import LevelStatistics, draw_folds
 from tests.problems import numbers
 
 FAMILIES = {
@@ -66,9 +67,9 @@ def test_a_rows_own_target_does_not_change_how_it_is_encoded(row, n_classes, n_l
     changed[row] = (y[row] + 1) % n_classes if n_classes else -y[row]
 
     def encoded(targets):
-        statistics = LevelStatistics(targets, None, 0)
-        means = statistics.means(levels, np.bincount(levels))
-        return np.column_stack([each.values[statistics.folds, levels] for each in means])
+        folds = unhidden(draw_folds(0, len(levels)))
+        _, means = LevelStatistics(targets, targets, None, folds).summarize(levels, n_levels)
+        return np.column_stack([each.values[folds, levels] for each in means])
 
     before, after = encoded(y), encoded(changed)
     np.testing.assert_allclose(after[row], before[row], rtol=1e-6, atol=1e-9)

@@ -9,11 +9,11 @@ import gputrees
 from gputrees.binning import bins
 from gputrees.core.hashing import row_lots
 from gputrees.engines.cuda.runtime import CupyRuntime
+from gputrees.fitting.validation import hold_out
 from gputrees.model import prediction
 from gputrees.tables import blocks, read_training_table
 from gputrees.training.feature_choice import FeatureChoice
-from gputrees.training.level_statistics import LevelStatistics
-from gputrees.training.stopping import hold_out
+from gputrees.training.level_statistics import LevelStatistics, draw_folds
 from tests.engines.choice import MAKERS, OTHERS
 
 N_ROWS = 3000
@@ -139,15 +139,17 @@ def test_statistics_of_levels_are_summed_on_the_device_to_the_same_bits(
 ):
     monkeypatch.setattr(blocks, "LEAST_UPLOADED_ROWS", N_ROWS)
     table, rows = read_training_table(FRAME), np.flatnonzero(NUMBERS[:, 2] < 1)
-    statistics = LevelStatistics(y[rows], None if weights is None else weights[rows], 0)
-    choice, means, places = FeatureChoice(statistics, rows, 5), LevelStatistics.means, set()
+    statistics = LevelStatistics(
+        y[rows], y[rows], None if weights is None else weights[rows], draw_folds(0, len(rows))
+    )
+    choice, summarize, places = FeatureChoice(statistics, rows, 5), LevelStatistics.summarize, set()
     expected = choice.features(table).statistics
 
-    def watched(self, levels, counts):
+    def watched(self, levels, n_levels):
         places.add(type(levels))
-        return means(self, levels, counts)
+        return summarize(self, levels, n_levels)
 
-    monkeypatch.setattr(LevelStatistics, "means", watched)
+    monkeypatch.setattr(LevelStatistics, "summarize", watched)
     with gpu_engine.scope():
         np.testing.assert_equal(choice.features(table, gpu_engine).statistics, expected)
     assert len(expected) > 1

@@ -1,0 +1,87 @@
+"""Chooses the features of a fit, and what the statistics of its categories are means of."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gputrees.core.arrays import to_host
+from gputrees.engines.contract import Engine
+from gputrees.tables.column_groups import Source
+from gputrees.tables.features import NO_FOLD, Features
+from gputrees.training.copies import find_copies, first_rows
+from gputrees.training.feature_choice import FeatureChoice, needs_targets
+from gputrees.training.function_loss import FunctionLoss
+from gputrees.training.level_statistics import LevelStatistics, draw_folds
+from gputrees.training.links import Link
+from gputrees.training.losses import Loss
+from gputrees.training.rounds import BoostedRows
+from gputrees.training.samples import Sample
+
+_LEAST_HESSIAN = 0.1  # of the mean one, so that no row's own Newton step is huge
+
+Targets = tuple[np.ndarray, np.ndarray | None]  # values as in `ForestPlan`, and their weights
+
+
+def choose_features(
+    table: Source,
+    rows: np.ndarray | None,
+    y: np.ndarray,
+    targets: Callable[[], Targets],
+    seed: int,
+    engine: Engine | None = None,
+    groups: np.ndarray | None = None,
+) -> tuple[Features, np.ndarray | None]:
+    """Return the features, and if they need them the folds of the table's rows.
+
+    `y` and `groups` belong to the `rows` that are trained on, or to all if that is None. `targets`
+    gives what the levels' statistics are means of. The rows of a group share a fold. Without
+    groups, the copies of a row do.
+    """
+    n_columns = table.schema.n_columns
+    if not needs_targets(table.schema):
+        return FeatureChoice(None, rows, n_columns).features(table, engine), None
+    (values, weights), copies = targets(), find_copies(table, rows, y, engine)
+    drawn, together = draw_folds(seed, len(y)), copies if groups is None else groups
+    drawn = drawn if together is None else drawn[together]
+    # The first of a row's copies stands for them all.
+    firsts = slice(None) if copies is None else first_rows(copies)
+    weights = None if weights is None else weights[firsts]
+    statistics = LevelStatistics(y[firsts], values[firsts], weights, drawn[firsts])
+    distinct = rows
+    if copies is not None:
+        distinct = (np.arange(table.n_rows) if rows is None else rows)[firsts]
+    features = FeatureChoice(statistics, distinct, n_columns).features(table, engine)
+    if not features.statistics:
+        return features, None
+    folds = np.full(table.n_rows, NO_FOLD, np.uint8)
+    folds[slice(None) if rows is None else rows] = drawn
+    return features, folds
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Give each value its rank, and equal values the middle of theirs."""
+    _, distinct, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - counts / 2)[distinct]
+
+
+def boosting_targets(engine: Engine, loss: Loss, sample: Sample, baseline: np.ndarray) -> Targets:
+    """Return values whose mean over a level's rows tells how far the loss would move that level.
+
+    They come from the first round's derivatives, which under most losses are just the targets on
+    another scale. A robust loss has one gradient for all the levels that are far off, so the
+    target's rank stands beside it.
+    """
+    y, weights = loss.absorbing(sample.y, sample.weights, sample.offsets)
+    has_classes = loss.link in (Link.LOGIT, Link.SOFTMAX)
+    is_plain = not (isinstance(loss, FunctionLoss) or loss.refits_leaves)
+    if is_plain and (sample.offsets is None or not has_classes):
+        return y.astype(np.int64) if has_classes else y[:, None], weights
+    raw = baseline if sample.offsets is None else baseline + sample.offsets
+    sums = BoostedRows(engine, loss, sample.y, np.ones(len(y)), raw).derivatives().sums
+    hessians, gradients = to_host(sums).astype(np.float64).T
+    if loss.refits_leaves:
+        return np.c_[_ranks(y), gradients], weights
+    if loss.n_outputs > 1:  # Their statistics share one weight for each row.
+        return gradients, weights
+    hessians = np.maximum(hessians, _LEAST_HESSIAN * hessians.mean())
+    return gradients / hessians, weights / weights.max() * hessians[:, 0]
