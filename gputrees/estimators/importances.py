@@ -18,6 +18,7 @@ from gputrees.fitting.settings import ForestSettings, seed_of
 from gputrees.fitting.targets import read_forest_outputs
 from gputrees.model.fitted import Fit, fit_of
 from gputrees.tables import InputTable, read_table, read_weights
+from gputrees.tables.features import unhidden
 
 
 def _are_same(one: np.ndarray | None, other: np.ndarray | None) -> bool:
@@ -26,19 +27,25 @@ def _are_same(one: np.ndarray | None, other: np.ndarray | None) -> bool:
 
 def _as_in_training(
     fit: Fit, table: InputTable, y: np.ndarray, weights: np.ndarray | None
-) -> Table:
-    """Read the table as the fit did. The model's own statistics hold each row's own target."""
+) -> tuple[Table, Table]:
+    """Read the table as the trees grew on it, and as they score it out of bag.
+
+    The model's own statistics serve for neither, as each row's target has a part in them.
+    """
     assert fit.bagged is not None
     rows = fit.bagged.sampling.kept_rows
     features, folds = choose_features(table, rows, y, lambda: (y, weights), fit.seed)
     if not (fit.features.statistics or features.statistics):
-        return fit.features.table(table)
+        return fit.features.table(table), fit.features.table(table)
     if features.identities() != fit.features.identities():
         raise other_table("X, y or sample_weight")
-    return features.table(table, folds)
+    return features.table(table, folds), features.table(table, unhidden(folds))
 
 
-def _training(settings: ForestSettings, fit: Fit, X: Any, y: Any, sample_weight: Any) -> Training:
+def _training(
+    settings: ForestSettings, fit: Fit, X: Any, y: Any, sample_weight: Any
+) -> tuple[Training, Table]:
+    """Check the data. Return it as it is scored, and the table as the trees grew on it."""
     assert fit.bagged is not None
     sampling, kept = fit.bagged.sampling, fit.bagged.sampling.kept
     table = read_table(X, fit.schema, estimator_name=settings.name, is_warm=True)
@@ -53,13 +60,16 @@ def _training(settings: ForestSettings, fit: Fit, X: Any, y: Any, sample_weight:
     ):
         raise other_table("sample_weight")
     own_weights = read_weights(sample_weight, fit.n_rows)  # without the classes' weights
+    grown_on, scored = _as_in_training(
+        fit, table, y[kept], None if weights is None else weights[kept]
+    )
     return Training(
         fit,
         sampling,
-        _as_in_training(fit, table, y[kept], None if weights is None else weights[kept]),
+        scored,
         y[kept].reshape(sampling.n_rows, -1),
         np.ones(sampling.n_rows) if own_weights is None else own_weights[kept],
-    )
+    ), grown_on
 
 
 def oob_permutation_importance(
@@ -98,12 +108,12 @@ def oob_permutation_importance(
     if not (fit.bagged and fit.bagged.sampling.n_draws):
         raise ValueError("No row is out of any tree's bag. Fit the forest with bootstrap=True.")
     settings = settings_of(copy_with(forest, fit, random_state=0))  # No generator is drawn from.
-    training = _training(settings, fit, X, y, sample_weight)
+    training, grown_on = _training(settings, fit, X, y, sample_weight)
     seed = fit.seed if random_state is None else seed_of(random_state)
     permutations = Permutations(training, seed)
 
     def work(engine: Engine) -> np.ndarray:
-        check(engine, training)
+        check(engine, training._replace(table=grown_on))
         n_passes = n_trees * permutations.n_blocks
         with progress(settings.verbose, n_passes, "tree", "Permuting") as report:
             return permutations.rises(engine, report)

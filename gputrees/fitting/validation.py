@@ -45,7 +45,7 @@ def _last(n_rows: int, groups: np.ndarray | None, share: float) -> np.ndarray:
     n_kept = np.cumsum(np.bincount(groups)).searchsorted(
         n_rows - math.ceil(n_rows * share), "right"
     )
-    return groups >= max(n_kept, 1)
+    return groups >= max(int(n_kept), 1)
 
 
 def setting_aside(settings: BoosterSettings, problem: Problem, engine: Engine) -> Problem:
