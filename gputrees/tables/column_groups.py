@@ -51,13 +51,13 @@ def key_blocks(
 ) -> Iterator[tuple[np.ndarray, Array]]:
     """Yield some of the columns at a time, with the (n_columns, n_rows) integers of these rows."""
     is_gathered = rows is not None and 4 * len(rows) < table.n_rows
-    step = _BLOCK_CELLS // (len(rows) if rows is not None and is_gathered else table.n_rows) + 1
-    for start in range(0, len(columns), step):
-        chosen = columns[start : start + step]
+    at_once = _BLOCK_CELLS // (len(rows) if rows is not None and is_gathered else table.n_rows) + 1
+    for start in range(0, len(columns), at_once):
+        chosen = columns[start : start + at_once]
         part = table.select(chosen)
         if rows is not None and is_gathered:
             part = part.of_rows(rows)
-        for block in (part.uploaded(move, 0) if move else part).column_blocks(step):
+        for block in (part.uploaded(move, 0) if move else part).column_blocks(at_once):
             with device_of(block):
                 keys = as_integers(block)
                 is_whole = rows is None or is_gathered

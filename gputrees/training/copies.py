@@ -63,7 +63,8 @@ def find_copies(
     hashes, sets, sizes = np.unique(
         _hashes(table, engine, in_table), return_inverse=True, return_counts=True
     )
-    is_repeated = (sizes > 1) & (sizes <= max(_MANY_ROWS, _COMMON_SHARE * n_rows))
+    most = max(_MANY_ROWS, _COMMON_SHARE * n_rows)
+    is_repeated = (sizes > 1) & (sizes <= most)
     if not is_repeated.any():
         return None
     firsts = np.full(len(sizes), n_rows)
@@ -71,7 +72,7 @@ def find_copies(
 
     # Equal rows with different targets are equal by chance, and show how many more are.
     is_mixed = np.bincount(sets, (y[suspects] != y[firsts[sets]]).any(axis=1)) > 0
-    if n_mixed := sizes[is_repeated & is_mixed].sum():
+    if n_mixed := np.minimum(sizes[is_mixed], most).sum():
         others = hashing.below(hashing.row_lots(0, np.arange(n_rows)), n_rows)
         if n_mixed > _MOST_CHANCE_ROWS * np.count_nonzero((y != y[others]).any(axis=1)):
             return None

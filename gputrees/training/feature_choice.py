@@ -70,14 +70,14 @@ def _empty_among(table: InputTable, columns: np.ndarray, rows: np.ndarray) -> np
     One value clears a column, so the first window of rows usually clears them all. The windows
     come in a shuffled order, since the missing values of a column often lie together.
     """
-    step = _WINDOW_CELLS // table.n_columns + 1
-    starts = np.arange(0, table.n_rows, step)
+    at_once = _WINDOW_CELLS // table.n_columns + 1
+    starts = np.arange(0, table.n_rows, at_once)
     suspects = table.select(columns)
     for start in np.random.default_rng(0).permutation(starts).tolist():
         if not len(columns):
             break
-        low, high = rows.searchsorted([start, start + step])
-        cells = to_host(suspects.row_block(start, start + step))[rows[low:high] - start]
+        low, high = rows.searchsorted([start, start + at_once])
+        cells = to_host(suspects.row_block(start, start + at_once))[rows[low:high] - start]
         is_empty = (cells == MISSING_KEY if cells.dtype == np.int64 else np.isnan(cells)).all(0)
         if not is_empty.all():
             columns, suspects = columns[is_empty], suspects.select(np.flatnonzero(is_empty))

@@ -18,6 +18,7 @@ from tests.dask import data
 from tests.dask.conftest import local_cluster
 from tests.dask.spies import WorkersOnly, held_keys, spying
 from tests.engines.test_shards import assert_same_booster
+from tests.truth.test_levels import stores
 
 X, y = data.numbers()
 WEIGHTS = np.arange(len(y)) % 4 / 3 * np.linspace(0.01, 1, len(y))
@@ -71,6 +72,8 @@ CASES = {
             "offset_val": WEIGHTS[::-1],
         },
     ),
+    "groups": ({"n_iter_no_change": 2}, y, {"groups": np.arange(len(y)) % 37}),
+    "last rows": ({"n_iter_no_change": 2, "validation_rows": "last"}, y, {}),
     "one row to validate on": ({}, y, {"X_val": X[:1], "y_val": y[:1]}),
 }
 REFUSED = {
@@ -123,6 +126,16 @@ def test_a_warm_start_on_a_mixed_frame_gives_the_model_of_a_single_machine(clien
         found.set_params(n_estimators=n_rounds)
         gputrees.dask.fit(found, spread(table), data.labels(values), sample_weight=weights)
         assert_same_booster(found, expected)
+
+
+def test_copies_and_partners_are_found_across_the_groups_of_columns(client):
+    table, targets = stores(1200, 20)
+    table, targets = np.tile(table.to_numpy(float), (3, 1)), np.tile(targets, 3)
+    model = Regressor(3, n_iter_no_change=3, categorical_features=[0], random_state=0)
+    expected = clone(model).fit(table, targets)
+    gputrees.dask.fit(model, dask.array.from_array(table, chunks=(700, -1)), targets)
+    assert_same_booster(model, expected)
+    assert np.count_nonzero(model.feature_columns_ == 0) > 3
 
 
 def test_an_offset_column_is_read_from_the_partitions(client):

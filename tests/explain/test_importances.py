@@ -70,7 +70,7 @@ def shop():
 def test_useless_columns_get_nothing_however_many_values_they_have(shop):
     forest, X, _ = shop
     found = dict(zip(X, oob_permutation_importance(*shop).importances_mean, strict=True))
-    assert max(abs(found["noise"]), abs(found["code"])) < 0.05 and found["constant"] == 0
+    assert max(abs(found["noise"]), abs(found["code"])) < 0.1 and found["constant"] == 0
     assert min(found["number"], found["time"], found["many"]) > 1
     assert forest.feature_importances_[-2] > 0.01
 

@@ -17,7 +17,9 @@ CONTAINERS = {
     "float32": lambda X: np.asfortranarray(X, np.float32),
     "sparse": csr_array,
     "frame": lambda X: pd.DataFrame(X).astype({0: "category", 1: "f4"}),
-    "with an identifier": lambda X: pd.DataFrame(X).assign(id=np.arange(len(X)).astype(str)),
+    "with an identifier": lambda X: (
+        pd.DataFrame(X).assign(id=np.arange(len(X)).astype(str)).astype({"id": "category"})
+    ),
 }
 
 
@@ -43,6 +45,8 @@ def test_rows_that_few_values_make_equal_are_not_copies():
     assert copies_of(store[:, None], coin) is None
     assert copies_of(store[:, None], store % 2) is None
     assert copies_of(np.c_[store, day], store % 2 ^ day) is None
+    grid = rng.uniform(-2, 2, (3000, 2)).round()
+    assert copies_of(grid, grid.sum(axis=1) + rng.normal(size=3000) / 2 > 0) is None
     # A store's own size and age make its rows no less likely to be equal.
     assert copies_of(np.c_[store, rng.normal(size=(300, 2))[store]], coin) is None
 
