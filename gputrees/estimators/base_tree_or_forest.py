@@ -29,7 +29,8 @@ class BaseTreeOrForest(GputreesEstimator):
     splitter: str  # a parameter of a tree, and a constant of each kind of forest
 
     def _settle(self, parameters: dict[str, Any], fitted: Fit | None) -> ForestSettings:
-        return ForestSettings.of(parameters | {"splitter": self.splitter}, fitted)
+        constants = {"splitter": self.splitter, "is_forest": "n_estimators" in parameters}
+        return ForestSettings.of(parameters | constants, fitted)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the model on a table and its targets. A failed fit leaves the estimator as it was.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gputrees.core.arrays import Array, beside, lookup, namespace, to_host
-from gputrees.fitting.labels import find_labels
+from gputrees.fitting.labels import find_scored_labels
 from gputrees.fitting.targets import read_known_labels
 from gputrees.model.fitted import Fit
 from gputrees.model.metrics import accuracy
@@ -48,7 +48,7 @@ def accuracy_of(fit: Fit, likeliest: Array, y: Any, sample_weight: Any) -> float
     """Score the result of `Fit.likeliest` against the user's labels."""
     predicted = to_host(likeliest) - (fit.label_columns.starts if fit.label_columns else 0)
     truth = [
-        find_labels(known, classes)[labels]
+        find_scored_labels(known, classes)[labels]
         for known, classes, labels in read_known_labels(fit, y, len(predicted))
     ]
     return accuracy(np.stack(truth, axis=1), predicted, sample_weight)

@@ -20,6 +20,7 @@ from gputrees.engines.contract import (
     Engine,
 )
 from gputrees.fitting import out_of_bag, warm_start
+from gputrees.fitting.bags import plan_bags
 from gputrees.fitting.executors import ForestExecutor
 from gputrees.fitting.features import choose_features
 from gputrees.fitting.forest_job import ForestJob
@@ -34,7 +35,6 @@ from gputrees.tables.column_groups import Source
 from gputrees.tables.features import unhidden
 from gputrees.training.bagging import ForestPlan
 from gputrees.training.loads import whole_grower
-from gputrees.training.sampling import Sampling
 
 _CRITERIA = {
     "entropy": ENTROPY,
@@ -91,9 +91,10 @@ def plan_forest(
     features, folds = choose_features(table, kept_rows, y, lambda: (y, weights), seed, engine)
     search = RANDOM if settings.splitter == "random" else BINNED if settings.max_bins else EXACT
     rule = settings.rule(search, len(y), len(features))
+    sampling, weights = plan_bags(settings, y, weights, kept_rows)
     plan = ForestPlan(
         rule._replace(criterion=_CRITERIA.get(criterion, SQUARES), signs=features.signs(signs)),
-        Sampling(seed, len(y), settings.count_draws(len(y)), kept_rows),
+        sampling,
         y,
         weights,
         features.n_levels(schema),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import compress
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,28 @@ def find_labels(classes: np.ndarray, labels: Iterable[Any]) -> np.ndarray:
         return np.array([found[0] if len(found) else -1 for found in matches], np.int64)
     indices = {label: index for index, label in enumerate(classes.tolist())}
     return np.array([indices.get(label, -1) for label in labels], np.int64)
+
+
+def _kinds(labels: np.ndarray) -> set[str]:
+    """Name the kinds of these labels. Two labels of different kinds are never equal."""
+    if labels.dtype.kind in "mM":
+        return {"times or other objects"}
+    names = {"text": str, "bytes": bytes, "numbers": Number | np.bool_}
+    return {
+        next((name for name in names if issubclass(kind, names[name])), "times or other objects")
+        for kind in set(map(type, labels.tolist()))
+    }
+
+
+def find_scored_labels(known: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """`find_labels` for the truth of a score. A new class is allowed, but not a new type."""
+    indices = find_labels(known, found)
+    if strange := _kinds(unknown := found[indices < 0]) - _kinds(known):
+        raise ValueError(
+            f"y holds {min(strange)}, such as {unknown[:3].tolist()}, but the model's classes are "
+            f"{min(_kinds(known))}, such as {known[:3].tolist()}. Convert y to the classes' type."
+        )
+    return indices
 
 
 def match_labels(known: np.ndarray, found: np.ndarray, name: str) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import r2_score
 
+from gputrees.core.arrays import spread, starts_of
 from gputrees.core.callers import users_stack_level
 from gputrees.core.memory import require
 from gputrees.core.trees import Trees
@@ -48,6 +49,16 @@ def check(job: ForestJob, table: Source, executor: ForestExecutor) -> None:
         raise ValueError(_UNKNOWN_BAGS)
 
 
+def _in_proportion(labels: np.ndarray, is_scored: np.ndarray) -> np.ndarray:
+    """List the scored rows, and repeat some until each class has as many as it has in all."""
+    classes = np.unique(labels.reshape(len(labels), -1), axis=0, return_inverse=True)[1].ravel()
+    rows = np.flatnonzero(is_scored)
+    rows = rows[classes[rows].argsort(kind="stable")]
+    n_scored = np.bincount(classes[rows], minlength=classes.max() + 1)
+    owners, at = spread(0 * n_scored, np.bincount(classes) * (n_scored > 0))
+    return np.sort(rows[starts_of(n_scored)[owners] + at % n_scored[owners]])
+
+
 def scored(fit: Fit, plan: ForestPlan, means: np.ndarray, oob_score: Any) -> Bagged:
     """Record these (n_rows, n_outputs) out-of-bag predictions, with their score."""
     if fit.label_columns:
@@ -60,7 +71,10 @@ def scored(fit: Fit, plan: ForestPlan, means: np.ndarray, oob_score: Any) -> Bag
             stacklevel=users_stack_level(),
         )
     predicted = means if fit.classes is None else fit.likeliest(means)
-    truth, predicted = plan.y[is_scored], predicted[plan.sampling.kept][is_scored]
+    rows = is_scored
+    if plan.sampling.strata and not is_scored.all():  # The heavy classes have lost the most.
+        rows = _in_proportion(plan.y, is_scored)
+    truth, predicted = plan.y[rows], predicted[plan.sampling.kept][rows]
     if predicted.shape[1] == 1:
         truth, predicted = truth.ravel(), predicted.ravel()
     if not callable(oob_score):

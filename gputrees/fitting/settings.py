@@ -130,6 +130,7 @@ class ForestSettings(Settings):
     criterion: str
     splitter: str
     ccp_alpha: float
+    is_forest: bool  # and not a single tree
     n_estimators: int = 1
     bootstrap: bool = False
     max_samples: float | None = None

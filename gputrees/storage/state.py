@@ -19,6 +19,7 @@ from gputrees.storage.tree_arrays import LARGEST, check_label_weights, pack_tree
 from gputrees.tables import Schema
 from gputrees.training.losses import CLASS_FUNCTION, make_loss
 from gputrees.training.sampling import Sampling
+from gputrees.training.strata import Strata
 
 _LARGEST_SEED = 2**63 - 1
 _SMALLEST = math.ulp(0.0)
@@ -46,6 +47,7 @@ def pack(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             "n_draws": None if sampling.n_draws is None else int(sampling.n_draws),
         }
         arrays |= {"kept_rows": sampling.kept_rows, "out_of_bag": out_of_bag} | pack_kept(kept)
+        arrays["draw_rates"] = sampling.strata.row_rates if sampling.strata else None
         if score is not None:
             arrays["out_of_bag_score"] = np.array([score], float)  # JSON has no NaN.
     if fit.boosted:
@@ -173,7 +175,12 @@ def _take_bagged(
         rows = arrays.array("kept_rows", np.int64, n_kept)
         check_within(rows, 0, n_rows - 1, "kept_rows")
         require((rows[1:] > rows[:-1]).all(), "kept_rows must ascend.")
-    sampling = Sampling(seed, n_kept, n_draws, rows)
+    strata = None
+    if arrays.has("draw_rates"):
+        rates = arrays.array("draw_rates", np.float64, n_kept)
+        check_within(rates, _SMALLEST, float(n_kept) if n_draws else 1.0, "draw_rates")
+        strata = Strata.of(seed, rates)
+    sampling = Sampling(seed, n_kept, n_draws, rows, strata)
     if not arrays.has("out_of_bag"):
         return Bagged(sampling, kept_targets=kept_targets)
     return Bagged(

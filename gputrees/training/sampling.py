@@ -1,13 +1,15 @@
 """Which rows each tree of a forest sees. Bags are regenerated from the seed, never stored."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from gputrees.core import hashing
-from gputrees.core.arrays import Array, arange, flat, full, lookup, to_host, where_true
+from gputrees.core.arrays import Array, arange, flat, full, lookup, sum_by, to_host, where_true
 from gputrees.engines.contract import Engine
 from gputrees.training.fixed_point import Room
+from gputrees.training.strata import Strata
 
 # The chance that a row is drawn this many times more often than expected is under 1e-35.
 _MOST_TIMES_DUE = 32
@@ -16,8 +18,9 @@ _MOST_TIMES_DUE = 32
 class Sampling(NamedTuple):
     seed: int
     n_rows: int  # the number of rows of positive weight, among which trees draw
-    n_draws: int | None  # None for no bootstrap: every tree sees each row once
+    n_draws: int | None  # None for no bootstrap: a tree sees each row at most once
     kept_rows: np.ndarray | None  # the numbers of those rows in X, if they are not all of them
+    strata: Strata | None = None  # if some classes are drawn more often than others
 
     @property
     def kept(self) -> np.ndarray | slice:
@@ -28,11 +31,14 @@ class Sampling(NamedTuple):
     def room(self) -> Room:
         if self.n_draws is None:
             return Room(self.n_rows, 1)
-        return Room(self.n_draws, _MOST_TIMES_DUE * -(-self.n_draws // self.n_rows))
+        rate = math.ceil(3 * self.strata.rates[-1]) if self.strata else 1
+        return Room(self.n_draws, _MOST_TIMES_DUE * rate * -(-self.n_draws // self.n_rows))
 
     @property
     def typical_size(self) -> int:
         """About how many distinct rows a tree sees."""
+        if self.strata:
+            return self.strata.typical_size(self.n_draws)
         if self.n_draws is None:
             return self.n_rows
         return int(np.ceil(-self.n_rows * np.expm1(-self.n_draws / self.n_rows)))
@@ -51,16 +57,24 @@ class Sampling(NamedTuple):
             bags = (among.searchsorted(np.sort(self._drawn(tree))) for tree in range(start, stop))
             counts = [np.bincount(bag, minlength=len(among)) for bag in bags]
             return engine.asarray(np.array(counts, np.int32))
+        if self.strata:
+            xp, rows, counts = engine.xp, engine.asarray(self.strata.rows), []
+            for seed in self._bag_seeds(start, stop):
+                bag = self.strata.drawn(seed[None], self.n_draws, rows)
+                counts.append(xp.astype(sum_by(bag, xp.ones_like(bag), self.n_rows), xp.int32))
+            return xp.stack(counts)
         seeds = engine.asarray(self._bag_seeds(start, stop))
         if self.n_draws is None:
             return full(seeds, (stop - start, self.n_rows), 1, engine.xp.int32)
         return engine.count_draws(seeds, self.n_rows, self.n_draws)
 
     def _drawn(self, tree: int) -> np.ndarray:
-        rows = np.arange(self.n_draws or self.n_rows)
-        if self.n_draws is not None:
-            rows = hashing.below(hashing.derive(self._bag_seeds(tree, tree + 1), rows), self.n_rows)
-        return rows
+        seed = self._bag_seeds(tree, tree + 1)
+        if self.strata:
+            return self.strata.drawn(seed, self.n_draws, self.strata.rows)
+        if self.n_draws is None:
+            return np.arange(self.n_rows)
+        return hashing.below(hashing.derive(seed, np.arange(self.n_draws)), self.n_rows)
 
     def rows_in_bags(self, start: int, stop: int) -> np.ndarray:
         """The ascending rows that any of these trees draws, counted among the kept ones."""
