@@ -51,7 +51,7 @@ class SpreadForest(ClusterExecutor):
     def grow(self, job: ForestJob, table: ClusterTable, report: Report) -> tuple[Trees, str]:
         cluster, store = self.cluster, TreeStore(len(job.new_trees))
         groups = table.encode(job, job.plan.sampling.kept_rows, self.hardware)
-        table.let_go(columns=True)
+        table.let_go(columns=not job.is_trial)
         loads = _plan_loads(cluster, groups, job.plan.sampling, self.hardware)
         grower = cluster.submit(
             partial(WorkerGrower, hardware=self.hardware, name=uuid4().hex),
@@ -61,7 +61,7 @@ class SpreadForest(ClusterExecutor):
         del groups
         for batch, grown in grow_in_batches(cluster, grower, job.new_trees, loads, report):
             store.add(grown.trees)
-            if self.settings.oob_score:
+            if self.settings.oob_score and not job.is_trial:
                 self._batches.append(batch)
         return store.trees(), grown.device
 

@@ -19,6 +19,7 @@ from gputrees.fitting.targets import read_forest_outputs
 from gputrees.model.fitted import Fit, fit_of
 from gputrees.tables import InputTable, read_table, read_weights
 from gputrees.tables.features import unhidden
+from gputrees.training.copies import find_copies
 
 
 def _are_same(one: np.ndarray | None, other: np.ndarray | None) -> bool:
@@ -65,7 +66,7 @@ def _training(
     )
     return Training(
         fit,
-        sampling,
+        sampling._replace(copies=find_copies(table, sampling.kept_rows, y[kept])),
         scored,
         y[kept].reshape(sampling.n_rows, -1),
         np.ones(sampling.n_rows) if own_weights is None else own_weights[kept],

@@ -142,10 +142,10 @@ class Permutations:
         each of those columns, and lastly the weight of the rows.
         """
         xp, fit, tree = engine.xp, self._training.fit, self._training.tree(number)
-        counts = self._training.sampling.counts(engine, number, number + 1)[0, :]
-        if int(xp.count_nonzero(counts)) != tree.leaf_rows.sum():
+        sampling = self._training.sampling
+        if int(xp.count_nonzero(sampling.counts(engine, number, number + 1))) != tree.leaf_rows.sum():
             raise other_table("X")
-        rows = where_true(lookup(counts, block.numbers) == 0)
+        rows = where_true(~lookup(sampling.seen(engine, number), block.numbers))
         is_used = np.zeros(len(fit.features) + 1, bool)
         is_used[Nodes(tree.nodes).features] = True
         columns = np.unique(fit.features.columns[is_used[:-1]])

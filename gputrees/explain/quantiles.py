@@ -1,8 +1,8 @@
-"""Meinshausen's quantile regression forest.
+"""A forest's quantiles: from `pools.py` where they were calibrated, and else Meinshausen's.
 
-For a row to predict, each tree spreads the same mass over the training rows in that row's leaf, its
-*members*, by their weights. The q-quantile is the least target up to which a share q of all the
-mass lies. Masses are whole numbers, so the order of adding them changes nothing.
+In his quantile regression forest, each tree spreads the same mass over the training rows in a row's
+leaf, its *members*, by their weights. The q-quantile is the least target up to which a share q of
+all the mass lies. Masses are whole numbers, so the order of adding them changes nothing.
 """
 
 from collections.abc import Callable
@@ -19,6 +19,7 @@ from gputrees.core.arrays import (
     full,
     lookup,
     namespace,
+    pick,
     put,
     runs,
     spread,
@@ -30,6 +31,7 @@ from gputrees.core.table import Table
 from gputrees.core.threads import run_in_order
 from gputrees.core.trees import LOW_WORD, Trees
 from gputrees.engines.contract import Engine
+from gputrees.explain.pools import Pools, picks_per_tree, pools_of, read_off
 from gputrees.model.fitted import Fit
 from gputrees.model.kept_targets import KeptTargets
 from gputrees.model.prediction import by_blocks
@@ -124,6 +126,13 @@ class _Search(NamedTuple):
         return found
 
 
+def _chunk(engine: Engine, nodes: Array) -> int:
+    """How many members to work on at once, on the device of `nodes`."""
+    if namespace(nodes) is np:
+        return _CPU_CHUNK
+    return min(_GPU_CHUNK, engine.free_bytes() // _CHUNK_BYTES + 1)
+
+
 def _quantiles(engine: Engine, members: Members, nodes: Array, quantiles: np.ndarray) -> Array:
     """Return (n_rows, n_quantiles) quantiles for rows that end at (n_rows, n_trees) `nodes`."""
     xp, (n_rows, n_trees) = namespace(nodes), nodes.shape
@@ -135,7 +144,7 @@ def _quantiles(engine: Engine, members: Members, nodes: Array, quantiles: np.nda
     sizes, n_searches = xp.sum(ends - firsts, axis=1), n_trees * len(goals)
     is_large = sizes > _LARGE_LEAF * n_searches
     costs = xp.maximum(xp.where(is_large, n_searches, sizes), _LEAST_ROW_COST)
-    chunk = _CPU_CHUNK if xp is np else min(_GPU_CHUNK, engine.free_bytes() // _CHUNK_BYTES + 1)
+    chunk = _chunk(engine, nodes)
     found = full(nodes, (n_rows, len(goals)), 0.0, xp.float64)
     for method, is_own in ((search.by_sorting, ~is_large), (search.by_bisection, is_large)):
         if (rows := where_true(is_own)).shape[0]:
@@ -152,6 +161,21 @@ def _apply(method: Callable[..., Array], firsts: Array, ends: Array, rows: Array
     return rows, method(lookup(firsts, rows), lookup(ends, rows))
 
 
+def _pooled_quantiles(engine: Engine, pools: Pools, nodes: Array, places: np.ndarray) -> Array:
+    """As `_quantiles`, for quantiles that lie at these places among a row's sorted picks."""
+    xp, (n_rows, n_trees) = namespace(nodes), nodes.shape
+    step = -(-_chunk(engine, nodes) // (n_trees * picks_per_tree(n_trees)))
+    on_device, found = beside(nodes, places), list[Array]()
+
+    def read(start: int) -> Array:
+        picks = pools.picks(nodes[start : min(start + step, n_rows), :])
+        ranks = xp.sort(xp.reshape(picks, (picks.shape[0], -1)), axis=1, stable=False)
+        return lookup(pools.targets, pick(ranks, on_device))
+
+    run_in_order(read, range(0, n_rows, step), found.append, engine.n_threads if n_rows > step else 1)
+    return xp.concat(found)
+
+
 def read_quantiles(quantiles: Any) -> np.ndarray:
     found = to_host(quantiles) if hasattr(quantiles, "__cuda_array_interface__") else quantiles
     found = np.asarray(found)
@@ -164,27 +188,38 @@ def read_quantiles(quantiles: Any) -> np.ndarray:
     return found.astype(np.float64)
 
 
-def _members_of(fit: Fit, n_threads: int) -> list[Members]:
+def _prepare(fit: Fit, n_threads: int) -> list[Members | Pools]:
     assert fit.bagged and fit.bagged.kept_targets
     kept, trees = fit.bagged.kept_targets, fit.model.on_host()
-    return [Members.of(kept, trees, output, n_threads) for output in range(fit.n_outputs)]
+    sizes = kept.calibration.pool_rows.tolist() if kept.calibration else [0] * fit.n_outputs
+    return [
+        next(pools_of(kept, trees, output, [size], n_threads))
+        if size
+        else Members.of(kept, trees, output, n_threads)
+        for output, size in enumerate(sizes)
+    ]
 
 
 def predict(engine: Engine, fit: Fit, table: Table, quantiles: np.ndarray) -> Array:
-    """Predict the quantiles of every target, as (n_rows, n_outputs × n_quantiles).
-
-    If the members are too large for the GPU, they are searched on the host.
-    """
-    members = fit.cached("members", partial(_members_of, n_threads=engine.n_threads))
-    model, quantiles = fit.model, quantiles.ravel()
+    """(n_rows, n_outputs × n_quantiles). Members too large for a GPU are searched on the host."""
+    assert fit.bagged and fit.bagged.kept_targets
+    members = fit.cached("members", partial(_prepare, n_threads=engine.n_threads))
+    model, quantiles, calibration = fit.model, quantiles.ravel(), fit.bagged.kept_targets.calibration
     n_bytes = sum(array.nbytes for each in members for array in each)
     has_room = engine.name == "cpu" or n_bytes <= engine.free_bytes() // 4
     move = engine.asarray if has_room else to_host
-    members, roots = [Members(*map(move, each)) for each in members], model.on_host().tree_starts
+    members, roots = [each._make(map(move, each)) for each in members], model.on_host().tree_starts
+    n_picks = model.n_trees * picks_per_tree(model.n_trees)
+
+    def of_output(output: int, nodes: Array) -> Array:
+        if calibration and calibration.pool_rows[output]:
+            places = read_off(calibration.coverage[output], quantiles, n_picks)
+            return _pooled_quantiles(engine, members[output], nodes, places)
+        return _quantiles(engine, members[output], nodes, quantiles)
 
     def compute(cells: Array, _: int) -> Array:
         nodes = move(model.leaves(engine, cells)) + move(roots[:-1])
-        found = [_quantiles(engine, each, nodes, quantiles) for each in members]
+        found = [of_output(output, nodes) for output in range(len(members))]
         return engine.asarray(namespace(nodes).concat(found, axis=1))
 
     width = 5 * model.n_trees + 3 * len(members) * len(quantiles)

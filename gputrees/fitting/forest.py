@@ -21,6 +21,7 @@ from gputrees.engines.contract import (
 )
 from gputrees.fitting import out_of_bag, warm_start
 from gputrees.fitting.bags import plan_bags
+from gputrees.fitting.calibration import calibrate
 from gputrees.fitting.executors import ForestExecutor
 from gputrees.fitting.features import choose_features
 from gputrees.fitting.forest_job import ForestJob
@@ -34,6 +35,7 @@ from gputrees.tables import InputTable
 from gputrees.tables.column_groups import Source
 from gputrees.tables.features import unhidden
 from gputrees.training.bagging import ForestPlan
+from gputrees.training.copies import find_copies
 from gputrees.training.loads import whole_grower
 
 _CRITERIA = {
@@ -52,6 +54,8 @@ def fit_forest(
     if settings.oob_score:
         out_of_bag.check(job, table, executor)
     kept = _kept_so_far(settings, table.n_rows)
+    keeps_more = settings.keep_targets and job.new_trees
+    calibration = calibrate(settings, job, table, executor) if keeps_more else None
     if job.new_trees:
         with progress(settings.verbose, len(job.new_trees), "tree") as report:
             trees, device = executor.grow(job, table, report)
@@ -62,10 +66,10 @@ def fit_forest(
             job._replace(folds=unhidden(job.folds)), table, trees, settings.mode
         )
         bagged = out_of_bag.scored(fit, job.plan, means, settings.oob_score)
-    if settings.keep_targets and job.new_trees:
+    if keeps_more:
         leaves = executor.leaves(job, table, trees.between(job.new_trees.start, trees.n_trees))
         new = KeptTargets.of(job.plan.y, job.plan.weights, leaves[job.plan.sampling.kept])
-        kept = new if kept is None else kept.extended(new)
+        kept = (new if kept is None else kept.extended(new))._replace(calibration=calibration)
     warm_start.warn_if_idle(settings.earlier, fit, settings.n_estimators)
     return replace(fit, bagged=bagged._replace(kept_targets=kept))
 
@@ -92,6 +96,8 @@ def plan_forest(
     search = RANDOM if settings.splitter == "random" else BINNED if settings.max_bins else EXACT
     rule = settings.rule(search, len(y), len(features))
     sampling, weights = plan_bags(settings, y, weights, kept_rows)
+    if settings.oob_score or settings.keep_targets:
+        sampling = sampling._replace(copies=find_copies(table, kept_rows, y, engine))
     plan = ForestPlan(
         rule._replace(criterion=_CRITERIA.get(criterion, SQUARES), signs=features.signs(signs)),
         sampling,

@@ -18,3 +18,4 @@ class ForestJob(NamedTuple):
     foundation: Foundation
     new_trees: range  # their numbers in the forest
     n_outputs: int
+    is_trial: bool = False  # The trees only calibrate quantiles, and the forest's own come later.

@@ -10,6 +10,16 @@ from gputrees.core.trees import Trees
 from gputrees.engines.contract import Engine
 from gputrees.model.prediction import Model, by_blocks
 
+N_PICKS = 500  # about how many targets the trees together pick for a row. See `explain/pools.py`.
+
+
+class Calibration(NamedTuple):
+    """How the quantiles of each target are read, as `fitting/calibration.py` found best."""
+
+    pool_rows: np.ndarray  # (n_outputs,) int64: the least size of a pool, or 0 for plain leaves
+    # (n_outputs, N_PICKS): the share of new targets up to each of their sorted picks
+    coverage: np.ndarray
+
 
 class KeptTargets(NamedTuple):
     """Each tree has all the rows of its own fit, drawn or not. A warm start may bring others."""
@@ -18,6 +28,7 @@ class KeptTargets(NamedTuple):
     weights: np.ndarray  # (n_rows,) float64, positive
     spans: np.ndarray  # (n_trees, 2) int64: each tree's first row, and the end of its rows
     leaves: np.ndarray  # int32: tree after tree, each row's node, counted from the root
+    calibration: Calibration | None = None
 
     @staticmethod
     def of(targets: np.ndarray, weights: np.ndarray | None, leaves: np.ndarray) -> "KeptTargets":

@@ -210,7 +210,7 @@ def out_of_bag(
             for low, high in pairwise([*range(0, trees.n_trees, _OUT_OF_BAG_TREES), trees.n_trees]):
                 in_bag = xp.stack(
                     [
-                        lookup(sampling.counts(engine, tree, tree + 1)[0, :] > 0, rows) & in_play
+                        lookup(sampling.seen(engine, tree), rows) & in_play
                         for tree in range(first_tree + low, first_tree + high)
                     ]
                 )

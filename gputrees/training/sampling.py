@@ -21,6 +21,8 @@ class Sampling(NamedTuple):
     n_draws: int | None  # None for no bootstrap: a tree sees each row at most once
     kept_rows: np.ndarray | None  # the numbers of those rows in X, if they are not all of them
     strata: Strata | None = None  # if some classes are drawn more often than others
+    # `find_copies` of the rows. It changes no bag and is not stored: whatever scores a forest sets it.
+    copies: np.ndarray | None = None
 
     @property
     def kept(self) -> np.ndarray | slice:
@@ -67,6 +69,14 @@ class Sampling(NamedTuple):
         if self.n_draws is None:
             return full(seeds, (stop - start, self.n_rows), 1, engine.xp.int32)
         return engine.count_draws(seeds, self.n_rows, self.n_draws)
+
+    def seen(self, engine: Engine, tree: int) -> Array:
+        """Whether a tree drew each row or a copy of it, so that the row cannot score that tree."""
+        counts = self.counts(engine, tree, tree + 1)[0, :]
+        if self.copies is not None:
+            copies = engine.asarray(self.copies)
+            counts = lookup(sum_by(copies, counts, self.n_rows), copies)
+        return counts > 0
 
     def _drawn(self, tree: int) -> np.ndarray:
         seed = self._bag_seeds(tree, tree + 1)
