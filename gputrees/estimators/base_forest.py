@@ -41,8 +41,8 @@ class BaseForest(BaseTreeOrForest):
     def oob_score_(self) -> float:
         """The unweighted score of the out-of-bag predictions.
 
-        It leaves out rows that every tree drew, and rows of weight zero. Only after a fit with
-        `oob_score`.
+        It leaves out rows of weight zero, and rows that every tree drew, itself or as a copy. Only
+        after a fit with `oob_score`.
         """
         score = _bagged(self._fitted).out_of_bag_score
         return self._present(score, "oob_score_", _WITH_OUT_OF_BAG)
@@ -138,10 +138,11 @@ class BaseForestRegressor(TreeOrForestRegressor, BaseForest):
         return squeezed(self._present(means, "oob_prediction_", _WITH_OUT_OF_BAG))
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> Array:
-        """Quantiles of the training targets that share each row's leaves, by their weights.
+        """Quantiles of the training targets in and around each row's leaves, by their weights.
 
-        This is Meinshausen's quantile regression forest. Each result is one of the targets, and a
-        higher quantile is never lower. Only after a fit with `keep_targets=True`.
+        This is Meinshausen's quantile regression forest, calibrated on held-out rows. Each result
+        is one of the targets, and a higher quantile is never lower. Only after a fit with
+        `keep_targets=True`.
 
         Returns
         -------

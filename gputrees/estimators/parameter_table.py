@@ -162,7 +162,8 @@ PARAMETERS = [
     Parameter(
         "class_weight",
         [instances(dict), instances(list), *texts("balanced", "balanced_subsample"), NONE],
-        f'{_CLASS_WEIGHTS} "balanced_subsample" counts in each tree\'s bag.',
+        f"{_CLASS_WEIGHTS} Heavier classes are drawn more often, and without a bootstrap each tree "
+        'sees only some rows of the lighter ones. "balanced_subsample" also balances each bag.',
         of="forest",
     ),
     Parameter(
@@ -297,8 +298,8 @@ PARAMETERS = [
     Parameter(
         "keep_targets",
         [BOOL],
-        "Keep the training targets for `predict_quantiles`. That adds 4 bytes for each row and "
-        "tree to the model.",
+        "Keep the training targets for `predict_quantiles`, and calibrate it on trial trees. That "
+        "adds 4 bytes for each row and tree to the model.",
     ),
     Parameter(
         "voting",

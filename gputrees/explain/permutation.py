@@ -77,14 +77,16 @@ def check(engine: Engine, training: Training) -> None:
 
     The in-bag rows of the first and the last tree must fill the leaves as they did in training.
     """
-    has_plain_leaves = training.fit.signs is None  # Monotone bounds move leaves off their rows.
-    for number in {0, training.fit.model.n_trees - 1}:
+    last = training.fit.model.n_trees - 1
+    for number in {0, last}:
         tree = training.tree(number)
         in_bag = to_host(training.sampling.counts(engine, number, number + 1))[0] > 0
         leaves = find_leaves(engine, Model(tree), training.table)[training.rows[in_bag], 0]
         counts = np.bincount(leaves, minlength=len(tree.nodes))[~Nodes(tree.nodes).is_split]
         if not np.array_equal(counts, tree.leaf_rows):
             raise other_table("X")
+        # Monotone bounds move leaves off their rows, and a warm start may have dropped some.
+        has_plain_leaves = number == last and training.fit.signs is None
         if has_plain_leaves and not _suits_leaves(training, tree, leaves, training.truth[in_bag]):
             raise other_table("y")
 
@@ -143,7 +145,10 @@ class Permutations:
         """
         xp, fit, tree = engine.xp, self._training.fit, self._training.tree(number)
         sampling = self._training.sampling
-        if int(xp.count_nonzero(sampling.counts(engine, number, number + 1))) != tree.leaf_rows.sum():
+        if (
+            int(xp.count_nonzero(sampling.counts(engine, number, number + 1)))
+            != tree.leaf_rows.sum()
+        ):
             raise other_table("X")
         rows = where_true(~lookup(sampling.seen(engine, number), block.numbers))
         is_used = np.zeros(len(fit.features) + 1, bool)

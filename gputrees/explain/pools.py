@@ -23,7 +23,9 @@ def picks_per_tree(n_trees: int) -> int:
 
 def read_off(coverage: np.ndarray, quantiles: np.ndarray, n_picks: int) -> np.ndarray:
     """The position of each quantile among a row's sorted picks. See `Calibration.coverage`."""
-    return np.minimum(coverage.searchsorted(quantiles), N_PICKS - 1) * (n_picks - 1) // (N_PICKS - 1)
+    return (
+        np.minimum(coverage.searchsorted(quantiles), N_PICKS - 1) * (n_picks - 1) // (N_PICKS - 1)
+    )
 
 
 def _splits_by_depth(trees: Trees) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -172,7 +172,9 @@ def _pooled_quantiles(engine: Engine, pools: Pools, nodes: Array, places: np.nda
         ranks = xp.sort(xp.reshape(picks, (picks.shape[0], -1)), axis=1, stable=False)
         return lookup(pools.targets, pick(ranks, on_device))
 
-    run_in_order(read, range(0, n_rows, step), found.append, engine.n_threads if n_rows > step else 1)
+    run_in_order(
+        read, range(0, n_rows, step), found.append, engine.n_threads if n_rows > step else 1
+    )
     return xp.concat(found)
 
 
@@ -204,7 +206,11 @@ def predict(engine: Engine, fit: Fit, table: Table, quantiles: np.ndarray) -> Ar
     """(n_rows, n_outputs × n_quantiles). Members too large for a GPU are searched on the host."""
     assert fit.bagged and fit.bagged.kept_targets
     members = fit.cached("members", partial(_prepare, n_threads=engine.n_threads))
-    model, quantiles, calibration = fit.model, quantiles.ravel(), fit.bagged.kept_targets.calibration
+    model, quantiles, calibration = (
+        fit.model,
+        quantiles.ravel(),
+        fit.bagged.kept_targets.calibration,
+    )
     n_bytes = sum(array.nbytes for each in members for array in each)
     has_room = engine.name == "cpu" or n_bytes <= engine.free_bytes() // 4
     move = engine.asarray if has_room else to_host

@@ -77,10 +77,10 @@ class _Judge(NamedTuple):
         """The number of rows of equal weight that would tell as much."""
         return float(self.weights.sum() ** 2 / (self.weights**2).sum())
 
-    def measure(self, picks: np.ndarray, n_trees: int) -> np.ndarray:
+    def measure(self, picks: np.ndarray, sizes: np.ndarray, n_trees: int) -> np.ndarray:
         """Return the coverage of the rows' picks, and last the pinball loss once that is used."""
         # Fewer trees than the forest's `n_trees` give coarser places, which a random part smooths.
-        coarseness = 1 / picks.shape[2] - 1 / n_trees
+        coarseness = (1 / picks.shape[2] - 1 / n_trees) / sizes
         picks, truth = np.sort(picks.reshape(len(picks), -1), axis=1), self.truth[:, None]
         below, equal = (picks < truth).sum(axis=1), (picks == truth).sum(axis=1)
         # A target that equals some of its picks takes a random place among them.
@@ -95,14 +95,17 @@ class _Judge(NamedTuple):
         losses *= self.weights[:, None] / np.sqrt(_JUDGED * (1 - _JUDGED))
         return np.append(coverage, exact_sum(losses.ravel()))
 
-    def extrapolate(self, picks: np.ndarray, n_trees: int) -> tuple[np.ndarray, float]:
+    def extrapolate(
+        self, picks: np.ndarray, sizes: np.ndarray, n_trees: int
+    ) -> tuple[np.ndarray, float]:
         """`measure` (n_rows, n_picks, n_trial_trees) picks as if `n_trees` had made them.
 
         What few trees add to an error falls as 1 / their number, so each half of them shows it.
+        `sizes` has the typical number of rows in each row's pools.
         """
-        found, n_tried = self.measure(picks, n_trees), picks.shape[2]
+        found, n_tried = self.measure(picks, sizes, n_trees), picks.shape[2]
         if n_tried < n_trees:
-            first, second = (self.measure(half, n_trees) for half in np.split(picks, 2, axis=2))
+            first, second = (self.measure(half, sizes, n_trees) for half in np.split(picks, 2, 2))
             found += (found - (first + second) / 2) * (1 - n_tried / n_trees)
         return np.sort(found[:-1]).clip(2.0**-30, 1 - 2.0**-30), found[-1]
 
@@ -119,11 +122,10 @@ def _choose(
     make = partial(pools_of, output=output, pool_rows=_POOL_ROWS, n_threads=n_threads)
     ladders, tried = [make(trial.kept, trial.trees) for trial in trials], []
     for size, *all_pools in zip(_POOL_ROWS, *ladders, strict=True):
-        picks = [
-            pools.targets[pools.picks(trial.nodes)]
-            for pools, trial in zip(all_pools, trials, strict=True)
-        ]
-        coverage, loss = judge.extrapolate(np.concatenate(picks), n_trees)
+        pairs = list(zip(all_pools, trials, strict=True))
+        picks = np.concatenate([pools.targets[pools.picks(trial.nodes)] for pools, trial in pairs])
+        sizes = np.concatenate([pools.sizes[trial.nodes] for pools, trial in pairs])
+        coverage, loss = judge.extrapolate(picks, np.median(sizes, axis=1), n_trees)
         tried.append((loss, size, coverage))
         if loss > 1.02 * min(tried)[0]:  # Larger pools would only blur more.
             break

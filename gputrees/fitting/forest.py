@@ -125,7 +125,7 @@ def plan_forest(
         seed,
         earlier.device if earlier else "cpu",
         label_columns=label_columns,
-        signs=signs,
+        signs=earlier.signs if earlier and not new_trees else signs,
     )
 
 

@@ -27,6 +27,7 @@ _UNKNOWN_BAGS = (
     "the weights, bootstrap, max_samples or random_state. oob_score and estimators_samples_ need "
     "them: keep all those as they were, set oob_score=False, or fit with warm_start=False."
 )
+_FEW_COPIES = 0.9  # the share of distinct rows above which copies barely change a score
 
 
 def bags(trees: Trees, sampling: Sampling) -> Iterator[np.ndarray]:
@@ -64,6 +65,13 @@ def scored(fit: Fit, plan: ForestPlan, means: np.ndarray, oob_score: Any) -> Bag
     if fit.label_columns:
         means = fit.label_columns.as_shares(means)
     is_scored = ~np.isnan(means[plan.sampling.kept, 0])
+    if (copies := plan.sampling.copies) is not None and copies.max() < _FEW_COPIES * len(copies):
+        warnings.warn(
+            f"{len(copies) - copies.max() - 1:,} rows are copies of others. Only the few trees "
+            "that drew no copy of a row can score it, so oob_score_ understates the forest. Pass "
+            "each row once, and use sample_weight or class_weight in place of the copies.",
+            stacklevel=users_stack_level(),
+        )
     if not is_scored.all():
         warnings.warn(
             f"{np.count_nonzero(~is_scored)} rows are in every tree's bag. Their out-of-bag "
@@ -72,7 +80,8 @@ def scored(fit: Fit, plan: ForestPlan, means: np.ndarray, oob_score: Any) -> Bag
         )
     predicted = means if fit.classes is None else fit.likeliest(means)
     rows = is_scored
-    if plan.sampling.strata and not is_scored.all():  # The heavy classes have lost the most.
+    if fit.classes is not None and (plan.sampling.strata or copies is not None):
+        # Classes that are heavy or oversampled have lost the most rows.
         rows = _in_proportion(plan.y, is_scored)
     truth, predicted = plan.y[rows], predicted[plan.sampling.kept][rows]
     if predicted.shape[1] == 1:

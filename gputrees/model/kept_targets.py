@@ -48,9 +48,10 @@ class KeptTargets(NamedTuple):
     def extended(self, later: "KeptTargets") -> "KeptTargets":
         """With those of later trees. If these have the last tree's rows, they are held once."""
         first, targets, weights = self.spans[-1, 0], self.targets, self.weights
-        if not all(np.array_equal(self[at][first:], later[at]) for at in (0, 1)):
+        pairs = (targets, later.targets), (weights, later.weights)
+        if not all(np.array_equal(own[first:], other) for own, other in pairs):
             first = len(targets)
-            targets, weights = (np.concatenate([self[at], later[at]]) for at in (0, 1))
+            targets, weights = map(np.concatenate, pairs)
         spans = np.concatenate([self.spans, later.spans + first])
         return KeptTargets(targets, weights, spans, np.concatenate([self.leaves, later.leaves]))
 

@@ -21,7 +21,7 @@ class Sampling(NamedTuple):
     n_draws: int | None  # None for no bootstrap: a tree sees each row at most once
     kept_rows: np.ndarray | None  # the numbers of those rows in X, if they are not all of them
     strata: Strata | None = None  # if some classes are drawn more often than others
-    # `find_copies` of the rows. It changes no bag and is not stored: whatever scores a forest sets it.
+    # `find_copies` of the rows. It changes no bag and is not stored, so it is set for scoring.
     copies: np.ndarray | None = None
 
     @property

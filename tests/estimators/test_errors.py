@@ -142,3 +142,18 @@ def test_class_weights_that_take_sample_weights_out_of_float64_are_refused(class
     forest = gt.RandomForestClassifier(3, class_weight=class_weight)
     with pytest.raises(ValueError, match="range of float64"):
         forest.fit(X, np.arange(len(X)).clip(0, 3), np.full(len(X), weight))
+
+
+@pytest.mark.parametrize(
+    "kind", [gt.DecisionTreeClassifier, gt.RandomForestClassifier, gt.GradientBoostingClassifier]
+)
+def test_score_refuses_labels_of_a_new_type_but_not_a_new_class(kind):
+    rows, labels = np.arange(40.0)[:, None] // 20, np.arange(40) // 20
+    by_number, by_text = (kind(random_state=0).fit(rows, y) for y in (labels, labels.astype(str)))
+    with pytest.raises(ValueError, match=r"y holds text, such as \['0', '1'\].*are numbers"):
+        by_number.score(rows, labels.astype(str))
+    with pytest.raises(ValueError, match=r"y holds numbers.*are text"):
+        by_text.score(rows, labels)
+    assert by_number.score(rows, labels == 1) == by_number.score(rows, 1.0 * labels) == 1
+    assert by_number.score(rows, 7 * labels) == 0.5
+    assert by_text.score(rows, np.full(40, "new", object)) == 0

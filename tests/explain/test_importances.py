@@ -147,6 +147,16 @@ def test_a_warm_start_is_refused_only_if_it_changed_the_bags():
         )
 
 
+@pytest.mark.filterwarnings("ignore:This warm start learnt nothing")
+@pytest.mark.parametrize("n_trees", [2, 4])
+def test_a_warm_start_may_drop_monotone_constraints(n_trees):
+    X = np.random.default_rng(0).normal(size=(160, 2))
+    y = np.sin(3 * X[:, 0]) + X[:, 1]
+    forest = gputrees.RandomForestRegressor(2, monotonic_cst=[1, 0], random_state=0).fit(X, y)
+    forest.set_params(n_estimators=n_trees, monotonic_cst=None, warm_start=True).fit(X, y)
+    assert oob_permutation_importance(forest, X, y).importances.shape == (2, n_trees)
+
+
 def test_models_with_no_rows_out_of_bag_are_refused():
     X, y = matrix(0, 20)
     for model, error, advice in [

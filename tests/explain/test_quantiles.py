@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,7 +8,9 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 
 import gputrees
+from gputrees.estimators.base import copy_with
 from gputrees.explain import quantiles as search
+from gputrees.explain.pools import pools_of
 from gputrees.storage import state
 from tests.explain.frames import matrix, raw_frame
 
@@ -16,6 +19,13 @@ SHARES = [0.9, 0.0, 0.137, 0.5, 1.0]
 
 def forest(n_trees=4, kind=gputrees.RandomForestRegressor, **options):
     return kind(n_trees, **{"keep_targets": True, "random_state": 0} | options)
+
+
+def plain(model):
+    """The model with no calibration, as tiny tables and older files have it."""
+    bagged = model._fit.bagged
+    kept = bagged.kept_targets._replace(calibration=None)
+    return copy_with(model, replace(model._fit, bagged=bagged._replace(kept_targets=kept)))
 
 
 def masses(trained_leaves, leaves, weights):
@@ -39,15 +49,44 @@ def quantiles_of(y, masses):
     st.sampled_from([0, 1, 48]),
     st.booleans(),
 )
-def test_quantiles_are_meinshausens(seed, kind, depth, large_leaf, is_weighted):
+def test_uncalibrated_quantiles_are_meinshausens(seed, kind, depth, large_leaf, is_weighted):
     (X, y), other = matrix(seed, 90), matrix(seed + 1, 20)[0]
     weights = np.random.default_rng(seed).choice([0, 0.01, 1, 30.7], 90) ** is_weighted
-    model = forest(3, kind, max_depth=depth).fit(X, y.round(1), weights)
+    model = plain(forest(3, kind, max_depth=depth).fit(X, y.round(1), weights))
     expected = quantiles_of(y.round(1), masses(model.apply(X), model.apply(other), weights))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(search, "_LARGE_LEAF", large_leaf)
         patch.setattr(search, "_CPU_CHUNK", 300)
         np.testing.assert_array_equal(model.predict_quantiles(other, SHARES), expected)
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 2**16), st.sampled_from([1, 3, 20, 300]), st.booleans())
+def test_a_tree_picks_by_weight_from_the_smallest_subtree_with_enough_rows(seed, size, is_weighted):
+    X, y = matrix(seed, 60)
+    weights = np.random.default_rng(seed).choice([0.01, 1, 30.7], 60) ** is_weighted
+    model = forest(2).fit(X, y.argsort().argsort(), weights)
+    pools = next(pools_of(model._fit.bagged.kept_targets, model.trees_, 0, [size], 1))
+    picks = pools.picks(model.apply(X) + model.trees_.tree_starts[:-1])
+    for number, tree in enumerate(model):
+        paths = tree.decision_path(X).toarray().astype(bool)
+        for row in range(0, 60, 7):
+            node = np.flatnonzero(paths[row] & (paths.sum(axis=0) >= min(size, 60)))[-1]
+            due = (paths[:, node] * weights)[y.argsort()]
+            found = np.bincount(picks[row, :, number], minlength=60)
+            assert np.abs(found - due / due.sum() * picks.shape[1]).max() < 1.001
+
+
+@pytest.mark.parametrize("n_trees", [1, 7, 600])
+def test_calibrated_quantiles_are_targets_that_never_cross_in_any_batch(n_trees):
+    X = np.random.default_rng(0).normal(size=(120, 2))
+    model = forest(n_trees).fit(X[:80, :1], X[:80, 1])
+    assert model._fit.bagged.kept_targets.calibration.pool_rows[0] > 1
+    found = model.predict_quantiles(X[:, :1], shares := np.linspace(0, 1, 301))
+    assert (np.diff(found) >= 0).all() and np.isin(found, X[:80, 1]).all()
+    np.testing.assert_array_equal(
+        model.predict_quantiles(X[97:98, :1], shares[30]), found[97:98, 30]
+    )
 
 
 def test_one_leaf_gives_the_quantiles_of_the_targets_repeated_by_their_weights():
@@ -68,7 +107,7 @@ def test_an_interval_on_a_raw_frame_covers_about_its_share_and_never_crosses():
 
 def test_each_of_several_targets_has_its_own_quantiles():
     X, y = matrix(0)
-    model = forest(min_samples_leaf=4).fit(X, Y := np.column_stack([y, np.cos(y)]))
+    model = plain(forest(min_samples_leaf=4).fit(X, Y := np.column_stack([y, np.cos(y)])))
     found, mass = model.predict_quantiles(X, SHARES), masses(*[model.apply(X)] * 2, np.ones(160))
     np.testing.assert_array_equal(found, np.stack([quantiles_of(y, mass) for y in Y.T], axis=1))
     np.testing.assert_array_equal(model.predict_quantiles(X, 0.5), found[:, :, 3])
@@ -88,15 +127,17 @@ def test_kept_targets_survive_saving_and_pickling_and_own_their_memory(tmp_path)
 
 def test_the_option_changes_no_tree_and_adds_only_its_own_arrays():
     X, y = matrix(0)
-    plain, keeping = (forest(keep_targets=keep).fit(X, y) for keep in (False, True))
-    assert gputrees.same_model(plain, keeping)
-    without, with_targets = (state.pack(model._fit)[1] for model in (plain, keeping))
+    bare, keeping = (forest(keep_targets=keep).fit(X, y) for keep in (False, True))
+    assert gputrees.same_model(bare, keeping)
+    without, with_targets = (state.pack(model._fit)[1] for model in (bare, keeping))
     added = {name: with_targets[name].nbytes for name in with_targets.keys() - without.keys()}
     assert added == {
         "kept_targets": 8 * 160,
         "kept_weights": 8 * 160,
         "kept_spans": 16 * 4,
         "kept_leaves": 4 * 160 * 4,
+        "kept_pool_rows": 8,
+        "kept_coverage": 8 * 500,
     }
 
 
@@ -115,8 +156,9 @@ def test_after_a_warm_start_on_other_rows_each_tree_has_its_own():
     first = masses(leaves[:, :2], leaves[:, :2], np.ones(160))
     second = masses(model.apply(later)[:, 2:], leaves[:, 2:], np.ones(50))
     expected = quantiles_of(np.append(y, later_y), np.hstack([first, second]))
-    found = pickle.loads(pickle.dumps(model)).predict_quantiles(X, SHARES)
+    found = plain(pickle.loads(pickle.dumps(model))).predict_quantiles(X, SHARES)
     np.testing.assert_array_equal(found, expected)
+    assert np.isin(model.predict_quantiles(X, SHARES), np.append(y, later_y)).all()
 
 
 def test_a_forest_without_targets_refuses_quantiles_and_cannot_start_keeping_them():
@@ -151,6 +193,9 @@ def test_targets_that_the_host_cannot_keep_are_refused_before_the_fit(monkeypatc
         ("kept_leaves", -1),
         ("kept_leaves", 0),
         ("kept_leaves", 10**6),
+        ("kept_pool_rows", -1),
+        ("kept_coverage", np.nan),
+        ("kept_coverage", 1.0),
     ],
 )
 def test_damaged_kept_targets_are_refused(name, value):
