@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.core import hashing
-from gputrees.core.arrays import Array, arange, flat, lookup, namespace, starts_of
+from gputrees.core.arrays import Array, arange, lookup, namespace, starts_of
 from gputrees.core.threads import run_in_order
 from gputrees.core.trees import LOW_WORD, Nodes, Trees
 from gputrees.model.kept_targets import N_PICKS, KeptTargets
@@ -48,16 +48,21 @@ class Pools(NamedTuple):
     def picks(self, nodes: Array) -> Array:
         """Pick (n_rows, n_picks, n_trees) ranks for rows that end at (n_rows, n_trees) nodes."""
         xp, count = namespace(nodes), picks_per_tree(nodes.shape[1])
-        firsts = lookup(self.firsts, nodes)
-        ends = firsts + xp.astype(lookup(self.sizes, nodes), xp.int64)
-        if is_weighted := self.running.shape[0]:
-            firsts, ends = lookup(self.running, firsts), lookup(self.running, ends)
-        # Each leaf starts at a point of its own, so that the trees do not all pick the same rows.
-        widths = ends - firsts
-        shifts = firsts * count + hashing.derive(nodes, 0) % widths
-        at = (shifts[:, None, :] + widths[:, None, :] * arange(nodes, count)[:, None]) // count
-        if is_weighted:
-            at = xp.reshape(xp.searchsorted(self.running, flat(at), side="right") - 1, at.shape)
+        firsts, sizes = lookup(self.firsts, nodes), xp.astype(lookup(self.sizes, nodes), xp.int64)
+
+        def evenly(lows: Array, widths: Array) -> Array:
+            # Each leaf starts at a point of its own, so the trees do not all pick the same rows.
+            shifts = lows * count + hashing.derive(nodes, 0) % widths
+            return (shifts[:, None, :] + widths[:, None, :] * arange(nodes, count)[:, None]) // count
+
+        if not self.running.shape[0]:
+            return lookup(self.ranks, evenly(firsts, sizes))
+        lows, ends = lookup(self.running, firsts), firsts + sizes
+        goals, at = evenly(lows, lookup(self.running, ends) - lows), firsts[:, None, :]
+        # A bisection within each pool stays in the cache, as `searchsorted` would not.
+        for bit in reversed(range(int(xp.max(sizes)).bit_length())):
+            is_short = lookup(self.running, xp.minimum(at + 2**bit, ends[:, None, :])) <= goals
+            at = at + (xp.astype(is_short, xp.int64) << bit)
         return lookup(self.ranks, at)
 
 

@@ -24,7 +24,8 @@ from gputrees.model.kept_targets import N_PICKS, Calibration, KeptTargets
 from gputrees.training.sampling import Sampling
 
 _POOL_ROWS = 1, 3, 8, 20, 50, 120, 300
-_TRIAL_TREES, _HELD_ROWS, _MOST_FOLDS, _FEWEST_ROWS = 24, 2500, 5, 20
+_FEWEST_TREES, _MOST_TREES = 12, 24  # of a trial, which has about a quarter of the forest's
+_HELD_ROWS, _MOST_FOLDS, _FEWEST_ROWS = 2500, 5, 20
 _JUDGED = np.array([0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99])
 
 
@@ -53,7 +54,8 @@ def _trials(
 ) -> Iterator[_Trial]:
     plan, in_table = job.plan, np.arange(table.n_rows)[job.plan.sampling.kept]
     foundation = Foundation(None, table.schema, job.features)
-    numbers = range(min(settings.n_estimators, _TRIAL_TREES))
+    quarter = max(settings.n_estimators // 8 * 2, _FEWEST_TREES)  # even, so that it has halves
+    numbers = range(min(settings.n_estimators, quarter, _MOST_TREES))
     for held, rest in _folds(job):
         y, weights = plan.y[rest], None if plan.weights is None else plan.weights[rest]
         n_draws = settings.count_draws(len(rest))
