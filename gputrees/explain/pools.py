@@ -53,7 +53,9 @@ class Pools(NamedTuple):
         def evenly(lows: Array, widths: Array) -> Array:
             # Each leaf starts at a point of its own, so the trees do not all pick the same rows.
             shifts = lows * count + hashing.derive(nodes, 0) % widths
-            return (shifts[:, None, :] + widths[:, None, :] * arange(nodes, count)[:, None]) // count
+            return (
+                shifts[:, None, :] + widths[:, None, :] * arange(nodes, count)[:, None]
+            ) // count
 
         if not self.running.shape[0]:
             return lookup(self.ranks, evenly(firsts, sizes))

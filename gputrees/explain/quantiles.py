@@ -164,16 +164,19 @@ def _apply(method: Callable[..., Array], firsts: Array, ends: Array, rows: Array
 def _pooled_quantiles(engine: Engine, pools: Pools, nodes: Array, places: np.ndarray) -> Array:
     """As `_quantiles`, for quantiles that lie at these places among a row's sorted picks."""
     xp, (n_rows, n_trees) = namespace(nodes), nodes.shape
-    step = -(-_chunk(engine, nodes) // (n_trees * picks_per_tree(n_trees)))
+    block_rows = -(-_chunk(engine, nodes) // (n_trees * picks_per_tree(n_trees)))
     on_device, found = beside(nodes, places), list[Array]()
 
     def read(start: int) -> Array:
-        picks = pools.picks(nodes[start : min(start + step, n_rows), :])
+        picks = pools.picks(nodes[start : min(start + block_rows, n_rows), :])
         ranks = xp.sort(xp.reshape(picks, (picks.shape[0], -1)), axis=1, stable=False)
         return lookup(pools.targets, pick(ranks, on_device))
 
     run_in_order(
-        read, range(0, n_rows, step), found.append, engine.n_threads if n_rows > step else 1
+        read,
+        range(0, n_rows, block_rows),
+        found.append,
+        engine.n_threads if n_rows > block_rows else 1,
     )
     return xp.concat(found)
 

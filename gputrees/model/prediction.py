@@ -83,10 +83,10 @@ def by_blocks(
     `width` is about how many numbers of 8 bytes it holds for each row, which sizes the blocks.
     """
     row_bytes = 8 * (len(table.n_levels) + width)
-    n_rows = step = table.n_rows
+    n_rows = block_rows = table.n_rows
     if n_rows * row_bytes > SMALL_BYTES:
         most = _BLOCK_BYTES if engine.name == "cpu" else 16 * _BLOCK_BYTES
-        step = max(min(most, engine.free_bytes() // 8) // row_bytes, 1)
+        block_rows = max(min(most, engine.free_bytes() // 8) // row_bytes, 1)
         table = _built_beside(engine, table)
 
     def work(start: int, stop: int) -> Array:
@@ -94,7 +94,7 @@ def by_blocks(
         return block if on_device else to_host(block)
 
     joined, start = None, 0
-    for block in Halving(step).run(work, 0, n_rows):
+    for block in Halving(block_rows).run(work, 0, n_rows):
         if block.shape[0] == n_rows:
             return block
         if joined is None:
@@ -172,10 +172,10 @@ def find_leaves(engine: Engine, model: Model, table: Table, on_device: bool = Fa
 
 def cells_of(engine: Engine, table: Table, rows: np.ndarray) -> Array:
     """The cells of these ascending rows, on the engine's device."""
-    step, blocks = max(_BLOCK_BYTES // (8 * len(table.n_levels)), 1), []
+    block_rows, blocks = max(_BLOCK_BYTES // (8 * len(table.n_levels)), 1), []
     table = _built_beside(engine, table)
-    for start in range(0, table.n_rows, step):
-        stop = min(start + step, table.n_rows)
+    for start in range(0, table.n_rows, block_rows):
+        stop = min(start + block_rows, table.n_rows)
         some = rows[np.searchsorted(rows, start) : np.searchsorted(rows, stop)] - start
         blocks.append(lookup(engine.asarray(table.row_block(start, stop)), engine.asarray(some)))
     return engine.xp.concat(blocks)

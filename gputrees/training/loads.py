@@ -119,14 +119,16 @@ def grow_forest(
 ) -> Trees:
     """Grow these trees from the whole table if the device has room, and else load by load."""
     sampling = plan.sampling
-    if has_small_bags(sampling) and (step := _load_plan(engine, table, binning, sampling).n_trees):
+    if has_small_bags(sampling) and (
+        at_once := _load_plan(engine, table, binning, sampling).n_trees
+    ):
         host, needed = host_engine(), sampling.n_rows * len(table.n_levels)
         advice = "Use fewer rows or columns, or spread them with gputrees.dask."
         with host.scope(), explaining(host, "Encoding the table", needed, advice):
             pieces = [p.on_host() for p in encode_pieces(host, table, binning, sampling.kept_rows)]
         grower, store = LoadGrower(engine, plan), TreeStore(len(trees))
-        for start in trees[::step]:
-            stop = min(start + step, trees.stop)
+        for start in trees[::at_once]:
+            stop = min(start + at_once, trees.stop)
             rows = sampling.rows_in_bags(start, stop)
             store.add(grower.grow([piece.of_rows(rows) for piece in pieces], start, stop, report))
         return store.trees()

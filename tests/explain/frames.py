@@ -1,9 +1,12 @@
 """A raw frame with every kind of column, and models of every kind on it."""
 
+from dataclasses import replace
+
 import numpy as np
 from sklearn.base import clone, is_classifier
 
 import gputrees
+from gputrees.estimators.base import copy_with
 
 FEW = {"n_estimators": 3, "random_state": 0}
 SHALLOW = FEW | {"max_depth": 4, "min_samples_leaf": 3}
@@ -72,3 +75,10 @@ def explained(model, X):
         found = model.predict(X)
     found = np.log(found) if getattr(model, "loss", "") == "poisson" else found
     return found.reshape(len(found), -1)
+
+
+def plain(model):
+    """The model with no calibration, as tiny tables and older files have it."""
+    bagged = model._fit.bagged
+    kept = bagged.kept_targets._replace(calibration=None)
+    return copy_with(model, replace(model._fit, bagged=bagged._replace(kept_targets=kept)))

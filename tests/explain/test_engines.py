@@ -9,7 +9,7 @@ import gputrees
 from gputrees.engines.array import ArrayEngine
 from gputrees.explain import shap
 from tests.engines.choice import MAKERS, OTHERS, fit_on, using
-from tests.explain.frames import fitted, matrix, targets
+from tests.explain.frames import fitted, matrix, plain, targets
 
 each_engine = pytest.mark.parametrize("name", OTHERS)
 
@@ -78,11 +78,16 @@ def test_permutation_importances_have_the_same_bits(name, model):
 
 
 @each_engine
-@pytest.mark.parametrize("depth", [0, 5], ids=["bisection", "sorting"])
-def test_quantiles_have_the_same_bits(name, depth):
+@pytest.mark.parametrize("method", ["bisection", "sorting", "pools"])
+def test_quantiles_have_the_same_bits(name, method):
+    depth = {"bisection": 0, "sorting": 5, "pools": 6}[method]
     X, y = matrix(0, 120)
     forest = gputrees.ExtraTreesRegressor(2, max_depth=depth, keep_targets=True, random_state=0)
     found, expected = (fit_on(e, forest, X, y, 1 + y**2) for e in (name, "array"))
+    if method == "pools":
+        assert found._fit.bagged.kept_targets.calibration.pool_rows[0]
+    else:
+        found, expected = plain(found), plain(expected)
     assert_same_bits(
         on(name, found.predict_quantiles, X[:9], [0.1, 0.8]),
         on("array", expected.predict_quantiles, X[:9], [0.1, 0.8]),

@@ -1,5 +1,4 @@
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,24 +7,16 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 
 import gputrees
-from gputrees.estimators.base import copy_with
 from gputrees.explain import quantiles as search
 from gputrees.explain.pools import pools_of
 from gputrees.storage import state
-from tests.explain.frames import matrix, raw_frame
+from tests.explain.frames import matrix, plain, raw_frame
 
 SHARES = [0.9, 0.0, 0.137, 0.5, 1.0]
 
 
 def forest(n_trees=4, kind=gputrees.RandomForestRegressor, **options):
     return kind(n_trees, **{"keep_targets": True, "random_state": 0} | options)
-
-
-def plain(model):
-    """The model with no calibration, as tiny tables and older files have it."""
-    bagged = model._fit.bagged
-    kept = bagged.kept_targets._replace(calibration=None)
-    return copy_with(model, replace(model._fit, bagged=bagged._replace(kept_targets=kept)))
 
 
 def masses(trained_leaves, leaves, weights):

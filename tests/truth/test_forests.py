@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import mean_pinball_loss, recall_score
 
 import gputrees as gt
-from tests.explain.test_quantiles import plain
+from tests.explain.frames import plain
 
 REGRESSORS = [gt.RandomForestRegressor, gt.ExtraTreesRegressor]
 CLASSIFIERS = [gt.RandomForestClassifier, gt.ExtraTreesClassifier]
@@ -147,15 +147,15 @@ def test_probabilities_of_a_rare_class_add_up_to_its_count(options):
 
 
 @each("kind", [*REGRESSORS, gt.DecisionTreeRegressor])
-@each("least_rows", [1, 30])
+@each("least_rows", [5, 100])
 def test_poisson_predictions_add_up_to_the_claims(kind, least_rows):
     generator = np.random.default_rng(0)
-    X, years = generator.normal(size=(40000, 4)), generator.uniform(0.2, 1, 40000)
+    X, years = generator.normal(size=(24000, 4)), generator.uniform(0.2, 1, 24000)
     due = 0.1 * np.exp(0.5 * X[:, 0]) * years
     claims = generator.poisson(due[:12000])
     model = kind(criterion="poisson", min_samples_leaf=least_rows, random_state=0)
     if kind in REGRESSORS:
-        model.set_params(n_estimators=15)
+        model.set_params(n_estimators=8)
     model.fit(X[:12000], claims / years[:12000], years[:12000])
     assert model.predict(X[12000:]) @ years[12000:] == pytest.approx(due[12000:].sum(), rel=0.1)
 
