@@ -21,6 +21,7 @@ from gputrees.fitting.forest_job import ForestJob
 from gputrees.fitting.settings import ForestSettings
 from gputrees.fitting.warm_start import Foundation
 from gputrees.model.kept_targets import N_PICKS, Calibration, KeptTargets
+from gputrees.tables.features import unhidden
 from gputrees.training.sampling import Sampling
 
 _POOL_ROWS = 1, 3, 8, 20, 50, 120, 300
@@ -65,6 +66,8 @@ def _trials(
         trees = foundation.with_trees(executor.grow(trial, table, lambda _: None)[0]).on_host()
         leaves = executor.leaves(trial, table, trees)
         kept = KeptTargets.of(y, weights, leaves[in_table[rest]])
+        if job.folds is not None:  # Training hides some rows' levels, which a new row would show.
+            leaves = executor.leaves(trial._replace(folds=unhidden(job.folds)), table, trees)
         yield _Trial(trees, kept, held, leaves[in_table[held]] + trees.tree_starts[:-1])
 
 
