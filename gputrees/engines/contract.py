@@ -129,6 +129,9 @@ class Rule(NamedTuple):
     # values from the missing ones is exempt.
     signs: Array | None = None
     has_l1: bool = False  # may be set only with `boosting`; if it is not set, L1 is zero
+    # The most leaves of a boosted tree, or 0 for any number. `training/pruning.py` defines which
+    # splits are kept, and cuts the others unless the `Growth` says that it `limits_leaves`.
+    max_leaves: int = 0
 
     @property
     def least_rows(self) -> int:
@@ -210,6 +213,11 @@ class Growth(Protocol):
     `training/grower.py` calls `best_splits` and then `partition`, once for each depth.
     """
 
+    # If this is set, the growth keeps to `Rule.max_leaves` by itself. Its frontiers are then final
+    # only once the last is grown, may have nodes of no rows anywhere, and a leaf's rows may be in
+    # any order.
+    limits_leaves: bool
+
     def best_splits(self, nodes: Array, depth: int) -> Any:
         """Choose a split for every node that takes one. At depth 0, also set WEIGHT and TOTAL.
 
@@ -221,10 +229,11 @@ class Growth(Protocol):
     def partition(self, nodes: Array, splits: Any, depth: int) -> Array:
         """Write the splits into `nodes`, move rows stably to their sides, and return the children.
 
-        In the children, the fields from START to TEST are set and the later ones are zero. An
-        empty frontier ends the growth, though the caller may also stop sooner. The caller may
-        close both of two siblings, by setting SIZE to 0 and TEST to PURE: they then take no
-        split, and their rows stay as they are.
+        In the children, the fields from START to TEST are set and the later ones are zero. The
+        growth ends with an empty frontier, or at `Rule.max_depth`. In a forest, or if it has to
+        keep to `Rule.max_leaves`, the caller may stop sooner. It may then also close both of two
+        siblings, by setting SIZE to 0 and TEST to PURE: they take no split, and their rows stay as
+        they are.
         """
 
     def draws(self) -> Array:

@@ -54,8 +54,9 @@ def plan_rounds(
     rule = settings.rule(BINS_ONLY if settings.max_bins else EXACT, len(weights), n_features)
     l1 = min(settings.l1_regularization * one_row, _HUGE)
     min_gain = settings.min_impurity_decrease * settings.subsample * boosted.total_weight
+    max_leaves = settings.max_leaves(len(weights)) or 0
     return BoostingPlan(
-        rule._replace(boosting=True, signs=signs, has_l1=l1 > 0),
+        rule._replace(boosting=True, signs=signs, has_l1=l1 > 0, max_leaves=max_leaves),
         loss,
         settings.seed,
         # The baseline is the best single leaf already.
@@ -64,7 +65,6 @@ def plan_rounds(
         subsample=settings.subsample,
         n_levels=n_levels,
         l1=l1,
-        max_leaves=settings.max_leaves(len(weights)),
         min_hessian=min(least_rows * one_row, _HUGE),
         min_leaf_share=settings.min_weight_fraction_leaf,
         min_gain=min(min_gain * scale, _HUGE),

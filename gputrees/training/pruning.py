@@ -29,6 +29,8 @@ _JUST_OVER = 1 + 2.0**-40
 class Pruning:
     """Wraps a `Growth` to measure its splits, and closes nodes that cannot be among the best."""
 
+    limits_leaves = False
+
     def __init__(
         self, growth: Growth, measure: Measure, n_trees: int, max_leaves: int | None
     ) -> None:

@@ -41,7 +41,7 @@ from gputrees.engines.contract import (
     Rule,
     Targets,
 )
-from gputrees.engines.cuda.replay import Replay
+from gputrees.engines.cuda.replay import Replay, needs_host
 from gputrees.training.assembly import Frontiers, Leaves, Skeleton
 from gputrees.training.decreases import newton_gains
 from gputrees.training.grower import grow, roots_of
@@ -71,7 +71,6 @@ class BoostingPlan(NamedTuple):
     min_hessian: float = 0.0  # of a leaf, with the rows' weights as shares, as in `l2`
     min_leaf_share: float = 0.0  # of its tree's hessian
     min_gain: float = 0.0  # the rise in the sum of gradient² / (hessian + l2) that a split needs
-    max_leaves: int | None = None
 
 
 def _quotient(amount: float, unit: Array) -> Array:
@@ -148,8 +147,8 @@ class Booster:
         self.draws = xp.tile(arange(self.roots, n_rows) + 2**32, (n_outputs,))
         self.no_labels = full(self.roots, (n_rows, 0), 0, xp.int64)
         self.l2_row = engine.asarray(np.tile(np.eye(N_LIMITS)[L2], (n_outputs, 1)))
-        # A leaf limit and refitted leaves read from the device, which no graph can.
-        can_replay = rows.shard.is_whole and not (plan.max_leaves or plan.loss.refits_leaves)
+        # Refitted leaves read from the device, which no graph can.
+        can_replay = rows.shard.is_whole and not plan.loss.refits_leaves
         self._replay = Replay(self.roots if can_replay else None, engine.free_bytes)
 
     def grow_round(self, seeds: Array, derivatives: Derivatives) -> Round:
@@ -180,8 +179,9 @@ class Booster:
         l1 = limits[:1, L1] if plan.l1 else None
 
         growth = engine.start(self.table, targets, self.rule, batch)
-        if plan.max_leaves:
-            growth = Pruning(growth, newton_gains(l2, l1), roots.shape[0], plan.max_leaves)
+        if plan.rule.max_leaves and not growth.limits_leaves:
+            needs_host(roots)
+            growth = Pruning(growth, newton_gains(l2, l1), roots.shape[0], plan.rule.max_leaves)
         frontiers = self.budget.watch(grow(growth, roots, self.rule.max_depth))
         if isinstance(growth, Pruning):
             frontiers = list(growth.pruned(frontiers))

@@ -19,6 +19,8 @@ from gputrees.engines.contract import (
 
 
 class ArrayGrowth:
+    limits_leaves = False
+
     def __init__(
         self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch, chunk_size: int
     ) -> None:

@@ -1,6 +1,6 @@
 """The CPU engine, which computes the array engine's results with Numba kernels on many cores.
 
-Forests, and any exact search, grow in `growth.py`. Boosting rounds on bins grow in `rounds.py`.
+Forests, and any exact search, grow in `growth.py`. Boosting on bins grows in `round_growth.py`.
 """
 
 from collections.abc import Callable
@@ -29,7 +29,8 @@ from gputrees.engines.contract import (
 from gputrees.engines.cpu import counting, gradients, permutation, shap, traversal
 from gputrees.engines.cpu.buckets import STRIDE
 from gputrees.engines.cpu.growth import NodeGrowth
-from gputrees.engines.cpu.rounds import RoundGrowth, RoundSpace, space_bytes
+from gputrees.engines.cpu.round_growth import RoundGrowth
+from gputrees.engines.cpu.rounds import RoundSpace, space_bytes
 from gputrees.engines.cpu.search import BUNDLE
 from gputrees.engines.cpu.shard_rounds import ShardGrowth, ShardSpace
 from gputrees.engines.cpu.thread_pool import ThreadPool

@@ -286,3 +286,11 @@ def has_newton_gain(search: Record) -> bool:
     least = search.min_decrease * (search.weight + 2.0 * search.l2)
     total = _shrunk(search.total, search.l1)
     return search.gain > (total * total) * share + least
+
+
+@inline
+def newton_decrease(search: Record) -> float:
+    """Compute `decreases.newton_gains` for the best split of a boosting node."""
+    total = _shrunk(search.total, search.l1)
+    unsplit = (total * total) * (search.l2 / (search.weight + search.l2))
+    return (search.gain - unsplit) / (search.weight + 2.0 * search.l2)

@@ -25,6 +25,8 @@ def signs_of(table: EncodedTable, rule: Rule) -> np.ndarray:
 class NodeGrowth:
     """A `Growth` in which each node is searched and partitioned by a single thread."""
 
+    limits_leaves = False
+
     def __init__(
         self, threads: ThreadPool, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch
     ) -> None:

@@ -215,6 +215,14 @@ def atomic_advance(_: Any, address: Any, expected: Any) -> Any:
 
 @intrinsic
 def atomic_increment(_: Any, address: Any) -> Any:
+    """Add one, and return the value from before."""
     return operation(
-        types.void, (address,), lambda b, at: b.atomic_rmw("add", at, _I64(1), "seq_cst")
+        types.int64, (address,), lambda b, at: b.atomic_rmw("add", at, _I64(1), "seq_cst")
+    )
+
+
+@intrinsic
+def atomic_store(_: Any, address: Any, value: Any) -> Any:
+    return operation(
+        types.void, (address, types.int64), lambda b, at, x: b.store_atomic(x, at, "release", 8)
     )

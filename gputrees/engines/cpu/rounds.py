@@ -1,9 +1,9 @@
-"""Grows the trees of one boosting round. All threads share each frontier, in four phases.
+"""The tasks by which threads share the nodes of a boosting round. They come in four phases.
 
-1. Fill the histograms of the smaller children, with a task for each stretch of rows.
-2. For each pair of siblings: join the stretches, subtract from the parent, and search both.
-3. Sort each stretch of a split node's rows into left and right, off to the side.
-4. Copy the stretches back into the draws. A node of one stretch has done so in phase 3.
+1. FILL the histograms of the smaller children, with a task for each stretch of rows.
+2. SEARCH each pair of siblings, after joining the stretches and subtracting from the parent.
+3. SORT each stretch of a split node's rows into left and right, off to the side.
+4. RETURN the stretches to the draws. A node of one stretch has done so in phase 3.
 
 A node of few rows keeps no histogram in the pool. Phase 2 fills the thread's own for it, marks the
 buckets in use, and empties those afterwards.
@@ -34,16 +34,16 @@ from gputrees.engines.contract import (
     Rule,
     Targets,
 )
-from gputrees.engines.cpu.gains import NODE_SEARCH, has_newton_gain, open_node
-from gputrees.engines.cpu.growth import children_of, signs_of
+from gputrees.engines.cpu.gains import NODE_SEARCH, has_newton_gain, newton_decrease, open_node
+from gputrees.engines.cpu.growth import signs_of
 from gputrees.engines.cpu.histograms import Bucket, Stage, drain, fill, make_stage, mark
 from gputrees.engines.cpu.layout import TOTAL_BUCKET, lay_out
 from gputrees.engines.cpu.native import (
     Pointer,
     ahead,
     aligned_zeros,
+    bits_of,
     inline,
-    kernel,
     pointer,
     routine,
     select,
@@ -52,21 +52,19 @@ from gputrees.engines.cpu.partition import N_SPLIT_FIELDS, record_split
 from gputrees.engines.cpu.round_moves import return_stretch, sort_stretch
 from gputrees.engines.cpu.round_plan import (
     CUT,
+    DECREASE,
     FIRST_FILL,
     FIRST_ROW,
     N_FILLS,
     N_MOVES,
-    N_PLAN_FIELDS,
     N_ROWS,
-    N_STRETCH_FIELDS,
     NODE,
     RESULT,
     SLOT,
-    plan_frontier,
 )
 from gputrees.engines.cpu.round_search import CutList, make_cut_list, search_histogram
-from gputrees.engines.cpu.thread_pool import ThreadPool, claim, claim_next
 
+FILL, SEARCH, SORT, RETURN = range(4)
 _MOST_POOL_BYTES = 2**28
 _POOL_SHARE = 8  # The pool takes at most an eighth of the free memory.
 _SPARE_SLOTS = 128  # extra histograms, for nodes that several threads fill
@@ -109,7 +107,7 @@ def _search_family(
     inherited = ahead(pointer(pool), plans[last, SLOT] * length)
     is_inherited = plans[last, SLOT] >= 0 and plans[last, N_FILLS] == 0
     for turn in range(n_nodes):
-        index = last ^ (n_nodes - 1 - turn)
+        index = last if turn == n_nodes - 1 else 2 * first + 1 - last
         node, is_marked = ahead(pointer(nodes), index * N_NODE_FIELDS), plans[index, SLOT] < 0
         is_taken_out = is_inherited and index != last
         if node[SIZE] < least and n_nodes > 1 and not is_taken_out:
@@ -149,6 +147,7 @@ def _search_family(
             _add_histogram(inherited, buckets, length, -1.0)
         if search.best_rank >= 0 and has_newton_gain(search):
             record_split(search, node, ahead(pointer(splits), index * N_SPLIT_FIELDS))
+            plans[index, DECREASE] = bits_of(newton_decrease(search))
             cut = plans[index, CUT] = (search.cut + search.next_cut - 1) >> 1
             if search.next_cut == MISSING_CODE:
                 plans[index, CUT], node[THRESHOLD] = MISSING_BIN - 1, HIGHEST_KEY
@@ -158,50 +157,45 @@ def _search_family(
                 node[THRESHOLD] = values[columns[search.feature, VALUE_START] + cut]
 
 
-@kernel
-def split_frontier(
-    board: np.ndarray,
+@inline
+def do_task(
+    phase: int,
+    number: int,
+    family: int,
     work: RoundWork,
-    phases: tuple[int, ...],
     frontier: tuple[np.ndarray, ...],
     fit: tuple[Any, ...],
     empty: Bucket,
-) -> int:
-    """Claim and do the tasks of one frontier. `phases` gives their number in each phase."""
+) -> None:
+    """Do the fill or the move of this number, or search the `family` nodes from it on."""
     (nodes, _, plans, fills, moves), (table, batch, layout, pool, _) = frontier, fit
-    (draws, spare, sums, _, places, _), (n_fills, n_families, n_moves, _) = batch, phases
-    family = len(nodes) // n_families
-    task = claim(pointer(board))
-    while task >= 0:
-        move = task - n_fills - n_families
-        if task < n_fills:
-            tree = nodes[fills[task, NODE], TREE]
-            buckets = ahead(pointer(pool), fills[task, RESULT] * pool.shape[1])
-            own_sums = ahead(pointer(sums), 2 * (tree % len(sums)) * sums.shape[1])
-            own_draws, size = ahead(pointer(draws), fills[task, FIRST_ROW]), fills[task, N_ROWS]
-            for at in range(pool.shape[1]):
-                buckets[at] = 0.0
-            fill(buckets, own_draws, size, own_sums, layout, work.stage, empty)
-        elif move < 0:
-            _search_family((task - n_fills) * family, family, work, frontier, fit, empty)
-        elif nodes[moves[move % n_moves, NODE], TEST] >= 0:
-            index, start = moves[move % n_moves, NODE], moves[move % n_moves, FIRST_ROW]
-            is_whole = plans[index, N_MOVES] == 1
-            if move < n_moves:
-                moves[move, RESULT] = sort_stretch(
-                    ahead(pointer(draws), start),
-                    ahead(select(is_whole, pointer(draws), pointer(spare)), start),
-                    ahead(pointer(spare), start),
-                    moves[move, N_ROWS],
-                    nodes[index, TEST],
-                    plans[index, CUT],
-                    table,
-                    ahead(pointer(places), nodes[index, TREE] * places.shape[1]),
-                )
-            if is_whole == (move < n_moves):
-                return_stretch(move % n_moves, frontier, pointer(draws), pointer(spare))
-        task = claim_next(pointer(board))
-    return task
+    draws, spare, sums, _, places, _ = batch
+    if phase == FILL:
+        tree = nodes[fills[number, NODE], TREE]
+        buckets = ahead(pointer(pool), fills[number, RESULT] * pool.shape[1])
+        own_sums = ahead(pointer(sums), 2 * (tree % len(sums)) * sums.shape[1])
+        own_draws, size = ahead(pointer(draws), fills[number, FIRST_ROW]), fills[number, N_ROWS]
+        for at in range(pool.shape[1]):
+            buckets[at] = 0.0
+        fill(buckets, own_draws, size, own_sums, layout, work.stage, empty)
+    elif phase == SEARCH:
+        _search_family(number, family, work, frontier, fit, empty)
+    else:
+        index, start = moves[number, NODE], moves[number, FIRST_ROW]
+        is_whole = plans[index, N_MOVES] == 1
+        if phase == SORT:
+            moves[number, RESULT] = sort_stretch(
+                ahead(pointer(draws), start),
+                ahead(select(is_whole, pointer(draws), pointer(spare)), start),
+                ahead(pointer(spare), start),
+                moves[number, N_ROWS],
+                nodes[index, TEST],
+                plans[index, CUT],
+                table,
+                ahead(pointer(places), nodes[index, TREE] * places.shape[1]),
+            )
+        if is_whole == (phase == SORT):
+            return_stretch(number, frontier, pointer(draws), pointer(spare))
 
 
 def _empty_bucket(rule: Rule) -> Bucket:
@@ -224,19 +218,18 @@ class RoundSpace:
     """The layout, pool of histograms and work space that all the rounds of a fit share."""
 
     def __init__(self, table: EncodedTable, rule: Rule, batch: Batch, free: int) -> None:
-        layout = lay_out(
-            table, batch.places.shape[1], rule.max_depth, may_copy=8 * table.bins.size < free
-        )
+        # Trees with a limit on leaves count as being about as deep as balanced ones.
+        depth = min(rule.max_depth, (rule.max_leaves or 2**31).bit_length())
+        layout = lay_out(table, batch.places.shape[1], depth, may_copy=8 * table.bins.size < free)
         self.table, self.layout, self.empty = table, layout, _empty_bucket(rule)
         n_draws = len(batch.draws)
         length = layout.n_buckets * len(self.empty)
         # With fewer rows, marking a node's buckets costs less than going through them all.
         self.least_kept = layout.n_buckets // (2 * layout.buckets_per_row) + 1
         # The pool may have to be cleared, so it holds no more than the widest frontier can use.
-        most = min((len(batch.roots) << min(rule.max_depth, 12)) + _SPARE_SLOTS, 4096)
+        most = min((len(batch.roots) << min(depth, 12)) + _SPARE_SLOTS, 4096)
         n_slots = min(pool_bytes(free) // (8 * length), 2 * n_draws // self.least_kept + 2, most)
         self.pool = aligned_zeros(n_slots * length).reshape(n_slots, length)
-        self.is_free = np.empty(n_slots, bool)
         self.spare = np.empty(n_draws, np.int64)
         self._work: dict[int, RoundWork] = {}
 
@@ -251,54 +244,17 @@ class RoundSpace:
             )
         return self._work[thread]
 
-
-class RoundGrowth:
-    def __init__(
-        self, threads: ThreadPool, space: RoundSpace, targets: Targets, rule: Rule, batch: Batch
-    ) -> None:
-        self.threads, self.space, self.batch = threads, space, batch
-        table = space.table
-        self.fit = (
+    def fit_of(self, targets: Targets, rule: Rule, batch: Batch) -> tuple[Any, ...]:
+        """Gather what the tasks of one round read, as the `fit` that kernels take."""
+        table, orders = self.table, rule.feature_orders
+        return (
             (table.bins, table.codes, table.columns, table.values),
-            (
-                batch.draws,
-                space.spare,
-                targets.sums,
-                batch.limits,
-                batch.places,
-                rule.feature_orders,
-            ),
-            space.layout,
-            space.pool,
+            (batch.draws, self.spare, targets.sums, batch.limits, batch.places, orders),
+            self.layout,
+            self.pool,
             (rule.max_features, rule.least_rows, rule.min_rows_leaf, signs_of(table, rule)),
         )
-        self.above = batch.roots[:0], np.empty((0, N_PLAN_FIELDS), np.int64)
 
-    def best_splits(self, nodes: np.ndarray, depth: int) -> np.ndarray:
-        """Find the splits, and move the rows of each split node in the same pass."""
-        space, n_nodes, n_draws = self.space, len(nodes), len(self.batch.draws)
-        n_parts = 2 * self.threads.size - 1
-        splits = np.empty((n_nodes, N_SPLIT_FIELDS), np.int64)
-        plans = np.empty((n_nodes, N_PLAN_FIELDS), np.int64)
-        fills = np.empty((n_nodes + n_parts, N_STRETCH_FIELDS), np.int64)
-        moves = np.empty((n_nodes + 4 * n_parts, N_STRETCH_FIELDS), np.int64)
-        frontier = nodes, splits, plans, fills, moves
-        n_fills, n_moves = plan_frontier(
-            self.above, frontier, space.is_free, space.least_kept, n_parts
-        )
-        phases = n_fills, n_nodes // 2 if depth else n_nodes, n_moves, n_moves
-        self.threads.run(
-            lambda board, thread: split_frontier(
-                board, space.work(thread), phases, frontier, self.fit, space.empty
-            ),
-            n_draws * space.layout.buckets_per_row // 2 + n_nodes * space.pool.shape[1],
-            *phases,
-        )
-        self.above = nodes, plans
-        return splits
-
-    def partition(self, nodes: np.ndarray, splits: np.ndarray, depth: int) -> np.ndarray:
-        return children_of(nodes, splits)
-
-    def draws(self) -> np.ndarray:
-        return self.batch.draws
+    def depth_cost(self, n_draws: int, n_nodes: int) -> int:
+        """Estimate the nanoseconds that one frontier takes."""
+        return n_draws * self.layout.buckets_per_row // 2 + n_nodes * self.pool.shape[1]

@@ -7,26 +7,50 @@ histogram in the pool.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from gputrees.core.arrays import spread, starts_of
 from gputrees.engines.contract import SIZE, START, TEST, Batch, EncodedTable, Rule, Targets
+from gputrees.engines.cpu.growth import children_of
+from gputrees.engines.cpu.histograms import Bucket
 from gputrees.engines.cpu.layout import TOTAL_BUCKET
-from gputrees.engines.cpu.native import aligned_zeros
+from gputrees.engines.cpu.native import aligned_zeros, kernel, pointer
 from gputrees.engines.cpu.partition import N_SPLIT_FIELDS
 from gputrees.engines.cpu.round_plan import (
-    LEAST_MOVED,
     N_FILLS,
     N_PLAN_FIELDS,
     N_STRETCH_FIELDS,
     SLOT,
-    plan_frontier,
+    plan_moves,
 )
-from gputrees.engines.cpu.rounds import RoundGrowth, RoundSpace, pool_bytes, split_frontier
-from gputrees.engines.cpu.thread_pool import ThreadPool
+from gputrees.engines.cpu.rounds import FILL, SEARCH, RoundSpace, RoundWork, do_task, pool_bytes
+from gputrees.engines.cpu.thread_pool import ThreadPool, claim, claim_next
 
 _N_SUMS = 3  # A bucket has at most this many sums, and any fourth float is padding.
+
+
+@kernel
+def _do_phases(
+    board: np.ndarray,
+    work: RoundWork,
+    phases: tuple[int, ...],
+    frontier: tuple[np.ndarray, ...],
+    fit: tuple[Any, ...],
+    empty: Bucket,
+) -> int:
+    """Claim and do the tasks of one frontier. `phases` gives their number in each phase."""
+    family = len(frontier[0]) // max(phases[SEARCH], 1)
+    task = claim(pointer(board))
+    while task >= 0:
+        phase = FILL
+        while task >= phases[phase]:
+            task, phase = task - phases[phase], phase + 1
+        number = task * family if phase == SEARCH else task
+        do_task(phase, number, family, work, frontier, fit, empty)
+        task = claim_next(pointer(board))
+    return task
 
 
 class ShardSpace(RoundSpace):
@@ -41,14 +65,17 @@ class ShardSpace(RoundSpace):
         self.pool = aligned_zeros((self.n_slots + self.n_parts) * length).reshape(-1, length)
 
 
-class ShardGrowth(RoundGrowth):
-    space: ShardSpace
+class ShardGrowth:
+    """A `Growth` that takes one depth at a time, in step with the other workers."""
+
+    limits_leaves = False
 
     def __init__(
         self, threads: ThreadPool, space: ShardSpace, targets: Targets, rule: Rule, batch: Batch
     ) -> None:
-        super().__init__(threads, space, targets, rule, batch)
-        self.least = rule.least_rows
+        self.threads, self.space, self.batch, self.least = threads, space, batch, rule.least_rows
+        self.fit = space.fit_of(targets, rule, batch)
+        self.above = batch.roots[:0], np.empty((0, N_PLAN_FIELDS), np.int64)
         # Workers may leave out different common bins, so each fills those in before the sum.
         layout = space.layout._replace(common=np.full_like(space.layout.common, -1))
         self.whole_fit = tuple(layout if each is space.layout else each for each in self.fit)
@@ -57,7 +84,7 @@ class ShardGrowth(RoundGrowth):
     def _run(self, frontier: tuple[np.ndarray, ...], fit: tuple, *phases: int) -> None:
         space = self.space
         self.threads.run(
-            lambda board, thread: split_frontier(
+            lambda board, thread: _do_phases(
                 board, space.work(thread), phases, frontier, fit, space.empty
             ),
             len(self.batch.draws) * space.layout.buckets_per_row + phases[1] * space.pool.shape[1],
@@ -116,17 +143,13 @@ class ShardGrowth(RoundGrowth):
                 yield run
 
     def best_splits(self, nodes: np.ndarray, depth: int) -> np.ndarray:
-        space, n_nodes = self.space, len(nodes)
+        """Find the splits, and move the rows of each split node."""
+        n_nodes, n_threads = len(nodes), self.threads.size
         splits = np.zeros((n_nodes, N_SPLIT_FIELDS), np.int64)
-        plans = np.empty((n_nodes, N_PLAN_FIELDS), np.int64)
-        moves = np.empty(
-            (n_nodes + len(self.batch.draws) // LEAST_MOVED, N_STRETCH_FIELDS), np.int64
-        )
+        plans = np.zeros((n_nodes, N_PLAN_FIELDS), np.int64)
+        plans[:, SLOT] = -1
+        moves = np.empty((n_nodes + 8 * n_threads, N_STRETCH_FIELDS), np.int64)
         frontier = nodes, splits, plans, moves[:0], moves
-        # With no parents and no histograms to hand out, it plans only the moves.
-        _, n_moves = plan_frontier(
-            (nodes[:0], plans[:0]), frontier, space.is_free[:0], space.least_kept, space.n_parts
-        )
         whole, shard = nodes.copy(), self.batch.shard
         whole[:, SIZE] = shard.sum(nodes[:, SIZE]) if depth else nodes[:, SIZE] + shard.n_others
         for run in self._fill_in_turns(frontier, whole[:, SIZE], depth):
@@ -134,6 +157,13 @@ class ShardGrowth(RoundGrowth):
             self._run(searched, self.whole_fit, 0, len(whole[run]) // (2 if depth else 1), 0, 0)
         whole[:, SIZE] = nodes[:, SIZE]
         nodes[...] = whole
+        n_moves = plan_moves(frontier, np.flatnonzero(nodes[:, TEST] >= 0), n_threads)
         self._run(frontier, self.fit, 0, 0, n_moves, n_moves)
         self.above = nodes, plans
         return splits
+
+    def partition(self, nodes: np.ndarray, splits: np.ndarray, depth: int) -> np.ndarray:
+        return children_of(nodes, splits)
+
+    def draws(self) -> np.ndarray:
+        return self.batch.draws

@@ -3,6 +3,8 @@
 A board is a small array. It counts the tasks that are claimed and done, and lists where each phase
 of tasks ends. A task can be claimed only when all earlier phases are done. The caller starts at
 once and helper threads join when they wake, so a slow or absent one delays nobody.
+
+If the last phase is UNPLANNED, the kernel adds phases as it goes: see `open_phase`.
 """
 
 import threading
@@ -21,12 +23,14 @@ from gputrees.engines.cpu.native import (
     atomic_advance,
     atomic_increment,
     atomic_load,
+    atomic_store,
     inline,
     routine,
 )
 
 FINISHED, WAITING = -1, -2
-_CLAIMED, _DONE, _N_PHASES, _ENDS = 0, 1, 2, 3
+UNPLANNED = 2**60
+_CLAIMED, _DONE, _ENDED, _N_PHASES, _ENDS = range(5)
 _SPINS = 2**17  # some tenths of a millisecond: after that, a waiting thread gives up its core
 _LEAST_SHARED_COST = 2**16  # nanoseconds: less work is done before another thread has woken
 # A helper thread ends after this many idle seconds, as Ctrl-C can keep `__exit__` from running.
@@ -39,15 +43,16 @@ Job = Callable[[np.ndarray, int], int]
 @routine
 def claim(board: Pointer) -> int:
     """Claim a task and return its number over all phases, or else return FINISHED or WAITING."""
-    n_tasks = board[_ENDS + board[_N_PHASES] - 1]
     for _ in range(_SPINS):
         task, n_done = atomic_load(ahead(board, _CLAIMED)), atomic_load(ahead(board, _DONE))
+        n_tasks = atomic_load(ahead(board, _ENDS + board[_N_PHASES] - 1))
         if n_done == n_tasks:
             return FINISHED
         needed = 0
         for phase in range(board[_N_PHASES]):
-            if board[_ENDS + phase] <= task:
-                needed = board[_ENDS + phase]
+            end = atomic_load(ahead(board, _ENDS + phase))
+            if end <= task:
+                needed = end
         if task < n_tasks and n_done >= needed and atomic_advance(ahead(board, _CLAIMED), task):
             return task
     return WAITING
@@ -58,6 +63,23 @@ def claim_next(board: Pointer) -> int:
     """Report a task done, and claim another."""
     atomic_increment(ahead(board, _DONE))
     return claim(board)
+
+
+@inline
+def end_of_phase(board: Pointer) -> int:
+    """Say that a task's work is over, on a board of one phase and an UNPLANNED one.
+
+    The last thread to say so gets the number of the next task, and any other 0. It must call
+    `open_phase` before `claim_next`, and has the shared data to itself until then.
+    """
+    end = atomic_load(ahead(board, _ENDS))
+    return end if atomic_increment(ahead(board, _ENDED)) == end - 1 else 0
+
+
+@inline
+def open_phase(board: Pointer, n_tasks: int) -> None:
+    """Let this many more tasks be claimed. With none, the job is finished."""
+    atomic_store(ahead(board, _ENDS + (n_tasks == 0)), board[_ENDS] + n_tasks)
 
 
 def _work(job: Job, board: np.ndarray, thread: int) -> None:
@@ -92,7 +114,7 @@ class ThreadPool:
 
         `cost` estimates their nanoseconds in all, and decides how many threads are worth waking.
         """
-        board = np.array([0, 0, len(phases), *accumulate(phases)], np.int64)
+        board = np.array([0, 0, 0, len(phases), *accumulate(phases)], np.int64)
         n_wanted = min(self.size - 1, max(phases) - 1, cost // _LEAST_SHARED_COST)
         if self._helpers and n_wanted > 0:
             for _ in range(self._helpers.start(n_wanted)):

@@ -36,6 +36,8 @@ class Frontier(NamedTuple):
 class CudaGrowth:
     """The contract's `Growth`: it launches the kernels that search and partition each frontier."""
 
+    limits_leaves = False
+
     def __init__(
         self,
         launcher: Launcher,

@@ -1,0 +1,130 @@
+"""Grows many depths of a boosting round in one kernel call, and hands them out one at a time."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from gputrees.engines.contract import N_NODE_FIELDS, Batch, Rule, Targets
+from gputrees.engines.cpu.histograms import Bucket
+from gputrees.engines.cpu.native import kernel, pointer
+from gputrees.engines.cpu.partition import N_SPLIT_FIELDS
+from gputrees.engines.cpu.round_plan import DEPTHS_LEFT, N_PLAN_FIELDS, N_STRETCH_FIELDS, SLOT
+from gputrees.engines.cpu.round_waves import (
+    BETWEEN_WAVES,
+    GROWN,
+    STATE,
+    Waves,
+    list_by_depth,
+    next_phase,
+)
+from gputrees.engines.cpu.rounds import SEARCH, RoundSpace, RoundWork, do_task
+from gputrees.engines.cpu.thread_pool import (
+    UNPLANNED,
+    ThreadPool,
+    claim,
+    claim_next,
+    end_of_phase,
+    open_phase,
+)
+
+# With no limit on leaves, one call grows as many depths as surely end in this many nodes, or one.
+_WIDEST_FRONTIER = 2**12
+_MOST_LEAVES = 2**10  # Ranking a split takes a pass over the others, so more are left to `Pruning`.
+
+
+@kernel
+def _grow_waves(
+    board: np.ndarray,
+    work: RoundWork,
+    waves: Waves,
+    frontier: tuple[np.ndarray, ...],
+    fit: tuple[Any, ...],
+    empty: Bucket,
+) -> int:
+    """Claim and do tasks. The thread that ends a phase plans the next."""
+    state, plans = waves.state[0], frontier[2]
+    task = claim(pointer(board))
+    while task >= 0:
+        number, phase = task - state.first_task, state.phase
+        if phase == SEARCH:
+            number = state.first + number * state.family
+        if phase != BETWEEN_WAVES and (phase != SEARCH or plans[number, DEPTHS_LEFT]):
+            do_task(phase, number, state.family, work, frontier, fit, empty)
+        end = end_of_phase(pointer(board))
+        if end:
+            state.first_task = end
+            open_phase(pointer(board), next_phase(waves, frontier))
+        task = claim_next(pointer(board))
+    return task
+
+
+class RoundGrowth:
+    """A `Growth` that works ahead of its caller, and can grow truly best first."""
+
+    def __init__(
+        self, threads: ThreadPool, space: RoundSpace, targets: Targets, rule: Rule, batch: Batch
+    ) -> None:
+        self.threads, self.space, self.rule, self.batch = threads, space, rule, batch
+        self.limits_leaves = 0 < rule.max_leaves <= _MOST_LEAVES
+        self._fit = space.fit_of(targets, rule, batch)
+        self._free = np.arange(len(space.pool) + 1, dtype=np.int64)
+        self._free[1:], self._free[0] = self._free[-2::-1], len(space.pool)
+        self._slots: Any = -1  # the histograms that the latest frontier took over from its parents
+        self._ahead: list[np.ndarray] = []  # the frontiers below the caller's, deepest first
+
+    def _room(self, n_nodes: int, depth: int) -> tuple[int, int, int]:
+        """Return how many depths to grow, the most splits of a tree or 0, and the most nodes."""
+        n_depths = self.rule.max_depth - depth
+        if self.limits_leaves:
+            n_splits = self.rule.max_leaves - 1  # There may be as many guesses again.
+            return min(n_depths, n_splits), n_splits, n_nodes * (4 * n_splits + 1)
+        # `Pruning` closes nodes between depths.
+        most = 1 if self.rule.max_leaves else (_WIDEST_FRONTIER // n_nodes).bit_length() - 1
+        n_depths = max(min(n_depths, most), 1)
+        return n_depths, 0, n_nodes * ((2 << n_depths) - 1)
+
+    def _grow(self, first: np.ndarray, depth: int) -> None:
+        space, n_threads, n_first = self.space, self.threads.size, len(first)
+        n_depths, n_splits, most_nodes = self._room(n_first, depth)
+        nodes = np.empty((most_nodes, N_NODE_FIELDS), np.int64)
+        plans = np.empty((most_nodes, N_PLAN_FIELDS), np.int64)
+        nodes[:n_first], plans[:n_first, SLOT] = first, self._slots
+        plans[:n_first, DEPTHS_LEFT] = n_depths
+        # Fills and moves are never in use together.
+        stretches = np.empty((most_nodes + 8 * n_threads, N_STRETCH_FIELDS), np.int64)
+        splits = np.empty((most_nodes, N_SPLIT_FIELDS), np.int64)
+        frontier = nodes, splits, plans, stretches, stretches
+        fixed, family = (n_threads, space.least_kept, n_splits), 2 if depth else 1
+        state = np.array(
+            [(*fixed, BETWEEN_WAVES, 0, 0, 0, n_first, family, 0, 0, n_first * n_splits, 0)], STATE
+        )
+        orders = np.zeros((n_first if n_splits else 0, 1 + n_splits), np.int64)
+        waves = Waves(state, self._free, np.empty(most_nodes, np.int64), orders)
+        while state["phase"][0] != GROWN:
+            self.threads.run(
+                lambda board, thread: _grow_waves(
+                    board, space.work(thread), waves, frontier, self._fit, space.empty
+                ),
+                n_depths * space.depth_cost(len(self.batch.draws), n_first),
+                1,
+                UNPLANNED,
+            )
+        start, stop = state["first"][0], state["stop"][0]
+        self._slots = plans[start:stop, SLOT].copy()
+        listed, ends = np.empty((stop, N_NODE_FIELDS), np.int64), np.empty(n_depths + 1, np.int64)
+        bounds = ends[: list_by_depth(nodes, n_first, listed, ends)].tolist()
+        first[...] = listed[:n_first]
+        self._ahead = [listed[start:stop] for start, stop in pairwise(bounds)][::-1]
+        if self.limits_leaves or len(bounds) <= n_depths:  # The last frontier takes no split.
+            self._ahead.insert(0, listed[:0])
+
+    def best_splits(self, nodes: np.ndarray, depth: int) -> None:
+        if not self._ahead:
+            self._grow(nodes, depth)
+
+    def partition(self, nodes: np.ndarray, splits: None, depth: int) -> np.ndarray:
+        return self._ahead.pop()
+
+    def draws(self) -> np.ndarray:
+        return self.batch.draws
