@@ -4,6 +4,7 @@ The clock stops inside every call of CUDA, so it leaves out kernels, copies and 
 """
 
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from functools import wraps
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import datasets, markdown
-from gputrees import GradientBoostingClassifier
+from gputrees import GradientBoostingClassifier, TableWarning
 from gputrees.binning import bins
 from gputrees.tables import blocks, features, reading
 from gputrees.training.feature_choice import FeatureChoice
@@ -118,8 +119,9 @@ def main() -> None:
             "the same with early stopping": (stopping.fit, *array),
         }
 
-    for job in jobs(2 * blocks.LEAST_UPLOADED_ROWS).values():
-        clock.measure(*job)  # This compiles.
+    with warnings.catch_warnings(action="ignore", category=TableWarning):
+        for job in jobs(2 * blocks.LEAST_UPLOADED_ROWS).values():
+            clock.measure(*job)  # This compiles, on too few rows for every level to recur.
     for name, job in jobs(N_ROWS).items():
         seconds = clock.measure(*job)
         markdown.line([name, *(f"{1e3 * each:,.0f} ms" for each in (*seconds, sum(seconds)))])

@@ -76,11 +76,11 @@ class InputTable(ABC):
 
     @abstractmethod
     def column_blocks(self, max_columns: int) -> Iterator[Array]:
-        """All columns in order, as (columns, n_rows) blocks of cells, with any strides."""
+        """Yield all columns in order, as (columns, n_rows) blocks of cells, with any strides."""
 
     @abstractmethod
     def row_block(self, start: int, stop: int) -> Array:
-        """C-contiguous (rows, n_columns) cells: keys if the table has any integer column."""
+        """Return C-contiguous (rows, n_columns) cells, as keys if any column is an integer one."""
 
     def uploaded(self, move: Move, most_bytes: int) -> "InputTable":
         """Return a view that sends its data to a GPU as it lies, and builds its blocks there."""
@@ -98,7 +98,7 @@ class InputTable(ABC):
         return values if self._move is None else self._move(values)
 
     def select(self, columns: np.ndarray) -> "InputTable":
-        """A view of these columns, which ascend, with a schema of their own. There may be none."""
+        """View these ascending columns, with a schema of their own. There may be none."""
         if len(columns) == self.n_columns:
             return self
         return self._select(columns, self.schema.select(columns))
@@ -112,11 +112,11 @@ class InputTable(ABC):
 
     @property
     def entries(self) -> csr_array | None:
-        """The stored entries of a sparse table, as the user gave them, and None for any other."""
+        """Return a sparse table's entries as the user gave them, and None for any other table."""
         return None
 
     def columns_in_use(self) -> np.ndarray:
-        """int64, ascending: all but the EMPTY columns, and a sparse table's columns of zeros."""
+        """List the columns in order, without the EMPTY ones and a sparse table's zero ones."""
         return np.setdiff1d(self._stored_columns(), self.schema.empty_columns, assume_unique=True)
 
     def _stored_columns(self) -> np.ndarray:

@@ -16,7 +16,7 @@ from gputrees.tables.schema import Schema
 
 
 def declared_categories(features: Any, schema: Schema) -> set[int]:
-    """The columns that `categorical_features` picks, by name, by index or with a mask."""
+    """Return the columns that `categorical_features` picks, by name, by index or with a mask."""
     if features is None or (isinstance(features, str) and features == "from_dtype"):
         return set()
     if isinstance(features, str | bytes) or not isinstance(features, Iterable):
@@ -54,7 +54,7 @@ def _position(pick: Any, positions: dict[str, int], n_columns: int) -> int:
 
 
 def with_codes(column: Column) -> Column:
-    """The same column, as distinct values and codes."""
+    """Return the same column, as distinct values and codes."""
     if column.codes is not None:
         return column
     distinct, present_codes = factorize(column.present())
@@ -64,7 +64,7 @@ def with_codes(column: Column) -> Column:
 
 
 def count_values(column: Column) -> tuple[Array, Array]:
-    """Distinct values, and how many rows hold each. With codes, that may be none."""
+    """Return the distinct values and their numbers of rows. With codes, a number may be 0."""
     if column.codes is None:
         return namespace(column.values).unique(column.present(), return_counts=True)
     codes = column.codes[~column.missing] if column.missing.any() else column.codes
@@ -85,7 +85,7 @@ def one_spelling(column: Column) -> Column:
 
 
 def find_levels(column: Column, title: str) -> Encoding:
-    """The values that occur in the column, in order. Of very many, only those that recur."""
+    """List the values that occur in the column, in order. Of very many, keep those that recur."""
     distinct, counts = count_values(column)
     # A level of one row teaches nothing, and an identifier would make the model as large as X.
     least = 2 if int((counts > 0).sum()) > MAX_LEVELS else 1
@@ -124,7 +124,7 @@ def _plain_number(value: Any) -> Level:
 
 
 def to_codes(column: Column, encoding: Encoding) -> Array:
-    """float32 cells: each row's level, or NaN where it is missing or unseen."""
+    """Return each row's level as a float32 cell, or NaN where it is missing or unseen."""
     column = with_codes(column)
     # The last entry serves the missing rows.
     found = np.array([*encoding.codes_of(levels_of(column.values, column)), -1], np.float32)

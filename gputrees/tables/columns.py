@@ -60,7 +60,7 @@ class Column:
     is_category: bool = False
 
     def present(self) -> Array:
-        """The values of the rows that are not missing."""
+        """Return the values of the rows that are not missing."""
         rows = self.values if self.codes is None else self.codes
         rows = rows[~self.missing] if self.missing.any() else rows
         return rows if self.codes is None else self.values[rows]
@@ -71,7 +71,7 @@ def empty_column(n_rows: int) -> Column:
 
 
 def number_column(values: Array, missing: Array | None = None) -> Column:
-    """A column of booleans, integers or floats, on the host or on a GPU."""
+    """Return a column of booleans, integers or floats, on the host or on a GPU."""
     xp = namespace(values)
     is_float = values.dtype.kind == "f"
     values = values.astype(values.dtype.newbyteorder("="), copy=False)
@@ -85,7 +85,7 @@ def number_column(values: Array, missing: Array | None = None) -> Column:
 
 
 def text_column(distinct: np.ndarray, codes: Array) -> Column:
-    """The column whose rows are `distinct[codes]`, with -1 for missing."""
+    """Return the column whose rows are `distinct[codes]`, with -1 for missing."""
     if not len(distinct):
         return empty_column(len(codes))
     return Column("text", distinct, codes < 0, codes=codes)
@@ -94,7 +94,7 @@ def text_column(distinct: np.ndarray, codes: Array) -> Column:
 def time_column(
     values: np.ndarray, title: str, missing: np.ndarray | None = None, zoned: bool = False
 ) -> Column:
-    """A column of datetime64 or timedelta64. `zoned` times are in UTC."""
+    """Make a column of datetime64 or timedelta64 values. `zoned` times are in UTC."""
     missing = np.isnat(values) if missing is None else missing | np.isnat(values)
     if missing.all():
         return empty_column(len(values))
@@ -112,7 +112,7 @@ def time_column(
 
 
 def factorize(values: Array) -> tuple[Array, Array]:
-    """The distinct values in order, and the int64 index of each value among them."""
+    """Return the distinct values in order, and the int64 index of each value among them."""
     if isinstance(values, np.ndarray) and values.dtype.kind in "biu" and len(values):
         low, high = int(values.min()), int(values.max())
         # Counting beats sorting while the range is no longer than the data.

@@ -20,7 +20,7 @@ def gpu_of(array: Array) -> int | None:
 
 
 def device_of(array: Array) -> AbstractContextManager[Any]:
-    """The context to work on `array` in: CuPy computes on the current device, not the array's."""
+    """Make the device of `array` current. CuPy computes on that device, not on the array's."""
     return nullcontext() if isinstance(array, np.ndarray) else array.device
 
 
@@ -45,7 +45,7 @@ def check_real(dtype: np.dtype, name: str) -> None:
 
 
 def as_array(data: Any, name: str) -> Array:
-    """`data` in NumPy, or in CuPy if it is on a GPU. It is masked only if it hides a value."""
+    """Convert `data` to NumPy, or to CuPy if it is on a GPU. A mask stays if it hides a value."""
     array = _unwrap(data, name)
     check_real(array.dtype, name)
     if _is_exotic_float(array.dtype):

@@ -61,7 +61,7 @@ class DenseMatrix(NamedTuple):
         return rows.take(chosen, axis=1) if rows.flags.c_contiguous else rows[:, chosen]
 
     def columns(self, spans: Iterable[tuple[int, int]]) -> Iterator[Array]:
-        """A (columns, n_rows) block for each span."""
+        """Yield a (columns, n_rows) block for each span."""
         for start, stop in spans:
             chosen = np.arange(start, stop) if self.chosen is None else self.chosen[start:stop]
             if chosen[-1] - chosen[0] == len(chosen) - 1:
@@ -76,7 +76,7 @@ class DenseMatrix(NamedTuple):
             yield start, self.array[start : start + n_rows]
 
     def first_infinity(self) -> tuple[int, int, float] | None:
-        """Its row, its column and its value."""
+        """Find the row, the column and the value of the first infinite cell."""
         xp = namespace(self.array)
         for start, piece in self._pieces():
             infinite = xp.isinf(piece)
@@ -101,7 +101,7 @@ class DenseMatrix(NamedTuple):
         return np.flatnonzero(to_host(found))
 
     def empty_columns(self) -> np.ndarray:
-        """The columns that hold only NaN."""
+        """Return the columns that hold only NaN."""
         xp = namespace(self.array)
         suspects = np.flatnonzero(to_host(xp.isnan(self.array[0])))
         for _, piece in self._pieces():

@@ -16,7 +16,7 @@ class TableWarning(UserWarning):
 
 
 def warn(doubts: Sequence[str]) -> None:
-    """One warning for each doubt, but only so many, from the line that called gputrees."""
+    """Warn of each doubt, up to a limit, from the line that called gputrees."""
     if not doubts:
         return
     messages = list(doubts[:_MOST_WARNINGS])

@@ -158,7 +158,7 @@ def _time_value(kind: Kind, nanoseconds: int) -> Any:
 
 
 def _decimals(fraction: Fraction) -> str:
-    """The point and digits of a fraction in [0, 1), or nothing for 0."""
+    """Return the point and digits of a fraction in [0, 1), or nothing for 0."""
     # A finite decimal has no more places than its denominator has bits.
     places = fraction.denominator.bit_length()
     return f".{int(fraction * 10**places):0{places}}".rstrip("0").rstrip(".")

@@ -60,7 +60,7 @@ def _has_sparse_zeros(dtype: Any) -> bool:
 
 
 def on_host(data: Any) -> Any:
-    """A cuDF frame or series in pandas, and anything else as it is."""
+    """Convert a cuDF frame or series to pandas, and leave anything else as it is."""
     is_cudf = _is_instance(_native(data), "cudf", "DataFrame", "Series", "Index")
     return _native(data).to_pandas() if is_cudf else data
 
@@ -71,7 +71,7 @@ def gpu_of_series(series: Any) -> int | None:
 
 
 def frame_contents(frame: Any) -> tuple[tuple[int, int], list[Any], Any]:
-    """A frame's shape, its labels, and its columns: a list of series, or one plain matrix."""
+    """Return a frame's shape, its labels, and its columns as a list of series or one matrix."""
     frame = _native(frame)
     if _is_instance(frame, "pandas", "DataFrame"):
         dtypes = set(frame.dtypes)
@@ -107,7 +107,7 @@ def _wrap_frame(frame: Any) -> Any:
 
 
 def series_column(series: Any, title: str) -> Column:
-    """A series from any library as a column."""
+    """Read a series of any library as a column."""
     series = _native(series)
     if _is_instance(series, "cudf", "Series"):
         return _cudf_column(series, title)
@@ -117,7 +117,7 @@ def series_column(series: Any, title: str) -> Column:
 
 
 def ordered_levels(series: Any, title: str) -> Column | None:
-    """All the levels of an ordered category type, lowest first. None for any other type."""
+    """List the levels of an ordered category type, lowest first. Any other type gives None."""
     series = on_host(_native(series))
     if _is_instance(series, "polars", "Series") and _is_instance(series.dtype, "polars", "Enum"):
         return series_column(series.dtype.categories, title)
@@ -137,7 +137,7 @@ def ordered_levels(series: Any, title: str) -> Column | None:
 
 
 def series_values(series: Any) -> tuple[np.ndarray, np.ndarray | None]:
-    """A series as NumPy values of the user's own type, and codes into them if that is quicker.
+    """Return a series as NumPy values of the user's type, with codes if that is quicker.
 
     A missing row has code -1, or else a missing value.
     """
@@ -331,7 +331,7 @@ def _read_series(series: Any, title: str) -> Column:
 
 
 def _clock_column(series: Any) -> Column:
-    """Times of day, taken as integers since Python's own have no nanoseconds."""
+    """Read times of day as integers, since Python's own have no nanoseconds."""
     import narwhals
 
     if series.implementation.is_pyarrow():

@@ -23,7 +23,7 @@ _REVIEWED_ROWS = 1024
 
 
 def plain_matrix(data: Any) -> Matrix | None:
-    """`data` as a matrix, if its every cell is a boolean, an integer or an ordinary float."""
+    """View `data` as a matrix, if its every cell is a boolean, an integer or an ordinary float."""
     if isinstance(data, list | np.ma.MaskedArray):
         return None
     if not isinstance(data, np.ndarray) and is_sparse(data):
@@ -32,7 +32,7 @@ def plain_matrix(data: Any) -> Matrix | None:
 
 
 def learn_matrix(matrix: Matrix, schema: Schema, declared: set[int]) -> MatrixTable:
-    """The training table of `matrix`. `schema` brings only the labels."""
+    """Return the training table of `matrix`. `schema` brings only the labels."""
     dtype, wide = _scan(matrix, schema)
     empty = matrix.empty_columns().tolist() if matrix.dtype.kind == "f" else []
     encodings = dict.fromkeys(empty, EMPTY)

@@ -14,7 +14,7 @@ _MAX_LISTED = 10
 
 
 def labelled_schema(n_columns: int, labels: Sequence[Any] | None) -> Schema:
-    """A schema of plain columns that bear these labels."""
+    """Return a schema of plain columns that bear these labels."""
     if labels is None:
         return Schema(n_columns)
     if all(isinstance(label, str) for label in labels):
@@ -31,7 +31,7 @@ def labelled_schema(n_columns: int, labels: Sequence[Any] | None) -> Schema:
 
 
 def _plain(label: Any) -> Any:
-    """The label without the NumPy types that would show in its repr."""
+    """Return the label without the NumPy types that would show in its repr."""
     if isinstance(label, tuple):
         return tuple(map(_plain, label))
     label = label.item() if isinstance(label, np.number | np.str_ | np.bool_) else label
@@ -46,7 +46,7 @@ def _listing(labels: list[str]) -> str:
 def match_columns(
     n_columns: int, labels: Sequence[Any] | None, schema: Schema, estimator_name: str
 ) -> list[int] | None:
-    """Where each training column is in X, or None if they are in place."""
+    """Return where each training column is in X, or None if they are in place."""
     has_names = False
     if labels is not None:
         given = labelled_schema(n_columns, labels)

@@ -25,7 +25,7 @@ _TIME_STEPS = [NANOSECONDS[unit] for unit in ("ns", "us", "ms", "s", "D", "ps", 
 
 
 def float_type(dtype: np.dtype) -> type | None:
-    """The narrowest type of cell that holds every value of `dtype`. None if values decide."""
+    """Return the narrowest type of cell for all of `dtype`, or None if the values decide."""
     if dtype.kind == "f":
         return np.float32 if dtype.itemsize <= 4 else np.float64
     return np.float32 if dtype.itemsize <= 2 else None
@@ -36,7 +36,7 @@ def magnitude(values: Array) -> int:
 
 
 def choose_encoding(column: Column, title: str) -> Encoding:
-    """The encoding that keeps all distinct values of a column of numbers or times apart."""
+    """Choose an encoding that keeps the distinct numbers or times of a column apart."""
     dtype = column.values.dtype
     if column.kind != "number":
         encoding = _fit_keys(column, _TIME_STEPS)
@@ -76,7 +76,7 @@ def _exact(value: Any) -> Fraction:
 
 
 def _fit_keys(column: Column, steps: list[Fraction]) -> Encoding | None:
-    """The first lossless step at which the keys fit, with an origin only if none fits without."""
+    """Find the first lossless unit in which the keys fit. Use an origin only if none does."""
     present = column.present()
     is_native = present.dtype.kind in "iu"
     low, high = (
@@ -110,7 +110,7 @@ def _top_is_single(column: Column, encoding: Encoding) -> bool:
 
 
 def to_floats(column: Column) -> Array:
-    """Float cells. Wide integers round up, so `x <= threshold` keeps its truth."""
+    """Convert to float cells. Wide integers round up, so `x <= threshold` keeps its truth."""
     values = column.values
     xp = namespace(values)
     if values.dtype.kind == "O" or values.dtype.itemsize > 8:
@@ -130,7 +130,7 @@ def to_floats(column: Column) -> Array:
 
 
 def floats_of_objects(values: np.ndarray) -> np.ndarray:
-    """float64 for exact numbers: integers round up, the rest to nearest, and none overflows."""
+    """Convert exact numbers to finite float64. Integers round up, and the rest to nearest."""
     return np.fromiter(map(_float_of, values), np.float64, len(values))
 
 
@@ -144,7 +144,7 @@ def _float_of(value: Any) -> float:
 
 
 def to_keys(column: Column, encoding: Encoding) -> Array:
-    """int64 keys. Values round up and saturate, so `x <= threshold` keeps its truth."""
+    """Convert to int64 keys. Values round up and saturate, so `x <= threshold` keeps its truth."""
     assert encoding.step is not None
     values, origin = column.values, encoding.origin
     xp = namespace(values)
@@ -173,7 +173,7 @@ def _ceiling(floats: Array) -> Array:
 
 
 def _scale(values: Array, factor: int, origin: int) -> Array:
-    """`values * factor - origin`, saturated to the range of keys."""
+    """Compute `values * factor - origin`, saturated to the range of keys."""
     xp = namespace(values)
     values = values.astype(np.uint64 if values.dtype.kind == "u" else np.int64, copy=False)
     # Unsigned arithmetic wraps on every device, and is exact wherever the result is in range.

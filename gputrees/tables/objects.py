@@ -38,7 +38,7 @@ def is_missing(value: Any) -> bool:
 
 
 def array_column(array: np.ndarray, title: str) -> Column:
-    """A one-dimensional NumPy array, masked or not, as a column."""
+    """Read a one-dimensional NumPy array, masked or not, as a column."""
     missing = np.ma.getmaskarray(array) if isinstance(array, np.ma.MaskedArray) else None
     values = np.asarray(array)
     if values.ndim == 1 and values.dtype.kind in "biuf":
@@ -49,7 +49,7 @@ def array_column(array: np.ndarray, title: str) -> Column:
 
 
 def object_column(objects: list[Any], title: str) -> Column:
-    """Python objects of one kind, and missing values, as a column."""
+    """Read Python objects of one kind, and missing values, as a column."""
     types = set(map(type, objects))
     if types <= {float, type(None)}:
         return number_column(np.array(objects, np.float64))
@@ -105,7 +105,7 @@ def _exact_column(kind: Kind, values: list[Any]) -> Column:
 
 
 def _read(item: Any, title: str, row: int) -> tuple[Kind, Any]:
-    """An object's kind and exact value."""
+    """Return an object's kind and exact value."""
     if is_missing(item):
         return "empty", None
     if isinstance(item, Enum) and not isinstance(item, int):

@@ -66,7 +66,7 @@ class TrainingReader(NamedTuple):
         return TrainingReader(schema, declared, read_signs(monotonic_cst, schema))
 
     def between(self, start: int, stop: int) -> "TrainingReader":
-        """The reader of a table that holds just these columns, in order. Errors still name them."""
+        """Make the reader of a table of just these columns, in order. Errors still name them."""
         schema = replace(self.schema.select(np.arange(start, stop)), with_missing=())
         if schema.all_tags() is None:
             schema = replace(schema, tags=tuple(map(str, range(start, stop))))
@@ -113,7 +113,7 @@ def _learn(
 
 
 def _finer_than_float32(table: InputTable) -> tuple[int, ...]:
-    """The columns in which float32 would merge values too often for chance."""
+    """Return the columns in which float32 would merge values too often for chance."""
     columns = table.columns_in_use()
     first = table.select(columns)
     merges: list[bool] = []
@@ -202,7 +202,7 @@ def _match(contents: Any, schema: Schema, order: list[int] | None, is_warm: bool
 
 
 def shape_of(X: Any) -> tuple[int, int]:
-    """The checked numbers of rows and columns of `X`, from no more than its first row."""
+    """Return the checked numbers of rows and columns of `X`, from no more than its first row."""
     shape: tuple[int, ...]
     if are_records(X):
         shape = len(X), len(X[0])
@@ -220,7 +220,7 @@ def shape_of(X: Any) -> tuple[int, int]:
 
 
 def _open(X: Any) -> tuple[int, list[Any] | None, Any]:
-    """The width of `X`, its labels if any, and its contents: a matrix, or a list of columns."""
+    """Return the width of `X`, its labels if any, and a matrix or a list of its columns."""
     # Ordinary arrays skip the search for a container, which would dominate a one-row prediction.
     if type(X) is not np.ndarray or X.dtype.char not in _ORDINARY_TYPES:
         if is_frame(X):

@@ -46,7 +46,7 @@ class Schema:
 
     @cached_property
     def n_levels(self) -> np.ndarray:
-        """(n_columns,) int64: how many levels a category column has, and -1 for any other."""
+        """How many levels each category column has, and -1 for any other column."""
         counts = np.full(self.n_columns, -1, np.int64)
         for column, encoding in self.encodings:
             if encoding.levels is not None:
@@ -56,7 +56,7 @@ class Schema:
 
     @cached_property
     def is_integer(self) -> np.ndarray:
-        """(n_columns,) bool: the columns whose cells are int64 keys."""
+        """Whether each column's cells are int64 keys."""
         flags = np.zeros(self.n_columns, bool)
         for column, encoding in self.encodings:
             flags[column] = encoding.step is not None
@@ -76,7 +76,7 @@ class Schema:
         return np.array([column for column, _ in self.encodings], np.int64)
 
     def select(self, columns: np.ndarray) -> "Schema":
-        """The schema of these columns, which ascend."""
+        """Return the schema of these columns, which ascend."""
         names, tags = (
             labels and tuple(map(labels.__getitem__, columns.tolist()))
             for labels in (self.names, self.tags)
@@ -99,26 +99,26 @@ class Schema:
         return f"x{column}" if self.names is None else self.names[column]
 
     def title(self, column: int) -> str:
-        """The column as the subject of an error message."""
+        """Return the column as the subject of an error message."""
         if self.names is not None:
             return f"Column {self.names[column]!r}"
         return f"Column {column if self.tags is None else self.tags[column]}"
 
     def levels(self, column: int) -> tuple[Any, ...]:
-        """A category column's values in code order. Any other column has none."""
+        """List a category column's values in the order of their codes. Any other has none."""
         return self.encoding(column).level_values()
 
     def show(self, column: int, key: int) -> str:
-        """A threshold in the column's own terms. The one that splits off missing rows is "inf"."""
+        """Write a threshold in the column's terms. One that splits off missing rows is "inf"."""
         return self.encoding(column).show(int(key))
 
     def all_tags(self) -> tuple[str, ...] | None:
-        """The repr of each label, named or not."""
+        """Return the repr of each label, named or not."""
         return self.tags if self.names is None else tuple(map(repr, self.names))
 
     @classmethod
     def join(cls, schemas: Iterable["Schema"]) -> "Schema":
-        """The schema of a table, from those of its consecutive groups of columns."""
+        """Return the schema of a table, from those of its consecutive groups of columns."""
         groups = list(schemas)
         encodings: list[tuple[int, Encoding]] = []
         finer: list[int] = []
@@ -148,7 +148,7 @@ class Schema:
 
     @classmethod
     def from_json(cls, data: Any) -> "Schema":
-        """The inverse of `to_json`. Anything else is a ValueError."""
+        """Read what `to_json` wrote. Anything else is a ValueError."""
         if isinstance(data, dict):
             data = {"with_missing": None, **data}
         match data:
@@ -194,7 +194,7 @@ class Schema:
 
 
 def _positions_among(columns: np.ndarray, wanted: np.ndarray) -> list[int]:
-    """Where the wanted columns stand among `columns`, if they do. Both ascend."""
+    """Return where the wanted columns stand among `columns`, if they do. Both ascend."""
     positions = np.searchsorted(columns, wanted)
     return positions[np.searchsorted(columns, wanted, side="right") > positions].tolist()
 

@@ -13,7 +13,7 @@ from gputrees.tables.schema import Schema
 
 
 def read_signs(monotonic_cst: Any, schema: Schema) -> np.ndarray | None:
-    """(n_columns,) int8, or None if no column is constrained."""
+    """Return each column's sign as int8, or None if no column is constrained."""
     if monotonic_cst is None:
         return None
     if isinstance(monotonic_cst, dict):
@@ -45,7 +45,7 @@ def read_signs(monotonic_cst: Any, schema: Schema) -> np.ndarray | None:
 
 
 def ranked(encoding: Encoding, series: Any, title: str) -> Encoding:
-    """A category's encoding with the order of its type, if that has one.
+    """Return a category's encoding with the order of its type, if that has one.
 
     It then has the levels that no row holds too. As unseen ones, they would leave the order.
     """

@@ -19,7 +19,7 @@ class SparseMatrix(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Any) -> "SparseMatrix":
-        """From any format of SciPy or cupyx, which is left as it was."""
+        """Read a matrix in any format of SciPy or cupyx, and leave it as it was."""
         check_real(matrix.dtype, "X")
         gpu = None
         if type(matrix).__module__.startswith("cupyx"):
@@ -58,13 +58,13 @@ class SparseMatrix(NamedTuple):
         return self._filled(self.entries, start, stop, self.entries.shape[1])
 
     def columns(self, spans: Iterable[tuple[int, int]]) -> Iterator[Array]:
-        """A (columns, n_rows) block for each span."""
+        """Yield a (columns, n_rows) block for each span."""
         by_column = self.entries.tocsc()
         for start, stop in spans:
             yield self._filled(by_column, start, stop, self.n_rows)
 
     def _filled(self, compressed: Any, start: int, stop: int, length: int) -> Array:
-        """Some rows of a CSR matrix, or some columns of a CSC one, as a dense block."""
+        """Make a dense block of some rows of a CSR matrix, or of some columns of a CSC one."""
         starts = compressed.indptr[start : stop + 1]
         n_lines, stored = len(starts) - 1, slice(starts[0], starts[-1])
         positions = np.repeat(np.arange(n_lines) * length, np.diff(starts))
@@ -74,7 +74,7 @@ class SparseMatrix(NamedTuple):
         return block.reshape(n_lines, length)
 
     def first_infinity(self) -> tuple[int, int, float] | None:
-        """Its row, its column and its value."""
+        """Find the row, the column and the value of the first infinite cell."""
         entries = self.entries
         for entry in np.flatnonzero(np.isinf(entries.data))[:1]:
             row = np.searchsorted(entries.indptr, entry, side="right") - 1
@@ -92,11 +92,11 @@ class SparseMatrix(NamedTuple):
         return np.unique(self.entries.indices[np.isnan(self.entries.data)])
 
     def empty_columns(self) -> np.ndarray:
-        """The columns that hold only NaN."""
+        """Return the columns that hold only NaN."""
         suspects = self.entries.indices[np.isnan(self.entries.data)]
         columns, counts = np.unique(suspects, return_counts=True)
         return columns[counts == self.n_rows]
 
     def stored_columns(self) -> np.ndarray:
-        """The columns that hold anything but zeros."""
+        """Return the columns that hold anything but zeros."""
         return np.unique(self.entries.indices[self.entries.data != 0]).astype(np.int64)

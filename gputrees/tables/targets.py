@@ -28,7 +28,7 @@ MAX_TARGET = 1e150
 
 
 def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """The classes in order, and each row's int64 index among them."""
+    """Return the classes in order, and each row's int64 index among them."""
     column, *others = _target_columns(y, n_rows, warn=True)
     if others:
         raise ValueError(
@@ -39,7 +39,7 @@ def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def read_label_columns(y: Any, n_rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """`read_labels` for each of one or more columns."""
+    """Do as `read_labels` does, for each of one or more columns."""
     columns = _target_columns(y, n_rows, warn=True)
     return [
         _read_label_column(column, "y" if len(columns) == 1 else f"Column {index} of y")
@@ -117,7 +117,7 @@ def _check_discrete(floats: list[Any]) -> None:
 
 
 def read_values(y: Any, n_rows: int, several: bool) -> np.ndarray:
-    """float64 targets: (n_rows,) for one, or (n_rows, k) for k > 1 if `several` are allowed."""
+    """Read float64 targets: (n_rows,) for one, or (n_rows, k) if `several` are allowed."""
     columns = _target_columns(y, n_rows, warn=not several)
     if len(columns) > 1 and not several:
         raise ValueError(
@@ -138,7 +138,7 @@ def count_target_columns(y: Any, n_rows: int) -> int:
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
-    """(n_rows,) float64 weights, or None where there are none."""
+    """Read (n_rows,) float64 weights, or return None where there are none."""
     if sample_weight is None:
         return None
     title = "sample_weight"
@@ -159,7 +159,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
 def read_offsets(
     offset: Any, n_rows: int, n_outputs: int, limit: float, may_share: bool = False
 ) -> np.ndarray | None:
-    """(n_rows, n_outputs) float64 offsets of magnitude up to `limit`, or None for none.
+    """Read (n_rows, n_outputs) float64 offsets of magnitude up to `limit`, if there are any.
 
     If the outputs `may_share` their offsets, one column serves them all.
     """
@@ -222,7 +222,7 @@ def _target_columns(y: Any, n_rows: int, warn: bool) -> list[Any]:
 
 
 def _split_columns(data: Any, name: str, n_rows: int) -> list[Any]:
-    """The columns of a frame, a series or a host array: at least one, each of `n_rows`."""
+    """Return the columns of a frame, a series or a host array: at least one, each of `n_rows`."""
     shape: tuple[int, ...]
     data = on_host(data)
     if is_frame(data):
@@ -243,7 +243,7 @@ def _split_columns(data: Any, name: str, n_rows: int) -> list[Any]:
 
 
 def _read_numbers(data: Any, title: str) -> np.ndarray:
-    """A column as a new float64 array, with NaN for missing."""
+    """Return a column as a new float64 array, with NaN for missing."""
     column = (array_column if isinstance(data, np.ndarray) else series_column)(data, title)
     if column.missing.all():
         return np.full(len(column.missing), np.nan)

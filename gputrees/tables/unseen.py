@@ -90,7 +90,7 @@ def _unseen(column: Column, cells: Array) -> tuple[np.ndarray, np.ndarray] | Non
 
 
 def _commonest(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """As an array of one. The least wins a tie, since containers list values in any order."""
+    """Pick the commonest value, as an array of one. A tie goes to the least in any container."""
     return values[counts == counts.max()].min(keepdims=True)
 
 
@@ -100,5 +100,5 @@ def _show(column: Column, values: np.ndarray, counts: np.ndarray) -> str:
 
 
 def _show_level(encoding: Encoding) -> str:
-    """The first of its levels, whose index has the key 0."""
+    """Write the encoding's first level, whose index has the key 0."""
     return f"{encoding.show(0)!r:.60}" if encoding.kind == "text" else encoding.show(0)
