@@ -56,7 +56,7 @@ class CudaGrowth:
         self.zeros = self.runtime.zeros(_COUNTERS_AT_ONCE, np.int64)
         self.spare_bytes = spare_bytes
         self.own_draws, self.spare_draws = batch.draws, self.runtime.empty(self.n_draws, np.int64)
-        self.is_batch_stale = False  # Its draws lag behind those that carry their labels.
+        self.is_batch_stale = False  # whether `batch.draws` must be rewritten from `own_draws`
 
     def _counters(self, count: int) -> Array:
         """Return zeros that are cut from a larger array, to save a launch for each frontier."""

@@ -59,11 +59,11 @@ extern "C" __global__ void make_amounts(const double* sums, int64 n_sums, bool h
 }
 
 // One block owns a share of the rows of one root, and adds them to its WEIGHT and TOTAL. A row has
-// `width` of the contract's `sums`, and a tree's start `set_size` after the last one's.
+// `width` of the contract's `sums`, and each tree's sums start `set_size` after the last tree's.
 //
 // Each tree has three `findings`: its weight, a bound on every sum of its targets, and how many of
 // its draws cannot carry their label. Each draw that can is written to `labelled` with it. `labels`
-// has one for each row, and only if `may_carry`.
+// is read only if `may_carry`, and then holds one label for each row.
 extern "C" __global__ void total_roots(const double* sums, int64 set_size, int width,
                                        const int64* draws, int64* roots, int n_shares,
                                        bool may_carry, const int64* labels, int64* labelled,

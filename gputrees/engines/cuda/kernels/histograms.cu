@@ -3,8 +3,7 @@
 #include "frontier.cuh"
 #include "stored.cuh"
 
-// A piece is some consecutive tiles of one node, and `width` of its stored features from `first`
-// on.
+// A piece is some consecutive tiles of a node, and `width` stored features from `first` on.
 struct Piece {
   Tile tile;
   int slot, first, width;

@@ -148,10 +148,9 @@ extern "C" __global__ void split_tiles(Table table, Growth growth, Frontier fron
       for (int run = 0; run < AT_ONCE; ++run) {
         const int at = own_first + run * WARP,
                   before = before_run + __popc(lefts[run] & lanes_before());
+        Draw* side = go_left[run] ? left_rows : spare;
         if (at < tile.size)
-          (go_left[run] ? left_rows
-                        : spare)[go_left[run] ? before : tile.size - 1 - (at - before)] =
-              drawn[run];
+          side[go_left[run] ? before : tile.size - 1 - (at - before)] = drawn[run];
         before_run += __popc(lefts[run]);
       }
     }
