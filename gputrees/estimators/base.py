@@ -1,5 +1,6 @@
 """What all eight estimators share."""
 
+import math
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, ClassVar, Self, TypeVar
@@ -9,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from gputrees.core.arrays import Array, beside
+from gputrees.core.arrays import Array
 from gputrees.core.memory import require
 from gputrees.core.table import Table
 from gputrees.core.trees import Trees
@@ -20,6 +21,7 @@ from gputrees.engines.hardware import Hardware
 from gputrees.estimators import parameter_table, saving
 from gputrees.estimators.foreign import refuse_foreign
 from gputrees.explain.shap import ShapPlan
+from gputrees.explain.shap_rows import ShapRows
 from gputrees.fitting.executors import run_locally
 from gputrees.fitting.settings import Settings
 from gputrees.model import prediction, summaries
@@ -166,24 +168,7 @@ class GputreesEstimator(BaseEstimator):
         -------
         array of shape (n_rows, n_features) or (n_rows, n_features, n_outputs)
         """
-        fit = self._fitted
-        plan, source = self._shap_plan(fit), self._open(fit, X)
-        table, offsets = fit.features.table(source), column_offsets(fit, source)
-        shape = table.n_rows, fit.schema.n_columns, fit.n_outputs
-        if table.gpu is None:
-            what = "Keeping {:,} × {:,} × {:,} SHAP values".format(*shape)
-            require(what, 8 * shape[0] * shape[1] * shape[2], "Explain fewer rows at a time.")
-
-        def work(engine: Engine) -> Array:
-            with progress(self.verbose, table.n_rows, "row", "Explaining") as report:
-                values = plan.values(engine, table, table.gpu is not None, report)
-            if offsets is not None:
-                values[:, fit.offset_column, :] = beside(values, offsets)
-            return values[..., 0] if fit.n_outputs == 1 else values
-
-        # A row visits every split, and that is about as much work as a walk.
-        n_splits = len(fit.model.on_host().nodes) // 2
-        return self._hardware().predict(table, n_splits, work, needs_kernels=True)
+        return self._explain(fit := self._fitted, self._shap_rows(fit, X))
 
     def describe(self) -> str:
         """A short report: data, device, size, depth, score and top features.
@@ -208,6 +193,24 @@ class GputreesEstimator(BaseEstimator):
     def _shap_plan(self, fit: Fit) -> ShapPlan:
         mode = self._mode  # `voting` can change after a fit.
         return fit.cached(("shap", mode), lambda fit: ShapPlan(fit, mode))
+
+    def _shap_rows(self, fit: Fit, X: Any) -> ShapRows:
+        plan, source = self._shap_plan(fit), self._open(fit, X)
+        return ShapRows(plan, fit.features.table(source), column_offsets(fit, source))
+
+    def _explain(self, fit: Fit, rows: ShapRows) -> Array:
+        if rows.table.gpu is None:
+            what = f"Keeping {' × '.join(map('{:,}'.format, rows.shape))} SHAP values"
+            require(what, 8 * math.prod(rows.shape), "Explain fewer rows at a time.")
+
+        def work(engine: Engine) -> Array:
+            with progress(self.verbose, rows.table.n_rows, "row", "Explaining") as report:
+                values = rows.values(engine, report)
+            return values[..., 0] if fit.n_outputs == 1 else values
+
+        # A row visits every split, and that is about as much work as a walk.
+        n_splits = len(fit.model.on_host().nodes) // 2
+        return self._hardware().predict(rows.table, n_splits, work, needs_kernels=True)
 
     def _hardware(self) -> Hardware:
         # These are checked at each prediction too, as they may be set on a fitted model.

@@ -1,6 +1,9 @@
 """SHAP values of a fitted model. `engines.array.shap` has the method.
 
 The players are the user's columns, so the features of one column are known or unknown together.
+
+The same method serves background data. Against one background row, an unknown column sends all the
+weight of a split the way that this row goes, so only the nodes' shares change.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.core.arithmetic import exponent_above, power_of_two
-from gputrees.core.arrays import Array, full, namespace, put, runs, starts_of
+from gputrees.core.arrays import Array, full, put, runs, starts_of
 from gputrees.core.split_sums import Rounders
-from gputrees.core.table import Table
 from gputrees.core.trees import Nodes, Trees
 from gputrees.engines.contract import OUTPUT_BITS, VALUES, Engine, Game
 from gputrees.explain import quadrature
+from gputrees.explain.interactions import enters, interaction_sums
 from gputrees.model.fitted import Fit, LeafKind
 from gputrees.model.leaf_outputs import leaf_outputs
-from gputrees.model.prediction import by_blocks
+from gputrees.model.paths import parents_of
 from gputrees.model.summaries import Summary
 
 _PART_NODES = 2**21
@@ -26,7 +29,8 @@ _PART_NODES = 2**21
 _THREAD_WORK, _GPU_WORK = 2**29, 2**33
 _GPU_THREADS = 2**17  # Each takes one row through one tree, and fewer would finish no sooner.
 _LEAST_THREAD_ROWS = 64
-_COPIES = 8  # This many copies of a row's values exist while its sums are made and laid out.
+
+Advance = Callable[[float], None]  # It hears how many rows the latest work amounts to.
 
 
 class _Part(NamedTuple):
@@ -44,8 +48,9 @@ class ShapPlan:
     """All that SHAP values need besides the rows. It takes 12 to 16 bytes a node, on the host."""
 
     def __init__(self, fit: Fit, mode: int) -> None:
-        trees, self._n_columns = fit.model.on_host(), fit.schema.n_columns
+        trees, self.n_columns = fit.model.on_host(), fit.schema.n_columns
         self.n_outputs, self._n_averaged = fit.n_outputs, fit.n_averaged
+        self._offset_column = fit.offset_column
         # Two classes' shares add up to 1, so what one gains the other loses.
         self._is_mirrored = fit.leaf_kind is LeafKind.CLASS_WEIGHTS and fit.n_outputs == 2
         self._is_mirrored &= not fit.label_columns
@@ -96,10 +101,14 @@ class ShapPlan:
         trees, depth = trees._replace(entry_values=values, **unread), len(summary.splits_by_depth)
         return _Part(trees, shares, outputs, np.stack(pairs, axis=1), depth, expected)
 
-    def _game(self, engine: Engine, part: _Part) -> Game:
+    def _game(self, engine: Engine, part: _Part, against: np.ndarray | None) -> Game:
+        shares = part.shares
+        if against is not None:
+            nodes, parents = np.arange(len(shares)), parents_of(part.trees)
+            shares = enters(part.trees, nodes, parents, against[:, None])[:, 0].astype(float)
         return Game(
             part.trees.moved(engine.asarray),
-            engine.asarray(part.shares),
+            engine.asarray(shares),
             engine.asarray(part.outputs),
             engine.asarray(self._players),
             engine.asarray(self._points),
@@ -113,11 +122,13 @@ class ShapPlan:
         """Estimate the work of explaining one row, for each pair of a tree and an output."""
         return np.diff(part.trees.tree_starts)[part.pairs[:, 0]] * self._points.shape[1]
 
-    def _calls(self, engine: Engine, n_rows: int) -> Iterator[tuple[Game, Array, slice, int]]:
+    def _calls(
+        self, engine: Engine, n_rows: int, against: np.ndarray | None
+    ) -> Iterator[tuple[Game, Array, slice, int]]:
         """Divide the work into calls of the engine. Yield each one's game, pairs, rows and cost."""
         for part in self._parts:
             if len(costs := self._costs(part)):
-                game, pairs = self._game(engine, part), engine.asarray(part.pairs)
+                game, pairs = self._game(engine, part, against), engine.asarray(part.pairs)
                 work = _THREAD_WORK * engine.n_threads
                 if engine.name != "cpu":
                     work = max(_GPU_WORK, _GPU_THREADS * int(costs.max()))
@@ -128,35 +139,64 @@ class ShapPlan:
                         cost = size * int(costs[run].sum())
                         yield game, pairs[run, :], slice(start, start + size), cost
 
-    def values(
-        self, engine: Engine, table: Table, on_device: bool, report: Callable[[int], None]
-    ) -> Array:
-        """Compute the SHAP values of a table, as (n_rows, n_columns, n_outputs).
+    def _laid_out(self, engine: Engine, sums: Array) -> Array:
+        """Turn split sums of (n_outputs, players, n_rows) into (n_rows, columns, n_outputs).
 
-        `report` is called as the work goes on, with the number of rows that the new work amounts
-        to.
+        There is one axis of players for SHAP values, and there are two for interactions.
         """
-        xp, n_outputs, n_players = engine.xp, self.n_outputs, len(self._columns)
-        row_cost, n_reported = sum(int(self._costs(part).sum()) for part in self._parts), 0
-
-        def compute(cells: Array, first_row: int) -> Array:
-            nonlocal n_reported
-            n_rows, spent = cells.shape[0], 0
-            sums = full(cells, (2, n_outputs, n_players, n_rows), 0.0, xp.float64)
-            for game, pairs, rows, cost in self._calls(engine, n_rows):
-                sums[..., rows] += engine.shap_sums(game, pairs, cells[rows, :])
-                spent += cost
-                report(n_new := max(first_row + spent // row_cost - n_reported, 0))
-                n_reported += n_new
-            found = (sums[0, ...] + sums[1, ...]) / self._n_averaged
-            found = xp.permute_dims(found, (1, 2, 0)) * engine.asarray(self._scales)
-            if self._is_mirrored:
-                found[..., 0] -= found[..., 1]
-            values = full(cells, (self._n_columns, n_rows, n_outputs), 0.0, xp.float64)
+        xp, axes = engine.xp, range(1, sums.ndim - 2)
+        found = (sums[0, ...] + sums[1, ...]) / self._n_averaged
+        found = xp.permute_dims(found, (sums.ndim - 2, *axes, 0)) * engine.asarray(self._scales)
+        if self._is_mirrored:
+            found[..., 0] -= found[..., 1]
+        for axis in axes:
+            found = xp.moveaxis(found, axis, 0)
+            values = full(sums, (self.n_columns, *found.shape[1:]), 0.0, xp.float64)
             put(values, engine.asarray(self._columns), found)
-            return xp.reshape(xp.permute_dims(values, (1, 0, 2)), (n_rows, -1))
+            found = xp.moveaxis(values, 0, axis)
+        return found
 
-        width = n_outputs * (_COPIES * n_players + 2 * self._n_columns)
-        values = by_blocks(engine, table, width, on_device, compute)
-        report(table.n_rows - n_reported)
-        return namespace(values).reshape(values, (table.n_rows, self._n_columns, n_outputs))
+    def values(
+        self,
+        engine: Engine,
+        cells: Array,
+        offsets: np.ndarray | None,
+        advance: Advance,
+        against: np.ndarray | None = None,
+    ) -> Array:
+        """Compute the SHAP values of a block of rows, as (n_rows, n_columns, n_outputs).
+
+        `offsets` are the values of the `offset_column`. `against` holds the keys of a background
+        row, if there is one.
+        """
+        n_rows, row_cost = cells.shape[0], sum(int(self._costs(part).sum()) for part in self._parts)
+        sums = full(cells, (2, self.n_outputs, len(self._columns), n_rows), 0.0, engine.xp.float64)
+        for game, pairs, rows, cost in self._calls(engine, n_rows, against):
+            sums[..., rows] += engine.shap_sums(game, pairs, cells[rows, :])
+            advance(cost / row_cost)
+        values = self._laid_out(engine, sums)
+        if offsets is not None:
+            values[:, self._offset_column, :] = engine.asarray(offsets)
+        return values
+
+    def interactions(
+        self, engine: Engine, cells: Array, advance: Advance, against: np.ndarray | None = None
+    ) -> Array:
+        """Compute a block's interactions, as (n_rows, n_columns, n_columns, n_outputs).
+
+        A column's interaction with itself is left at 0.
+        """
+        n_rows, n_players = cells.shape[0], len(self._columns)
+        shape = 2, self.n_outputs, n_players, n_players, n_rows
+        sums = full(cells, shape, 0.0, engine.xp.float64)
+        n_entries = sum(len(part.trees.entry_values) for part in self._parts)
+
+        def report(count: int) -> None:
+            advance(n_rows * count / n_entries)
+
+        for part in self._parts:
+            if len(part.pairs):
+                trees, game = part.trees, self._game(engine, part, against)
+                is_needed = (trees.entry_values != 0) & (trees.entry_columns >= self._is_mirrored)
+                sums += interaction_sums(game, trees, np.flatnonzero(is_needed), cells, report)
+        return self._laid_out(engine, sums)

@@ -83,7 +83,7 @@ class LevelSets:
         return lowest, highest
 
 
-def as_thresholds(ensemble: Ensemble, thresholds: np.ndarray, library: str) -> np.ndarray:
+def as_thresholds(ensemble: Ensemble, thresholds: np.ndarray) -> np.ndarray:
     """Write each category split into `thresholds` as a cut of the level codes, or refuse.
 
     Returns for each node whether its children must swap, because the low codes go right.
@@ -98,7 +98,7 @@ def as_thresholds(ensemble: Ensemble, thresholds: np.ndarray, library: str) -> n
         if (is_mixed := swapped[splits] & (right_high > left_low)).any():
             title = ensemble.fit.schema.title(ensemble.columns[splits[is_mixed][0]])
             raise ValueError(
-                f"{title} has category splits on sets of levels, which {library}'s tree format "
+                f"{title} has category splits on sets of levels, which scikit-learn's trees "
                 "cannot hold. Encode the column as numbers, one-hot for example, and fit again. "
                 "to_onnx and to_treelite keep category splits."
             )

@@ -1,49 +1,62 @@
-"""Chooses the explainer for shap that a model and its options call for."""
+"""Checks the options of an explainer for shap, which is imported only when one is made."""
 
 from typing import Any
 
 from gputrees.core.extras import require
 from gputrees.estimators.base import GputreesEstimator
-from gputrees.export.shap_trees import for_shap, outputs_of
+from gputrees.explain.background import outputs_of
 from gputrees.model.fitted import fit_of
 
 
-def shap_explainer(model: GputreesEstimator, data: Any = None, **options: Any) -> Any:
-    """Wrap `model.shap_values` as an explainer, whose Explanations shap's plots draw.
+def shap_explainer(
+    model: GputreesEstimator,
+    data: Any = None,
+    *,
+    model_output: str = "raw",
+    feature_perturbation: str = "auto",
+    feature_names: Any = None,
+) -> Any:
+    """Make an explainer of exact SHAP values and interaction values, which shap's plots draw.
 
-    It takes the same tables and labels as `model`. Background data, interactions and approximations
-    are left to shap's own trees, which hold few category splits. What shap would get wrong or
-    ignore is refused.
+    It takes the same tables and labels as `model`, and runs on the same device.
 
     Parameters
     ----------
     model : estimator
         A fitted gputrees estimator.
-    data : table or None, default=None
-        Background rows, in any table that `model` takes.
-    **options : dict
-        As for `shap.TreeExplainer`: `model_output`, `feature_perturbation` and `feature_names`.
+    data : table, shap.maskers.Independent or None, default=None
+        Background rows, which give an unknown column its values. Of a larger table, 100 are drawn.
+        With None, the values are those of `model.shap_values`.
+    model_output : {"raw", "probability", "log_loss"}, default="raw"
+        What the values add up to. All but "raw" need `data`.
+    feature_perturbation : {"auto", "interventional", "tree_path_dependent"}, default="auto"
+        shap's name for the method, which is "interventional" if and only if there is `data`.
+    feature_names : list of str or None, default=None
+        The names that plots show, if not those of the training table.
 
     Returns
     -------
     shap.TreeExplainer
     """
-    shap = require("shap", "shap")
-    from gputrees.export.shap_tables import ExportedExplainer, OwnExplainer
+    require("shap", "shap")
+    from gputrees.export.shap_tables import TableExplainer
 
-    fit, output = fit_of(model), options.get("model_output", "raw")
-    if output not in (outputs := list(outputs_of(fit))):
+    if model_output not in (outputs := outputs_of(fit := fit_of(model))):
         raise ValueError(
-            f"shap cannot explain model_output={output!r} for this {type(model).__name__}. "
+            f"model_output={model_output!r} cannot be explained for this {type(model).__name__}. "
             f"Use {' or '.join(map(repr, outputs))}."
         )
-    if options.get("link") not in (None, shap.links.identity):
-        raise ValueError("shap's TreeExplainer ignores link. Choose the scale with model_output.")
-    if fit.schema.names is not None:
-        options.setdefault("feature_names", list(fit.schema.names))
-    method = options.get("feature_perturbation", "auto")
-    is_plain = options.keys() <= {"model_output", "feature_perturbation", "feature_names"}
-    if data is None and is_plain and output == "raw" and method in ("auto", "tree_path_dependent"):
-        return OwnExplainer(model, options.get("feature_names"))
-    is_interventional = data is not None and method != "tree_path_dependent"
-    return ExportedExplainer(for_shap(model, output, is_interventional), data, **options)
+    if data is None and model_output != "raw":
+        raise ValueError(f"model_output={model_output!r} needs background rows. Pass them as data.")
+    method = "tree_path_dependent" if data is None else "interventional"
+    if feature_perturbation not in ("auto", method):
+        raise ValueError(
+            f"{'Without' if data is None else 'With'} data, feature_perturbation must be "
+            f"{method!r}, not {feature_perturbation!r}. Leave it out."
+        )
+    if feature_names is not None and len(feature_names) != fit.schema.n_columns:
+        raise ValueError(
+            f"feature_names has {len(feature_names)} names, but the model has "
+            f"{fit.schema.n_columns} columns."
+        )
+    return TableExplainer(model, data, model_output, method, feature_names)

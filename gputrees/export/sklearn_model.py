@@ -169,7 +169,7 @@ def to_sklearn(model: GputreesEstimator, *, ranks: bool = False, keep_samples: b
     n_nodes = ensemble.n_nodes + 2 * ensemble.most_nodes  # A tree is copied while it is built.
     check_memory("scikit-learn", n_nodes * (_NODE_BYTES + 8 * fit.n_outputs))
     thresholds = Coding.of(fit, ranks).thresholds(ensemble)
-    swapped = as_thresholds(ensemble, thresholds, "scikit-learn")
+    swapped = as_thresholds(ensemble, thresholds)
     if not ranks:
         _check_plain_input(ensemble)
         thresholds = keeping_decimals(thresholds)

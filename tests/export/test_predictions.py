@@ -233,7 +233,7 @@ def test_lists_of_levels_too_large_for_memory_are_refused_before_any_is_made(mon
         gputrees.to_treelite(model)
 
 
-@pytest.mark.parametrize("name", ["to_onnx", "to_treelite", "to_sklearn", "shap_explainer"])
+@pytest.mark.parametrize("name", ["to_onnx", "to_treelite", "to_sklearn"])
 def test_leaves_of_too_many_classes_for_memory_are_refused(name, monkeypatch):
     X = np.arange(1000.0)[:, None]
     model = gputrees.RandomForestClassifier(2, max_depth=4, random_state=0).fit(
@@ -242,7 +242,7 @@ def test_leaves_of_too_many_classes_for_memory_are_refused(name, monkeypatch):
     monkeypatch.setattr("gputrees.core.memory.free_host_bytes", lambda: 100_000)
     monkeypatch.setattr("gputrees.core.memory.SMALL_BYTES", 0)
     with pytest.raises(MemoryError, match="Fewer or smaller trees"):
-        getattr(gputrees, name)(model, **({"data": X} if name == "shap_explainer" else {}))
+        getattr(gputrees, name)(model)
 
 
 def test_the_manifest_is_enough_to_build_the_input():

@@ -10,6 +10,7 @@ import shap
 from scipy import sparse
 
 import gputrees
+from gputrees.model.tree_view import TreeView
 from tests.export.runtimes import beside_thresholds, mixed_frame, outputs
 from tests.export.test_predictions import MODELS, fitted, float_table
 
@@ -34,13 +35,7 @@ def test_values_add_up_on_a_frame_with_times_and_categories(name):
     explainer = gputrees.shap_explainer(model, model_output="raw")
     assert isinstance(explainer, shap.TreeExplainer)
     assert_adds_up(explainer, other, explained(model, other))
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_values_add_up_against_a_background_with_times_and_two_levels(name):
-    X, signal = mixed_frame(0, 120, [2])
-    model, other = fitted(name, X, signal), mixed_frame(1, 30, [2])[0]
-    assert_adds_up(gputrees.shap_explainer(model, X[:5]), other, explained(model, other), 1e-5)
+    assert_adds_up(gputrees.shap_explainer(model, other[:5]), other, explained(model, other))
 
 
 @pytest.mark.parametrize("has_background", [False, True])
@@ -49,22 +44,52 @@ def test_values_add_up_beside_every_threshold(has_background):
     model = fitted("regression tree", X, signal)
     explainer = gputrees.shap_explainer(model, data=X[:5] if has_background else None)
     near = beside_thresholds(model, X)
-    assert_adds_up(explainer, near, model.predict(near), 1e-5)
+    assert_adds_up(explainer, near, model.predict(near))
 
 
-def test_values_equal_those_of_shaps_own_reading_of_the_forest():
+@pytest.mark.parametrize("name", ["impure leaves", "targets", "regression tree"])
+def test_values_equal_those_of_shaps_own_reading_of_the_forest(name):
     X, signal = float_table(0)
     X = X.astype(np.float32)
-    model = fitted("impure leaves", X, signal)
-    expected = shap.TreeExplainer(gputrees.to_sklearn(model)).shap_values(X)
-    np.testing.assert_allclose(gputrees.shap_explainer(model).shap_values(X), expected, atol=1e-12)
+    model = fitted(name, X, signal)
+    ours, theirs = gputrees.shap_explainer(model), shap.TreeExplainer(gputrees.to_sklearn(model))
+    for method in ("shap_values", "shap_interaction_values"):
+        np.testing.assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), atol=1e-12)
 
 
-def test_options_reach_shap():
+@pytest.mark.parametrize("output", ["raw", "probability", "log_loss"])
+def test_values_against_a_background_equal_those_of_shap(output):
     X, signal = float_table(0)
-    model, masker = fitted("binary", X, signal), shap.maskers.Independent(X[:9])
+    X, y = np.nan_to_num(X).round(2), 1 * (signal > 0)
+    # Between equal raw predictions shap takes a slope of 1. With weights, no two leaves are equal.
+    weights = np.random.default_rng(0).uniform(1, 2, len(y))
+    model = gputrees.GradientBoostingClassifier(4, min_samples_leaf=3, random_state=0)
+    model.fit(X, y, sample_weight=weights)
+    views = [TreeView(model._fit, index) for index in range(4)]
+    trees = [
+        {
+            "children_left": view.children_left,
+            "children_right": view.children_right,
+            "children_default": view.children_left,
+            "features": view.feature,
+            "thresholds": view.threshold + 0.001,  # shap rounds them, and some equal a value.
+            "values": view.value[:, 0],
+            "node_sample_weight": view.weighted_n_node_samples,
+        }
+        for view in views
+    ]
+    copy = {"trees": trees, "base_offset": model._fit.baseline[0], "tree_output": "log_odds"}
+    # Both draw the same 100 of the 120 rows.
+    theirs = shap.TreeExplainer(copy | {"objective": "binary_crossentropy"}, X, output)
+    ours = gputrees.shap_explainer(model, X, model_output=output)
+    np.testing.assert_allclose(ours.shap_values(X, y), theirs.shap_values(X, y), atol=1e-6)
+
+
+def test_a_masker_gives_a_background_of_over_100_rows():
+    X, signal = float_table(0)
+    model, masker = fitted("binary", X, signal), shap.maskers.Independent(X, max_samples=120)
     explainer = gputrees.shap_explainer(model, data=masker, model_output="probability")
-    assert_adds_up(explainer, X, model.predict_proba(X)[:, 1], 1e-6)
+    assert explainer.expected_value == pytest.approx(model.predict_proba(X)[:, 1].mean(), 1e-12)
 
 
 def meant(model, output, X, y):
@@ -91,20 +116,17 @@ OTHER_OUTPUTS = {
 
 @pytest.mark.parametrize("name", OTHER_OUTPUTS)
 def test_every_mix_of_options_adds_up_or_is_refused(name):
-    X, signal = (each[:100] for each in float_table(0))  # shap would sample a larger background.
+    X, signal = float_table(0)
     model, rows = fitted(name, X, signal), X[:6]
     y = model.classes_[np.arange(6) % 2] if hasattr(model, "classes_") else signal[:6]
     for data, output, method, interactions, approximate in itertools.product(
-        [None, X],
+        [None, X[:9]],
         ["raw", "probability", "log_loss", "probability_doubled"],
         [{}, {"feature_perturbation": "tree_path_dependent"}],
         *[[False, True]] * 2,
     ):
-        if data is not None and not method:
-            is_known = output == "raw" or (output in OTHER_OUTPUTS[name] and not approximate)
-            works = is_known and not interactions
-        else:
-            works = output == "raw" and not (interactions and approximate)
+        known = {"raw"} if data is None else {"raw", *OTHER_OUTPUTS[name]}
+        works = output in known and (data is None or not method)
         try:
             explainer = gputrees.shap_explainer(model, data, model_output=output, **method)
             found = explainer(rows, y, interactions=interactions, approximate=approximate)
@@ -114,7 +136,7 @@ def test_every_mix_of_options_adds_up_or_is_refused(name):
         assert works
         totals = found.values.sum(axis=(1, 2) if interactions else 1) + found.base_values
         expected = meant(model, output, rows, y)
-        np.testing.assert_allclose(totals.reshape(expected.shape), expected, atol=1e-5)
+        np.testing.assert_allclose(totals.reshape(expected.shape), expected, atol=1e-10)
 
 
 @pytest.mark.parametrize("labels", [[1, 2], ["yes", "no"], [-1.0, 1.0], [False, True]], ids=str)
@@ -125,47 +147,32 @@ def test_values_add_up_to_the_log_loss_of_the_models_own_labels(labels):
     explainer = gputrees.shap_explainer(model, X[:9], model_output="log_loss")
     explainer = pickle.loads(pickle.dumps(explainer))
     totals = explainer.shap_values(X, y).sum(axis=1) + [explainer.expected_value(v) for v in y]
-    np.testing.assert_allclose(totals, meant(model, "log_loss", X, y), atol=1e-6)
+    np.testing.assert_allclose(totals, meant(model, "log_loss", X, y), atol=1e-10)
     with pytest.raises(ValueError, match=r"y holds .*7.*, but the model's classes are"):
         explainer(X[:1], [7])
     with pytest.raises(ValueError, match="pass the labels"):
         explainer(X)
 
 
-def test_options_that_shap_would_ignore_or_get_wrong_say_what_to_use():
+def test_options_that_cannot_be_served_say_what_to_use():
     X, signal = float_table(0)
-    model = fitted("binary", X, signal)
-    with pytest.raises(ValueError, match="no interaction values against background data"):
-        gputrees.shap_explainer(model, X).shap_interaction_values(X)
-    with pytest.raises(ValueError, match="ignores link"):
-        gputrees.shap_explainer(model, X, link=shap.links.logit)
-    for data in (None, X):
-        with pytest.raises(ValueError, match=r"model\.truncated"):
-            gputrees.shap_explainer(model, data).shap_values(X, None, 0, check_additivity=False)
-
-
-def test_a_large_constant_in_the_targets_changes_no_value_against_a_background():
-    X, signal = float_table(0)
-    plain, shifted = (
-        gputrees.shap_explainer(gputrees.DecisionTreeRegressor(max_depth=3).fit(X, y), X[:9])
-        for y in (signal, signal + 1e9)
-    )
-    np.testing.assert_allclose(shifted.shap_values(X), plain.shap_values(X), atol=1e-5)
-
-
-@pytest.mark.parametrize("unit", [1e-50, 1e50])
-def test_values_that_float32_cannot_hold_are_refused(unit):
-    X, signal = float_table(0)
-    model = gputrees.DecisionTreeRegressor().fit(X, unit * signal)
-    with pytest.raises(ValueError, match="do not add up"):
-        gputrees.shap_explainer(model, X[:9]).shap_values(X)
-
-
-def test_interaction_values_that_a_deep_tree_ruins_are_refused():
-    X = np.eye(120)
-    model = gputrees.DecisionTreeRegressor().fit(X, 1.02 ** np.arange(120))
-    with pytest.raises(ValueError, match="very deep trees"):
-        gputrees.shap_explainer(model).shap_interaction_values(X[:1])
+    model = fitted("squared_error", X, signal)
+    for data, options, message in [
+        (X, {"model_output": "probability"}, "Use 'raw' or 'log_loss'"),
+        (None, {"model_output": "log_loss"}, "Pass them as data"),
+        (None, {"feature_perturbation": "interventional"}, "Without data, feature_perturbation"),
+        (X, {"feature_names": ["a", "b"]}, "feature_names has 2 names, but the model has 3"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            gputrees.shap_explainer(model, data, **options)
+    explainer = gputrees.shap_explainer(model, X[:3], model_output="log_loss")
+    for y, limit, message in [
+        (signal, 2, r"model\.truncated"),
+        (signal[:1], None, "120 rows, but y has 1"),
+        (signal * np.nan, None, "y holds NaN"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            explainer.shap_values(X, y, limit)
 
 
 def test_a_maskers_columns_are_matched_by_name():
@@ -182,7 +189,7 @@ def test_a_single_row_gives_that_rows_explanation(has_background):
     explainer = gputrees.shap_explainer(model, X[:9] if has_background else None)
     found = explainer(X[3])
     totals = found.values.sum(axis=0) + found.base_values
-    np.testing.assert_allclose(totals, model.decision_function(X)[3], atol=1e-6)
+    np.testing.assert_allclose(totals, model.decision_function(X)[3], atol=1e-10)
 
 
 def test_names_data_and_values_line_up_whatever_the_frame():
@@ -213,6 +220,25 @@ def test_shaps_plots_draw_an_explanation_with_the_levels_own_names():
     np.testing.assert_array_equal(explanation.data[:, 0].astype(float), X["number"].astype(float))
 
 
+def test_shaps_plots_draw_interactions_and_values_against_a_background():
+    X, signal = mixed_frame(0, 60, [2, 5])
+    X = X[["number", "kind 2", "kind 5"]].fillna({"kind 2": "none", "kind 5": "none"})
+    model = gputrees.RandomForestRegressor(3, random_state=0).fit(X, signal)
+    pairs = gputrees.shap_explainer(model).shap_interaction_values(X)
+    explanation = gputrees.shap_explainer(model, X[:9])(X)
+    plt.switch_backend("Agg")
+    for draw, label in [
+        (lambda: shap.summary_plot(pairs, X, show=False), "kind 5"),
+        (lambda: shap.dependence_plot(("number", "kind 5"), pairs, X, show=False), "level 4"),
+        (lambda: shap.dependence_plot("kind 5", explanation.values, X, show=False), "level 4"),
+        (lambda: shap.plots.scatter(explanation[:, "number"], show=False), "number"),
+        (lambda: shap.plots.waterfall(explanation[0], show=False), f"{X.iloc[0, 2]} = kind 5"),
+    ]:
+        draw()
+        assert label in [text.get_text() for text in plt.gcf().findobj(plt.Text)]
+        plt.close("all")
+
+
 @pytest.mark.parametrize("container", [sparse.csr_matrix, np.ndarray.tolist, pd.DataFrame])
 def test_an_explanation_holds_the_cells_of_any_container(container):
     X, signal = float_table(0)
@@ -228,22 +254,10 @@ def test_an_explainer_outlives_a_later_fit():
     assert_adds_up(explainer, X, expected)
 
 
-def test_shaps_own_methods_survive_a_round_that_drew_no_rows():
+def test_interactions_survive_a_round_that_drew_no_rows():
     X, signal = float_table(0)
     model = gputrees.GradientBoostingRegressor(30, subsample=0.15, random_state=0)
     explainer = gputrees.shap_explainer(model.fit(X[:12], signal[:12]))
     assert not model.trees_.leaf_weights.all()
-    rough = explainer.shap_values(X, approximate=True)
-    np.testing.assert_allclose(rough.sum(axis=1) + explainer.expected_value, model.predict(X))
-
-
-def test_splits_on_sets_of_levels_are_refused_a_background():
-    X, signal = mixed_frame(0)
-    with pytest.raises(ValueError, match=r"(?s)category splits .* shap's tree .* every model"):
-        gputrees.shap_explainer(fitted("forest", X, signal), X[:3])
-
-
-def test_trees_that_overflow_shaps_node_numbers_are_refused_a_background():
-    X = np.arange(17_000.0)[:, None]
-    with pytest.raises(ValueError, match="32,767 nodes"):
-        gputrees.shap_explainer(gputrees.DecisionTreeRegressor().fit(X, X[:, 0]), X[:3])
+    totals = explainer.shap_interaction_values(X).sum(axis=(1, 2)) + explainer.expected_value
+    np.testing.assert_allclose(totals, model.predict(X))
