@@ -6,6 +6,7 @@ from gputrees.core.trees import Trees, outline_of
 from gputrees.estimators.base import GputreesEstimator
 from gputrees.model.fitted import Fit, LeafKind, fit_of
 from gputrees.model.tree_view import TreeView
+from gputrees.model.used_levels import without_unused_levels
 
 
 def same_model(a: GputreesEstimator, b: GputreesEstimator) -> bool:
@@ -24,7 +25,7 @@ def same_model(a: GputreesEstimator, b: GputreesEstimator) -> bool:
     -------
     bool
     """
-    first, second = fit_of(a), fit_of(b)
+    first, second = (without_unused_levels(fit_of(each)) for each in (a, b))
     return (
         _same_outputs(first, second)
         and first.schema.n_columns == second.schema.n_columns

@@ -17,6 +17,7 @@ from gputrees.fitting.features import choose_features
 from gputrees.fitting.settings import ForestSettings, seed_of
 from gputrees.fitting.targets import read_forest_outputs
 from gputrees.model.fitted import Fit, fit_of
+from gputrees.model.used_levels import with_encodings
 from gputrees.tables import InputTable, read_table, read_weights
 from gputrees.tables.features import unhidden
 from gputrees.training.copies import find_copies
@@ -50,6 +51,7 @@ def _training(
     assert fit.bagged is not None
     sampling, kept = fit.bagged.sampling, fit.bagged.sampling.kept
     table = read_table(X, fit.schema, estimator_name=settings.name, is_warm=True)
+    fit = with_encodings(fit, table.schema.encodings)
     if table.n_rows != fit.n_rows:
         raise other_table(f"X has {table.n_rows:,} rows, not {fit.n_rows:,}, and so")
     classes, y, weights, _ = read_forest_outputs(settings, y, sample_weight, fit.n_rows)

@@ -21,6 +21,7 @@ from gputrees.fitting.settings import BoosterSettings, count_features
 from gputrees.fitting.targets import read_constraints
 from gputrees.fitting.validation import setting_aside
 from gputrees.model.fitted import Boosted, Fit
+from gputrees.model.used_levels import without_unused_levels
 from gputrees.tables.column_groups import Source
 from gputrees.tables.features import Features
 from gputrees.training.baselines import best_constant, hessian_scale
@@ -32,6 +33,7 @@ def fit_booster(
     settings: BoosterSettings, table: Source, executor: BoostingExecutor, **data: Any
 ) -> Fit:
     """Boost on a table. `data` holds the other arguments of the estimator's `fit`."""
+    settings = warm_start.for_table(settings, table.schema)
     boost = _boost_rounds if settings.n_estimators is not None else _boost_automatically
     parts = [
         boost(own, read_problem(own, table, executor, **arguments), executor)
@@ -39,7 +41,7 @@ def fit_booster(
     ]
     fit = several.joined(parts, settings.quantiles)
     warm_start.warn_if_idle(settings.earlier, fit, settings.n_estimators)
-    return fit
+    return without_unused_levels(fit)
 
 
 def _boost_rounds(settings: BoosterSettings, problem: Problem, executor: BoostingExecutor) -> Fit:

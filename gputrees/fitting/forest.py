@@ -30,6 +30,7 @@ from gputrees.fitting.targets import read_constraints, read_forest_outputs
 from gputrees.model.fitted import Bagged, Fit
 from gputrees.model.kept_targets import KeptTargets
 from gputrees.model.summaries import Summary
+from gputrees.model.used_levels import without_unused_levels
 from gputrees.model.weakest_links import pruning_path
 from gputrees.tables import InputTable
 from gputrees.tables.column_groups import Source
@@ -50,6 +51,7 @@ def fit_forest(
     settings: ForestSettings, table: Source, executor: ForestExecutor, y: Any, sample_weight: Any
 ) -> Fit:
     """Grow the trees, and then score their bags and keep their targets if the settings say so."""
+    settings = warm_start.for_table(settings, table.schema)
     job, fit = plan_forest(settings, table, y, sample_weight, executor.engine)
     if settings.oob_score:
         out_of_bag.check(job, table, executor)
@@ -71,7 +73,7 @@ def fit_forest(
         new = KeptTargets.of(job.plan.y, job.plan.weights, leaves[job.plan.sampling.kept])
         kept = (new if kept is None else kept.extended(new))._replace(calibration=calibration)
     warm_start.warn_if_idle(settings.earlier, fit, settings.n_estimators)
-    return replace(fit, bagged=bagged._replace(kept_targets=kept))
+    return without_unused_levels(replace(fit, bagged=bagged._replace(kept_targets=kept)))
 
 
 def plan_forest(

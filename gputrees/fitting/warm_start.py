@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from gputrees.binning.pieces import level_starts
 from gputrees.core.arrays import to_host
 from gputrees.core.callers import users_stack_level
 from gputrees.core.trees import Nodes, Trees, join, no_trees, renumbered
+from gputrees.fitting.settings import Settings
 from gputrees.model.fitted import Boosted, Fit
 from gputrees.model.prediction import Model
+from gputrees.model.used_levels import with_encodings
 from gputrees.tables import Schema
 from gputrees.tables.features import Features
 
@@ -19,6 +22,8 @@ from gputrees.tables.features import Features
 _LOSS_PARAMETERS = {"quantile": "alpha", "huber": "alpha", "tweedie": "power"}
 # To recognise its rows, a model sends them down all its trees, or else down evenly spaced ones.
 _MOST_WALKS, _FEWEST_TREES = 2**24, 4
+
+AnySettings = TypeVar("AnySettings", bound=Settings)
 
 
 class Foundation:
@@ -46,6 +51,13 @@ class Foundation:
         if not np.array_equal(self._numbers, np.arange(len(self.features))):
             trees = renumbered(trees, self._numbers, *self._levels)
         return Model(join([self.trees, trees]) if self.trees.n_trees else trees)
+
+
+def for_table(settings: AnySettings, schema: Schema) -> AnySettings:
+    """Give the earlier model, if there is one, the levels that were found again in the table."""
+    if settings.earlier is None:
+        return settings
+    return replace(settings, earlier=with_encodings(settings.earlier, schema.encodings))
 
 
 def check(

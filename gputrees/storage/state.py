@@ -12,6 +12,7 @@ from gputrees.model.kept_targets import KeptTargets
 from gputrees.model.label_columns import LabelColumns
 from gputrees.model.outputs import raw_spans
 from gputrees.model.prediction import Model
+from gputrees.model.used_levels import without_unused_levels
 from gputrees.storage.checks import Record, check_within, require
 from gputrees.storage.feature_arrays import pack_features
 from gputrees.storage.kept_arrays import pack_kept, unpack_kept
@@ -27,6 +28,7 @@ _SMALLEST = math.ulp(0.0)
 
 def pack(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The fields, which are JSON but for `classes`, and the arrays."""
+    fit = without_unused_levels(fit)
     fields: dict[str, Any] = {
         "schema": fit.schema.to_json(),
         "classes": list(fit.label_columns) if fit.label_columns else fit.classes,
@@ -103,7 +105,8 @@ def unpack(stored_fields: Any, stored_arrays: Any) -> Fit:
     )
     fields.finish()
     arrays.finish()
-    return fit
+    # An older model's levels keep their numbers, on which its exports rely, until it is stored.
+    return without_unused_levels(fit, may_renumber=False)
 
 
 def _checked_classes(classes: Any, n_outputs: int, is_boosted: bool) -> np.ndarray | None:

@@ -107,6 +107,16 @@ def find_levels(column: Column, title: str) -> Encoding:
     return Encoding(column.kind, levels=tuple(sorted(levels)), rare_share=rare_share)
 
 
+def completed(encoding: Encoding, column: Column, title: str) -> Encoding:
+    """Add a warm start's levels to those that a model kept, as it may have dropped any of them."""
+    found = find_levels(one_spelling(column), title)
+    if not encoding.levels:
+        return found
+    levels = list(found.levels or ())
+    new = [level for level, code in zip(levels, encoding.codes_of(levels), strict=True) if code < 0]
+    return replace(encoding, levels=tuple(sorted([*encoding.levels, *new])), is_partial=False)
+
+
 def levels_of(distinct: Array, column: Column) -> list[Level]:
     values = to_host(distinct).tolist()
     if column.kind == "text":

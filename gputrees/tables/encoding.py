@@ -32,6 +32,8 @@ class Encoding:
 
     `rare_share` is the share of training rows whose level has only one or two rows. About as many
     new rows will have a level that the model cannot use. It only decides a warning.
+
+    `is_partial` says that the model dropped levels that it could not use, or all of them.
     """
 
     kind: Kind = "number"
@@ -40,6 +42,7 @@ class Encoding:
     origin: int = 0
     rare_share: float = field(default=1.0, compare=False)
     ranks: tuple[int, ...] | None = None
+    is_partial: bool = field(default=False, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Encoding, tuple(getattr(self, part.name) for part in fields(self))
@@ -88,6 +91,8 @@ class Encoding:
         return repr(number).removesuffix(".0")
 
     def to_json(self) -> dict[str, Any]:
+        if self.is_partial:
+            return replace(self, is_partial=False).to_json() | {"partial": True}
         if self.levels is not None:
             rare = {"rare_share": self.rare_share} if self.rare_share < 1 else {}
             ranks = {"ranks": list(self.ranks)} if self.ranks else {}
@@ -100,6 +105,8 @@ class Encoding:
     @classmethod
     def from_json(cls, data: Any) -> "Encoding":
         match data:
+            case {"partial": True, **rest} if "step" not in rest and "ranks" not in rest:
+                return replace(cls.from_json(rest), is_partial=True)
             case {"kind": "empty", **rest} if not rest:
                 return EMPTY
             case {"ranks": list(ranks), **rest} if all(type(rank) is int for rank in ranks):

@@ -9,6 +9,7 @@ import numpy as np
 
 from gputrees.core.arrays import Array
 from gputrees.tables.blocks import Matrix, MatrixTable
+from gputrees.tables.categories import completed
 from gputrees.tables.columns import FLOAT32_WHOLE, FLOAT64_WHOLE, number_column
 from gputrees.tables.containers import is_sparse
 from gputrees.tables.conversion import check_kind, infinity_error, learn_encoding, to_cells
@@ -56,7 +57,13 @@ def match_matrix(matrix: Matrix, schema: Schema, is_warm: bool) -> MatrixTable:
     for column, values in _each(matrix, others):
         check_kind(number_column(values), schema.encoding(column), schema.title(column))
     if is_warm:
-        schema = schema.also_missing(_with_missing(matrix))
+        encodings = dict(schema.encodings)
+        for column, values in _each(matrix, (at for at in encodings if encodings[at].is_partial)):
+            encodings[column] = completed(
+                encodings[column], number_column(values), schema.title(column)
+            )
+        schema = replace(schema, encodings=tuple(encodings.items()))
+        schema, encoded = schema.also_missing(_with_missing(matrix)), schema.encoded_columns
     table = MatrixTable(schema, matrix, dtype, wide.union(encoded))
     if schema.encodings and (is_warm or matrix.n_rows >= LEAST_UNSEEN_ROWS):
         table.doubts = tuple(filter(None, _review(matrix, schema, is_warm)))

@@ -8,7 +8,7 @@ import numpy as np
 from gputrees.core.arrays import Array, namespace, to_host
 from gputrees.core.table import MAX_COLUMNS, MAX_ROWS
 from gputrees.tables.blocks import ColumnTable, InputTable, MatrixTable
-from gputrees.tables.categories import declared_categories, one_spelling
+from gputrees.tables.categories import completed, declared_categories, one_spelling
 from gputrees.tables.columns import Column
 from gputrees.tables.containers import as_array, is_sparse, namespace_on, on_device
 from gputrees.tables.conversion import check_finite, check_kind, learn_encoding, to_cells
@@ -81,7 +81,9 @@ class TrainingReader(NamedTuple):
         """The whole table's schema, from those that its consecutive groups of columns got."""
         joined = Schema.join(parts)
         if self.declared is None:
-            return self.schema.also_missing(joined.with_missing)
+            return replace(self.schema, encodings=joined.encodings).also_missing(
+                joined.with_missing
+            )
         return replace(joined, names=self.schema.names, tags=self.schema.tags)
 
     def read(self, X: Any) -> InputTable:
@@ -188,16 +190,23 @@ def _match(contents: Any, schema: Schema, order: list[int] | None, is_warm: bool
         with on_device(matrix.gpu):
             return match_matrix(matrix, schema, is_warm)
     review = warm_start_doubt if is_warm else prediction_doubt
-    cells, doubts, missing = [], [], []
+    cells, doubts, missing, found = [], [], [], {}
     for index, position in enumerate(order or range(schema.n_columns)):
         title, encoding = schema.title(index), schema.encoding(index)
         column = _read_column(contents, position, title)
         check_kind(column, encoding, title)
+        if is_warm and encoding.is_partial:
+            found[index] = encoding = completed(encoding, column, title)
         cells.append(to_cells(column, encoding))
         doubts.append(review(column, cells[-1], encoding, title))
         if is_warm and column.missing.any():
             missing.append(index)
     schema = schema.also_missing(missing) if missing else schema
+    schema = (
+        replace(schema, encodings=tuple((dict(schema.encodings) | found).items()))
+        if found
+        else schema
+    )
     return _column_table(contents, schema, cells, doubts)
 
 
