@@ -194,7 +194,7 @@ def out_of_bag(
 
     `table` holds the training rows from `first_row` on.
     """
-    xp = engine.xp
+    xp, sampling = engine.xp, sampling.on(engine)
 
     def compute(cells: Array, start: int) -> Array:
         rows = np.arange(first_row + start, first_row + start + cells.shape[0])

@@ -99,6 +99,7 @@ class ForestGrower:
         """`shared` saves making the plan's targets again. `load`: the table has only these rows."""
         self.engine, self.table, self.plan, self.load = engine, table, plan, load
         self.rows = slice(None) if load is None else load
+        self._bags = plan.sampling.on(engine) if load is None else plan.sampling
         orders = _without_constants(plan.rule.feature_orders, table.host_columns)
         self.rule = plan.rule._replace(feature_orders=orders).moved(engine.asarray)
         self.level_order = LevelOrder(engine, plan.n_levels)
@@ -152,7 +153,7 @@ class ForestGrower:
         For one tree, `keep_decreases` gets each node's, as `ccp_alpha` is compared with them.
         """
         plan, sampling = self.plan, self.plan.sampling
-        counts = sampling.counts(engine, start, stop, self.load)
+        counts = self._bags.counts(engine, start, stop, self.load)
         targets, units = self._batch_targets(counts)
         limits = self._limits(counts, targets)
         draws, sizes = draws_of(engine, counts)

@@ -45,6 +45,12 @@ class Sampling(NamedTuple):
             return self.n_rows
         return int(np.ceil(-self.n_rows * np.expm1(-self.n_draws / self.n_rows)))
 
+    def on(self, engine: Engine) -> "Sampling":
+        """A sampling for `counts` and `seen` alone, with its rows on the device."""
+        strata = self.strata and self.strata._replace(rows=engine.asarray(self.strata.rows))
+        copies = None if self.copies is None else engine.asarray(self.copies)
+        return self._replace(strata=strata, copies=copies)
+
     def _bag_seeds(self, start: int, stop: int) -> np.ndarray:
         return hashing.derive(hashing.root_seeds(self.seed, start, stop), hashing.BAG)
 
