@@ -9,12 +9,14 @@ import gputrees
 from gputrees.binning import bins
 from gputrees.core.hashing import row_lots
 from gputrees.engines.cuda.runtime import CupyRuntime
+from gputrees.fitting.features import choose_features
 from gputrees.fitting.validation import hold_out
 from gputrees.model import prediction
 from gputrees.tables import blocks, read_training_table
 from gputrees.training.feature_choice import FeatureChoice
 from gputrees.training.level_statistics import LevelStatistics, draw_folds
 from tests.engines.choice import MAKERS, OTHERS
+from tests.truth.test_levels import stores
 
 N_ROWS = 3000
 _rng = np.random.default_rng(0)
@@ -155,6 +157,19 @@ def test_statistics_of_levels_are_summed_on_the_device_to_the_same_bits(
         np.testing.assert_equal(choice.features(table, gpu_engine).statistics, expected)
     assert len(expected) > 1
     assert places == {cupy.ndarray}
+
+
+@pytest.mark.gpu
+def test_copies_and_partners_give_the_same_features_on_the_device(gpu_engine, monkeypatch):
+    monkeypatch.setattr(blocks, "LEAST_UPLOADED_ROWS", N_ROWS)
+    (X, y), rows = stores(1000, 20), np.tile(np.arange(1000), 3)
+    table, y = read_training_table(X.iloc[rows]), y[rows, None]
+    expected, folds = choose_features(table, None, y, lambda: (y, None), 0)
+    with gpu_engine.scope():
+        found = choose_features(table, None, y, lambda: (y, None), 0, gpu_engine)
+    np.testing.assert_equal((found[0].statistics, found[1]), (expected.statistics, folds))
+    np.testing.assert_array_equal(folds, folds[rows])
+    assert expected.ordered
 
 
 @pytest.mark.gpu
