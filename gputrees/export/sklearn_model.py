@@ -120,7 +120,7 @@ def _describe_samples(exported: Any, model: BaseForest, fit: Fit, keep_samples: 
             member._drawn_rows = rows
         # This needs no gputrees to unpickle, and cannot give the old rows after another fit.
         exported._get_estimators_indices = partial(map, attrgetter("_drawn_rows"), exported)
-    elif not exported.bootstrap:
+    elif not (exported.bootstrap or (fit.bagged and fit.bagged.sampling.strata)):
         exported._n_samples = fit.n_rows
 
 

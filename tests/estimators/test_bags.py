@@ -99,3 +99,10 @@ def test_damaged_rates_are_refused(rate):
     arrays["draw_rates"][0] = rate
     with pytest.raises(ValueError, match="draw_rates"):
         state.unpack(fields, arrays)
+
+
+def test_an_export_claims_no_bags_that_the_trees_did_not_have():
+    model = forest(gt.ExtraTreesClassifier).fit(X, Y)
+    assert not hasattr(gt.to_sklearn(model), "estimators_samples_")
+    kept = gt.to_sklearn(model, keep_samples=True).estimators_samples_
+    np.testing.assert_array_equal(kept, model.estimators_samples_)
