@@ -11,7 +11,7 @@ from gputrees.tables.features import NO_FOLD, Features
 from gputrees.training.copies import find_copies, first_rows
 from gputrees.training.feature_choice import FeatureChoice, needs_targets
 from gputrees.training.function_loss import FunctionLoss
-from gputrees.training.level_statistics import LevelStatistics, draw_folds
+from gputrees.training.level_statistics import LevelStatistics, deal_folds, draw_folds
 from gputrees.training.links import Link
 from gputrees.training.losses import Loss
 from gputrees.training.rounds import BoostedRows
@@ -41,8 +41,10 @@ def choose_features(
     if not needs_targets(table.schema):
         return FeatureChoice(None, rows, n_columns).features(table, engine), None
     (values, weights), copies = targets(), find_copies(table, rows, y, engine)
-    drawn, together = draw_folds(seed, len(y)), copies if groups is None else groups
-    drawn = drawn if together is None else drawn[together]
+    if groups is None:
+        drawn = draw_folds(seed, len(y))[slice(None) if copies is None else copies]
+    else:
+        drawn = deal_folds(seed, int(groups.max()) + 1)[groups]
     # The first of a row's copies stands for them all.
     firsts = slice(None) if copies is None else first_rows(copies)
     weights = None if weights is None else weights[firsts]

@@ -44,6 +44,12 @@ def draw_folds(seed: int, n_rows: int) -> np.ndarray:
     return _FOLD_OF_LOT[hashing.row_folds(seed, n_rows, len(_FOLD_OF_LOT))]
 
 
+def deal_folds(seed: int, n_groups: int) -> np.ndarray:
+    """Deal shuffled groups to the folds in turn. They may be too few for a draw to spread them."""
+    turns = np.argsort(hashing.row_folds(seed, n_groups, 256), kind="stable")
+    return np.resize(_FOLD_OF_LOT.reshape(N_FOLDS, -1).T, n_groups)[turns]
+
+
 def count_by(groups: Array, n_groups: int) -> np.ndarray:
     """Count the rows in each group, where the rows are, and return the counts on the host."""
     if isinstance(groups, np.ndarray):

@@ -170,6 +170,14 @@ def test_a_column_that_names_the_groups_changes_no_prediction():
     np.testing.assert_array_equal(found, model.predict_proba(X_new[["a", "b"]]))
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_two_groups_are_enough_to_learn_the_levels_that_they_share(seed):
+    level = np.arange(600) % 50
+    y, model = np.sin(level), Regressor(5, learning_rate=0.5, random_state=seed)
+    X = coded(level, a=np.random.default_rng(0).normal(size=600))
+    assert model.fit(X, y, groups=np.arange(600) < 300).score(X, y) > 0.9
+
+
 def test_the_validation_loss_is_that_of_new_groups():
     rng, patient = np.random.default_rng(0), np.arange(300).repeat(8)
     X = rng.normal(size=(300, 3))[patient] + rng.normal(0, 0.01, (2400, 3))
