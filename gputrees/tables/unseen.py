@@ -19,8 +19,9 @@ _FEW_LEVELS = 50
 
 def _are_far_commoner(n_unseen: int, n_rows: int, rare_share: float) -> bool:
     """Whether unseen levels have thrice their expected odds and 1% more, beyond any chance."""
-    allowed = n_rows * (3 * rare_share / (1 + 2 * rare_share) + 0.01)
-    return n_unseen >= LEAST_UNSEEN_ROWS and n_unseen > allowed + 3 * math.sqrt(allowed)
+    share = min(3 * rare_share / (1 + 2 * rare_share) + 0.01, 1.0)
+    error = math.sqrt(n_rows * share * (1 - share))
+    return n_unseen >= LEAST_UNSEEN_ROWS and n_unseen > n_rows * share + 3 * error
 
 
 def _least_misspelt(encoding: Encoding, n_rows: int) -> int:

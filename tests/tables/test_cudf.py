@@ -69,7 +69,7 @@ def test_inf_and_unseen_levels_in_a_frame_are_named(cudf):
     with pytest.raises(ValueError, match="Column 'a' holds inf in row 1"):
         read_training_table(cudf.DataFrame({"a": [0, np.inf]}))
     schema = read_training_table(cudf.DataFrame({"a": [1] * 6}), ["a"]).schema
-    with pytest.warns(TableWarning, match="Column 'a' mostly holds .* such as 2,"):
+    with pytest.warns(TableWarning, match="Column 'a' holds levels .* such as 2,"):
         read_table(cudf.DataFrame({"a": [2] * 6}), schema)
 
 
