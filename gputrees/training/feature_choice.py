@@ -28,6 +28,7 @@ _CLEAR_F_RATIO = 20
 # Any other column becomes statistics. If it matters through a partner, trees also order those of
 # its levels that have so many rows. With more levels, their places would outweigh the trees.
 _ORDERED_ROWS, _MOST_ORDERED = 20, 2**12
+_SEARCHED_ROWS = 16  # for each level on average, or no partner is sought
 # A level is common if it has this share of the rows or this many. Few rows read it as unseen.
 _COMMON_SHARE, _COMMON_ROWS = 0.02, 100
 # One row's target is a statistic only if this share of the rows has a level that recurs.
@@ -85,7 +86,7 @@ def _empty_among(table: InputTable, columns: np.ndarray, rows: np.ndarray) -> np
 
 
 class FeatureChoice(NamedTuple):
-    """Everything but the cells that decides the features. Each column is judged by itself."""
+    """Holds all that decides the features, but for the cells."""
 
     statistics: LevelStatistics | None  # if `needs_targets`
     rows: np.ndarray | None  # those that are trained on, if not all
@@ -181,10 +182,8 @@ class FeatureChoice(NamedTuple):
         categories = np.flatnonzero(table.n_levels > 0)
         of_levels = table.select(categories)
         if len(categories) and engine is not None and is_cupy_namespace(engine.xp):
-            needed = _WORK_BYTES_PER_ROW * table.n_rows + (
-                self.statistics.nbytes if self.statistics else 0
-            )
-            if needed <= engine.free_bytes():
+            of_targets = self.statistics.nbytes if self.statistics else 0
+            if _WORK_BYTES_PER_ROW * table.n_rows + of_targets <= engine.free_bytes():
                 of_levels = of_levels.uploaded(engine.asarray, 0)
         readings_of = self._of_categories(of_levels, list(map(partners.get, categories.tolist())))
         found = [
@@ -205,7 +204,7 @@ class FeatureChoice(NamedTuple):
         """Look for the partners of the columns that have many levels, and many rows of each."""
         if not self.statistics or self.n_columns > _WIDE:
             return {}
-        n_levels, most = source.schema.n_levels, len(self.statistics.folds) // 16
+        n_levels, most = source.schema.n_levels, len(self.statistics.folds) // _SEARCHED_ROWS
         columns = np.flatnonzero((n_levels > _FEW[0]) & (n_levels <= min(most, _MOST_ORDERED)))
         if not len(columns):
             return {}

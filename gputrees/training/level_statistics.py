@@ -118,20 +118,20 @@ class LevelStatistics:
         weights: np.ndarray | None,
         folds: np.ndarray,
     ) -> None:
-        self._given_y, self._y, self._given_weights = y, targets, weights
+        self._y, self._given_targets, self._given_weights = y, targets, weights
         self._move: Callable[[Array], Array] = np.asarray
         self.folds = folds
 
     @property
     def nbytes(self) -> int:
         """The memory that the targets take on the device of the levels."""
-        return 8 * self._y.size
+        return 8 * self._given_targets.size
 
     def beside(self, array: Array) -> "LevelStatistics":
         """Return the same statistics for levels that are on the device of `array`."""
         if isinstance(array, np.ndarray):
             return self
-        moved = LevelStatistics(self._given_y, self._y, self._given_weights, self.folds)
+        moved = LevelStatistics(self._y, self._given_targets, self._given_weights, self.folds)
         moved._move = partial(beside, array[:0].copy())
         return moved
 
@@ -139,7 +139,7 @@ class LevelStatistics:
     def _is_unusual(self) -> Array:
         """Mark the rows outside the commonest class, or off the median of a number."""
         is_unusual = np.zeros(len(self.folds), bool)
-        for column in self._given_y.reshape(len(is_unusual), -1).T:
+        for column in self._y.reshape(len(is_unusual), -1).T:
             has_classes = column.dtype.kind != "f"
             is_unusual |= column != (
                 np.bincount(column).argmax() if has_classes else np.median(column)
@@ -161,8 +161,8 @@ class LevelStatistics:
     @cached_property
     def _classes(self) -> tuple[Array, list[tuple[int, int]], int]:
         """Number the classes that occur, and list each label column's with that column."""
-        is_present = np.bincount(self._y.ravel()) > 0
-        y = (np.cumsum(is_present) - 1)[self._y.reshape(len(self._y), -1).T]
+        is_present = np.bincount(self._given_targets.ravel()) > 0
+        y = (np.cumsum(is_present) - 1)[self._given_targets.reshape(len(self._given_targets), -1).T]
         # Of a column's two classes, the second says all.
         classes = [
             (column, label)
@@ -174,7 +174,7 @@ class LevelStatistics:
     @cached_property
     def _scaled_targets(self) -> list[Array]:
         """Neither an offset nor a unit may cost precision, or leave the range of float32."""
-        columns = (column - np.median(column) for column in self._y.T)
+        columns = (column - np.median(column) for column in self._given_targets.T)
         return [
             self._move(column / power_of_two(exponent_above(np.abs(column).max(keepdims=True))))
             for column in columns
@@ -182,7 +182,7 @@ class LevelStatistics:
 
     def _targets(self) -> Iterator[Array]:
         """Yield what to take means of: each class or target, or if they are many, random mixes."""
-        if self._y.dtype.kind != "f":
+        if self._given_targets.dtype.kind != "f":
             y, classes, count = self._classes
             if len(classes) <= _MOST_MEANS:
                 return ((y[column] == label).astype(np.float64) for column, label in classes)
