@@ -19,6 +19,7 @@ _TWEEDIE = '`loss="tweedie"`, with `power`'
 _CLASSES = "Use `GradientBoostingClassifier`, which reads the classes from y."
 _FUNCTION = "`loss` takes a name or [a function](recipes.md#a-loss-of-your-own)."
 _OFFSET = "`offset_column`, or `offset` in `fit` and predictions. A fitted constant is added to it."
+_INTERACTIONS = "`interaction_cst`, where the columns that no set names make one more set"
 _OFFSET_VAL = "`offset_val` in `fit`"
 _VALIDATION = "`X_val` and `y_val` in `fit`, for one set of rows"
 _WEIGHT_VAL = "`sample_weight_val` in `fit`"
@@ -95,6 +96,7 @@ XGBOOST = [
     ('`objective="reg:quantileerror"`, `quantile_alpha`', _QUANTILE),
     ('`objective="reg:tweedie"`, `tweedie_variance_power`', _TWEEDIE),
     ('`objective="reg:pseudohubererror"`, `huber_slope`', '`loss="huber"` is near it.'),
+    ("`interaction_constraints`", _INTERACTIONS),
     ("`multi_strategy`", "Pass a `y` of several columns. Each gets trees of its own."),
     ('`objective`: "binary:logistic", "multi:softprob"; `num_class`', _CLASSES),
     ("another `objective`", f"{_FUNCTION} There is none for ranking or survival."),
@@ -123,7 +125,7 @@ XGBOOST = [
         "Not needed: parameters and columns are always checked, and any labels are taken.",
     ),
     (
-        "`booster`, `colsample_bylevel`, `feature_weights`, `interaction_constraints`, "
+        "`booster`, `colsample_bylevel`, `feature_weights`, "
         "`max_delta_step`, `num_parallel_tree`, `sampling_method`",
         _NONE,
     ),
@@ -157,6 +159,7 @@ LIGHTGBM = [
     ),
     ('`objective`: "binary", "multiclass"; `num_class`', _CLASSES),
     ("another `objective`", f"{_FUNCTION} There is none for ranking or survival."),
+    ("`interaction_constraints`", _INTERACTIONS),
     ("`init_score`", _OFFSET),
     ("`eval_init_score`", _OFFSET_VAL),
     ("`eval_X` and `eval_y`, or `eval_set`; `eval_names`", _VALIDATION),
@@ -178,7 +181,7 @@ LIGHTGBM = [
     ("`verbosity`", _VERBOSE),
     ("`importance_type`", _IMPORTANCE),
     (
-        "`boosting_type` or `boosting`, `extra_trees`, `interaction_constraints`, `linear_tree`, "
+        "`boosting_type` or `boosting`, `extra_trees`, `linear_tree`, "
         "`max_delta_step`, `path_smooth`, `start_iteration`, `subsample_for_bin`",
         _NONE,
     ),

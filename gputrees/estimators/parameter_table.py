@@ -408,6 +408,13 @@ PARAMETERS = [
         "`sample_weight`, without `class_weight`. Of equal scores, that with the lower loss wins.",
     ),
     Parameter(
+        "interaction_cst",
+        [instances(list), instances(tuple), *texts("pairwise", "no_interactions"), NONE],
+        "Sets of columns, by name or position, of which each new tree uses only one. Columns that "
+        'no set names make one more. "pairwise" is every pair, and "no_interactions" each column '
+        "alone. `max_features` and `max_features_per_tree` then count in the largest set.",
+    ),
+    Parameter(
         "offset_column",
         [instances(str), ints("(-inf, inf)"), NONE],
         "The name or position of a column of `X` that holds each row's `offset`. No tree splits on "

@@ -17,6 +17,7 @@ from gputrees.fitting.booster_data import Problem, read_problem
 from gputrees.fitting.boosting_job import BoostingJob, plan_rounds
 from gputrees.fitting.executors import BoostingExecutor
 from gputrees.fitting.features import boosting_targets, choose_features
+from gputrees.fitting.interactions import constrained
 from gputrees.fitting.settings import BoosterSettings, count_features
 from gputrees.fitting.targets import read_constraints
 from gputrees.fitting.validation import setting_aside
@@ -146,8 +147,9 @@ def _boost(
         score = partial(settings.scoring, so_far, held, problem.held_weights)
     n_levels, shares = features.n_levels(schema), training.in_shares()
     scale = hessian_scale(executor.engine, loss, shares, boosted.baseline)
+    plan = plan_rounds(settings, loss, training, n_levels, features.signs(signs), boosted, scale)
     job = BoostingJob(
-        plan_rounds(settings, loss, training, n_levels, features.signs(signs), boosted, scale),
+        constrained(plan, settings, schema, features.columns),
         Binning(settings.max_bins or MISSING_BIN, bins_only=bool(settings.max_bins)),
         features,
         folds,

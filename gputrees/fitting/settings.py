@@ -176,6 +176,7 @@ class BoosterSettings(Settings):
     validation_rows: str
     scoring: Any  # None, or an `estimators.scoring.Scorer`
     tol: float
+    interaction_cst: Any
     offset_column: int | str | None
     alpha: float = 0.5
     power: float = 1.5

@@ -90,6 +90,7 @@ _CODECS = {
     "float": Codec(lambda number: [repr(number)], float),
     "bytes": Codec(lambda data: [base64.b64encode(data).decode()], base64.b64decode),
     "tuple": Codec(list, lambda *items: items),
+    "set": Codec(list, lambda *items: set(items)),
     "frozenset": Codec(list, lambda *items: frozenset(items)),
     "dict": Codec(lambda mapping: map(list, mapping.items()), lambda *pairs: dict(pairs)),
     "range": Codec(lambda span: (span.start, span.stop, span.step), _range),
@@ -116,7 +117,18 @@ _CODECS = {
         lambda span: (span.left, span.right, span.closed), lambda *parts: _pandas().Interval(*parts)
     ),
 }
-_TYPES = (float, bytes, tuple, frozenset, range, Decimal, Fraction, UUID, np.random.RandomState)
+_TYPES = (
+    float,
+    bytes,
+    tuple,
+    set,
+    frozenset,
+    range,
+    Decimal,
+    Fraction,
+    UUID,
+    np.random.RandomState,
+)
 _TIME_TYPES = (dt.date, dt.time, dt.datetime, dt.timedelta)
 
 

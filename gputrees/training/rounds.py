@@ -1,5 +1,6 @@
 """One round of boosting: its trees, their steps, and the raw predictions that they update."""
 
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,7 @@ from gputrees.engines.cuda.replay import Replay, needs_host
 from gputrees.training.assembly import Frontiers, Leaves, Skeleton
 from gputrees.training.decreases import newton_gains
 from gputrees.training.grower import grow, roots_of
+from gputrees.training.interactions import FeatureSets
 from gputrees.training.leaf_residuals import LeafResiduals
 from gputrees.training.level_order import LevelOrder
 from gputrees.training.losses import Loss
@@ -71,6 +73,7 @@ class BoostingPlan(NamedTuple):
     min_hessian: float = 0.0  # of a leaf, with the rows' weights as shares, as in `l2`
     min_leaf_share: float = 0.0  # of its tree's hessian
     min_gain: float = 0.0  # the rise in the sum of gradient² / (hessian + l2) that a split needs
+    sets: FeatureSets | None = None  # Each round draws its features from one of these.
 
 
 def _quotient(amount: float, unit: Array) -> Array:
@@ -140,6 +143,9 @@ class Booster:
         self.engine, self.table, self.plan, self.rows = engine, table, plan, rows
         self.shuffles = engine.asarray(plan.rule.feature_orders)
         self.rule = plan.rule.moved(lambda array: xp.asarray(engine.asarray(array), copy=True))
+        self.sets = plan.sets and plan.sets.moved(engine.asarray)
+        # An engine keeps the work space of its last rule, so the trials get a twin of it.
+        self._trial_engine = copy(engine) if self.sets else engine
         self.budget = RoundBudget(engine, table, self.rule, n_outputs)
         self.level_order = LevelOrder(engine, plan.n_levels)
         self.level_starts = engine.asarray(table.host_columns[:, LEVEL_START])
@@ -167,8 +173,6 @@ class Booster:
         targets = Targets(sums, self.no_labels, 0)
         roots = xp.asarray(self.roots, copy=True)
         roots[:, SEED] = seeds
-        if self.shuffles.shape[1] < len(plan.n_levels):
-            self._draw_features(seeds)
         l2 = _quotient(plan.l2, hessian_unit)
         prior = 0.0
         if self.level_order.n_levels:
@@ -177,6 +181,14 @@ class Booster:
         draws, limits = xp.asarray(self.draws, copy=True), self._limits(sums, scales, l2)
         batch = self.level_order.batch(self.table, targets, draws, roots, limits, prior, shard)
         l1 = limits[:1, L1] if plan.l1 else None
+        if self.sets:
+            trial = batch._replace(
+                draws=xp.asarray(draws, copy=True), roots=xp.asarray(roots, copy=True)
+            )
+            growth = self._trial_engine.start(self.table, targets, self.sets.trial_rule, trial)
+            self._draw_features(seeds, self.sets.best(growth, trial.roots, newton_gains(l2, l1)))
+        elif self.shuffles.shape[1] < len(plan.n_levels):
+            self._draw_features(seeds, xp.astype(arange(seeds, len(plan.n_levels)), xp.int32))
 
         growth = engine.start(self.table, targets, self.rule, batch)
         if plan.rule.max_leaves and not growth.limits_leaves:
@@ -216,11 +228,10 @@ class Booster:
         wanted, found = (exact_sum(y * rows.weights, rows.shard) for y in (rows.y, exp(raw[0, :])))
         return on_linked_grid(log(wanted) - log(found))
 
-    def _draw_features(self, seeds: Array) -> None:
-        """In place, as engines know the rounds of one fit by their rule."""
-        xp, n_features = self.engine.xp, len(self.plan.n_levels)
-        lots = hashing.derive(seeds[:1], arange(seeds, n_features) + hashing.FIRST_THRESHOLD)
-        drawn = xp.astype(xp.argsort(lots, stable=True), xp.int32)
+    def _draw_features(self, seeds: Array, among: Array) -> None:
+        """Draw this round's features into the rule, by which engines know the rounds of a fit."""
+        lots = hashing.derive(seeds[:1], arange(seeds, among.shape[0]) + hashing.FIRST_THRESHOLD)
+        drawn = lookup(among, self.engine.xp.argsort(lots, stable=True))
         self.rule.feature_orders[...] = lookup(drawn, self.shuffles)
 
     def _limits(self, sums: Array, scales: Array, l2: Array) -> Array:

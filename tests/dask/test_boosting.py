@@ -30,6 +30,7 @@ CASES = {
     "rare class": ({"class_weight": "balanced", "min_samples_leaf": 2}, RARE, {}),
     "two classes": ({"n_iter_no_change": 2, "tol": 0.01}, y > 1, {"offset": X[:, 0] > 0}),
     "quantiles": ({"loss": "quantile", "alpha": [0.2, 0.8]}, y, {}),
+    "interactions": ({"interaction_cst": [[0, 3], [3, 4]]}, y, {}),
     "label columns": ({}, np.c_[y > 0, y > 1], {}),
     "sampled": (
         {"subsample": 0.6, "max_features": 2, "max_features_per_tree": 4, "learning_rate": 0.3},
@@ -119,7 +120,7 @@ def test_every_parameter_and_argument_is_either_compared_or_refused(booster):
 @pytest.mark.parametrize("spread", [data.as_frame, lambda frame: frame], ids=["Dask", "in memory"])
 def test_a_warm_start_on_a_mixed_frame_gives_the_model_of_a_single_machine(client, spread):
     frame, values = data.mixed_frame()
-    settings = SETTINGS | {"categorical_features": ["count"], "n_iter_no_change": 9}
+    settings = SETTINGS | {"categorical_features": ["count"]}
     found, expected = (Classifier(**settings, warm_start=True) for _ in range(2))
     for n_rounds, weights, table in ((2, None, frame), (4, WEIGHTS, frame.iloc[:, ::-1])):
         expected.set_params(n_estimators=n_rounds).fit(table, data.labels(values), weights)

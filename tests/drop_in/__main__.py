@@ -61,7 +61,7 @@ def run(arguments):
             for library in (sklearn.ensemble, sklearn.tree):
                 if name.endswith(("Classifier", "Regressor")) and hasattr(library, name):
                     patches.enter_context(mock.patch.object(library, name, getattr(gputrees, name)))
-        for name in ("_keep", "_check_parameters"):
+        for name in ("_keep", "_fit_locally"):
             counted = tally.counting(getattr(GputreesEstimator, name))
             patches.enter_context(mock.patch.object(GputreesEstimator, name, counted))
         paths = [find_spec(module).origin for module in MODULES]
