@@ -129,8 +129,8 @@ class Rule(NamedTuple):
     # values from the missing ones is exempt.
     signs: Array | None = None
     has_l1: bool = False  # may be set only with `boosting`; if it is not set, L1 is zero
-    # The most leaves of a boosted tree, or 0 for any number. `training/pruning.py` defines which
-    # splits are kept, and cuts the others unless the `Growth` says that it `limits_leaves`.
+    # The most leaves of a boosted tree, which is more than `max_depth`; or 0 for any number.
+    # `training/pruning.py` cuts the weaker splits, unless the `Growth` itself `limits_leaves`.
     max_leaves: int = 0
 
     @property

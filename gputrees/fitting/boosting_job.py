@@ -54,9 +54,10 @@ def plan_rounds(
     rule = settings.rule(BINS_ONLY if settings.max_bins else EXACT, len(weights), n_features)
     l1 = min(settings.l1_regularization * one_row, _HUGE)
     min_gain = settings.min_impurity_decrease * settings.subsample * boosted.total_weight
-    max_leaves = settings.max_leaves(len(weights)) or 0
+    if max_leaves := settings.max_leaves(len(weights)):
+        rule = rule._replace(max_leaves=max_leaves, max_depth=min(rule.max_depth, max_leaves - 1))
     return BoostingPlan(
-        rule._replace(boosting=True, signs=signs, has_l1=l1 > 0, max_leaves=max_leaves),
+        rule._replace(boosting=True, signs=signs, has_l1=l1 > 0),
         loss,
         settings.seed,
         # The baseline is the best single leaf already.

@@ -81,6 +81,14 @@ def _quotient(amount: float, unit: Array) -> Array:
     return amount / namespace(unit).maximum(unit, max(amount * 2.0**-200, 2.0**-1000))
 
 
+def _joined(arrays: list[Array]) -> Array:
+    """To join over eight arrays at once, CuPy uploads their addresses, which no graph can."""
+    xp = namespace(arrays[0])
+    while len(arrays) > 8 and xp is not np:
+        arrays = [xp.concat(arrays[at : at + 8]) for at in range(0, len(arrays), 8)]
+    return xp.concat(arrays)
+
+
 class BoostedRows:
     """Rows with their targets and their current raw predictions, on a device."""
 
@@ -197,8 +205,7 @@ class Booster:
         frontiers = self.budget.watch(grow(growth, roots, self.rule.max_depth))
         if isinstance(growth, Pruning):
             frontiers = list(growth.pruned(frontiers))
-        # To join over eight arrays, CuPy uploads their addresses, which cannot be replayed.
-        nodes, draws = xp.concat([xp.concat(frontiers[:8]), *frontiers[8:]]), growth.draws()
+        nodes, draws = _joined(frontiers), growth.draws()
         totals = xp.astype(nodes[:, TOTAL], xp.float64)
         if not plan.loss.refits_leaves:
             # A whole weight is at least 1, so only empty nodes feel the maximum.

@@ -15,6 +15,7 @@ import gputrees as gt
 from gputrees.engines.array import ArrayEngine
 from gputrees.engines.array.growth import ArrayGrowth
 from gputrees.engines.contract import SIZE
+from gputrees.engines.cpu import CpuEngine
 from gputrees.training.best_first import BestFirstOrder
 from tests.engines.choice import OTHERS, assert_same_trees, fit_on
 from tests.engines.cuda.emulator import emulated_engine
@@ -121,8 +122,10 @@ def test_boosting_grows_the_best_first_trees_of_scikit_learns_histograms(l2, max
         (gt.GradientBoostingClassifier(3, max_leaf_nodes=6, n_iter_no_change=2), 3),
         (gt.GradientBoostingRegressor(3, max_leaf_nodes=9, max_depth=None, subsample=0.7), 0),
         (gt.GradientBoostingRegressor(3, max_leaf_nodes=5, loss="quantile", max_bins=None), 0),
+        (gt.GradientBoostingRegressor(2, max_leaf_nodes=12, loss="huber", l1_regularization=1), 0),
+        (gt.GradientBoostingRegressor(2, max_leaf_nodes=12, monotonic_cst=[1, 0, -1]), 0),
     ],
-    ids=["classes", "any depth", "exact"],
+    ids=["classes", "any depth", "exact", "refitted leaves", "monotone"],
 )
 @pytest.mark.parametrize("other", OTHERS)
 def test_every_engine_boosts_best_first_to_the_same_bits(other, booster, n_classes):
@@ -134,6 +137,31 @@ def test_every_engine_boosts_best_first_to_the_same_bits(other, booster, n_class
     assert np.diff(model.trees_.tree_starts).max() == 2 * booster.max_leaf_nodes - 1
     if n_classes:
         np.testing.assert_array_equal(model.validation_history_, expected.validation_history_)
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 2**32), st.integers(2, 40), st.sampled_from([None, 5]))
+@pytest.mark.parametrize("other", OTHERS)
+def test_every_engine_breaks_ties_between_nodes_alike(other, seed, n_leaves, max_depth):
+    # Each row is one corner of a cube, so many nodes remove exactly the same.
+    corners = np.indices(7 * [2], np.float32).reshape(7, -1).T
+    y = np.random.default_rng(seed).integers(0, 2, len(corners)).astype(float)
+    booster = gt.GradientBoostingRegressor(
+        1, max_leaf_nodes=n_leaves, max_depth=max_depth, min_samples_leaf=1, random_state=0
+    )
+    booster.set_params(l2_regularization=seed % 2)
+    assert_same_trees(fit_on(other, booster, corners, y), fit_on("array", booster, corners, y))
+
+
+@pytest.mark.parametrize("n_leaves, n_classes", [(31, 2), (31, 3), (1025, 2), (None, 3)])
+@pytest.mark.parametrize("n_threads", [1, 4])
+def test_threads_that_guess_ahead_change_nothing(n_threads, n_leaves, n_classes):
+    table, y = numbers(20_000, 4)
+    booster = gt.GradientBoostingClassifier(
+        2, max_leaf_nodes=n_leaves, max_depth=None, max_bins=32, min_samples_leaf=1, random_state=0
+    )
+    data = table, classes_of(y, n_classes)
+    assert_same_trees(fit_on(CpuEngine(n_threads), booster, *data), fit_on("array", booster, *data))
 
 
 def test_a_small_limit_searches_few_nodes():

@@ -78,7 +78,7 @@ class RoundGrowth:
         n_depths = self.rule.max_depth - depth
         if self.limits_leaves:
             n_splits = self.rule.max_leaves - 1  # There may be as many guesses again.
-            return min(n_depths, n_splits), n_splits, n_nodes * (4 * n_splits + 1)
+            return n_depths, n_splits, n_nodes * (4 * n_splits + 1)
         # `Pruning` closes nodes between depths.
         most = 1 if self.rule.max_leaves else (_WIDEST_FRONTIER // n_nodes).bit_length() - 1
         n_depths = max(min(n_depths, most), 1)

@@ -8,6 +8,7 @@ import numpy as np
 
 from gputrees.core.arrays import Array
 from gputrees.core.shard import WHOLE, Shard
+from gputrees.core.table import MAX_ROWS
 from gputrees.core.trees import Trees
 from gputrees.engines.array import ArrayEngine
 from gputrees.engines.contract import (
@@ -38,7 +39,7 @@ from gputrees.engines.cuda.replay import needs_host
 from gputrees.engines.cuda.rows import amount_bytes, table_struct, targets_struct
 from gputrees.engines.cuda.runtime import Runtime
 from gputrees.engines.cuda.shard_growth import ShardGrowth
-from gputrees.engines.cuda.sizing import Problem, Sizing, size_up
+from gputrees.engines.cuda.sizing import Problem, Sizing, padded_sizes, size_up
 
 _NODE_BYTES = 8 * (N_NODE_FIELDS + layout.NOTE_WORDS) + 4 * layout.N_LISTS
 _LOSSES = (SQUARED_LOSS, POISSON_LOSS, BINARY_LOSS, SOFTMAX_LOSS)  # those in `boosting.cu`
@@ -173,9 +174,10 @@ class CudaEngine:
 
     def _agree_to_fuse(self, problem: Problem, batch: Batch) -> bool:
         """Find whether every worker would store all histograms, in frontiers of equal shapes."""
-        n_trees, max_depth = batch.roots.shape[0], problem[2].max_depth
+        n_trees = batch.roots.shape[0]
         sizing = self._widest_sizing(problem, n_trees, batch.draws.shape[0], self._spare_bytes)
-        can_fuse = sizing.subtracts and sizing.frontier_sizes[-1] == n_trees << max_depth
+        with_many_rows = padded_sizes(problem[2], self.options, n_trees, MAX_ROWS)
+        can_fuse = sizing.subtracts and sizing.frontier_sizes == with_many_rows
         return bool(batch.shard.least(int(can_fuse)))
 
     def start(self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch) -> Growth:

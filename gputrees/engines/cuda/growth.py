@@ -13,12 +13,13 @@ from gputrees.core.arrays import Array
 from gputrees.core.table import MAX_ROWS
 from gputrees.engines.contract import N_NODE_FIELDS, RANDOM, Batch
 from gputrees.engines.cuda import layout, programs
+from gputrees.engines.cuda.best_first import BestSplits
 from gputrees.engines.cuda.exact import ExactSearch
 from gputrees.engines.cuda.launcher import Launcher, blocks_for
 from gputrees.engines.cuda.options import Options
 from gputrees.engines.cuda.rows import table_struct, targets_struct
 from gputrees.engines.cuda.signatures import Struct
-from gputrees.engines.cuda.sizing import Blocks, Problem, size_up
+from gputrees.engines.cuda.sizing import MOST_LEAVES, Blocks, Problem, padded_sizes, size_up
 
 _COUNTERS_AT_ONCE = 2**14
 
@@ -35,8 +36,6 @@ class Frontier(NamedTuple):
 
 class CudaGrowth:
     """The contract's `Growth`: it launches the kernels that search and partition each frontier."""
-
-    limits_leaves = False
 
     def __init__(
         self,
@@ -57,6 +56,10 @@ class CudaGrowth:
         self.spare_bytes = spare_bytes
         self.own_draws, self.spare_draws = batch.draws, self.runtime.empty(self.n_draws, np.int64)
         self.is_batch_stale = False  # whether `batch.draws` must be rewritten from `own_draws`
+        sizes = padded_sizes(self.rule, options, batch.roots.shape[0], self.n_draws)
+        self.limits_leaves = bool(sizes) and 0 < self.rule.max_leaves <= MOST_LEAVES
+        if self.limits_leaves:
+            self.best = BestSplits(launcher, batch.roots, sizes, self.rule.max_leaves)
 
     def _counters(self, count: int) -> Array:
         """Return zeros that are cut from a larger array, to save a launch for each frontier."""
@@ -308,13 +311,18 @@ class CudaGrowth:
 
     def partition(self, nodes: Array, splits: int, depth: int) -> Array:
         self.is_batch_stale = self.own_draws is not self.batch.draws
-        children = self.runtime.empty((splits, N_NODE_FIELDS), np.int64)
+        if self.limits_leaves:
+            children = self.best.keep(
+                self.growth, self.frontier.struct, splits, self.options.threads
+            )
+        else:
+            children = self.runtime.empty((splits, N_NODE_FIELDS), np.int64)
         if not splits:
             return children
         self._move_rows()
         parents, self.frontier = self.frontier, self._frontier_of(children)
         if self.sizing.subtracts:
-            self.next_slot += nodes.shape[0]
+            self.next_slot += splits // 2
         self._make_children(parents, is_last=depth + 1 == self.rule.max_depth)
         return children
 

@@ -41,7 +41,7 @@ class Options(NamedTuple):
     warp_shared_bytes: int = 14 * 1024  # for each warp that searches a medium node
     traversal_shared_bytes: int = 40 * 1024
     histogram_bytes: int = 2**32  # the most for histograms in global memory
-    padded_nodes: int = 2**14  # the widest last frontier for which boosting takes fixed shapes
+    padded_nodes: int = 2**14  # boosting takes fixed shapes if a round then has up to twice as many
     few_rows: int = 2**15  # below this, a prediction walks all its trees at once
 
     batch_draws: int = 2**27  # the most drawn rows in one batch of trees

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gputrees.engines.contract import RANDOM, SQUARES, Rule, Targets
 from gputrees.engines.cuda.sources import Program
 
+BEST_FIRST = Program("best_first.cu")
 BOOSTING = Program("boosting.cu")
 EXPLAINING = Program("explaining.cu")
 GROWTH = Program("growth.cu")

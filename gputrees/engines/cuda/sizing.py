@@ -1,5 +1,7 @@
 """Divides a batch's work among blocks, and its histograms between shared and global memory."""
 
+from bisect import bisect_right
+from functools import cache, partial
 from typing import NamedTuple
 
 from gputrees.engines.contract import (
@@ -25,6 +27,7 @@ _VECTOR_BYTES = 16  # Histograms are cleared this much at a time.
 _MOST_TILES_IN_A_NODE = 4096
 _TILES_PER_PROCESSOR = 8
 _LEAST_FILL_SHARES = 8
+MOST_LEAVES = 1024  # that `keep_best_splits` ranks, in 32 KiB of shared memory
 
 
 class Blocks(NamedTuple):
@@ -77,12 +80,33 @@ def _rounded_up(count: int, multiple: int) -> int:
     return blocks_for(count, multiple) * multiple
 
 
-def _frontier_sizes(rule: Rule, options: Options, n_trees: int, n_draws: int) -> tuple[int, ...]:
-    is_shallow = n_trees << min(rule.max_depth, 62) <= options.padded_nodes
-    if not (rule.boosting and rule.search == BINS_ONLY and is_shallow):
+@cache
+def _widths(max_depth: int, max_leaves: int) -> tuple[int, ...]:
+    """Return the most nodes at each depth of a tree that has up to `max_leaves` leaves."""
+
+    def fewest_leaves(n_splits: int, depth: int) -> int:
+        """So many splits at this depth need half as many above them, and so on to the root."""
+        return 1 + sum(blocks_for(n_splits, 1 << above) for above in range(depth + 1))
+
+    widths = [1]
+    for depth in range(max_depth):
+        counts = range(1, widths[-1] + 1)
+        widths.append(2 * bisect_right(counts, max_leaves, key=partial(fewest_leaves, depth=depth)))
+    return tuple(widths)
+
+
+def padded_sizes(rule: Rule, options: Options, n_trees: int, n_draws: int) -> tuple[int, ...]:
+    """Return the size of the frontier at every depth if they are padded, and else nothing."""
+    if not (rule.boosting and rule.search == BINS_ONLY):
+        return ()
+    if 0 < rule.max_leaves <= MOST_LEAVES:
+        widths = _widths(rule.max_depth, rule.max_leaves)
+    else:
+        widths = tuple(1 << depth for depth in range(min(rule.max_depth, 62) + 1))
+    if n_trees * sum(widths) > 2 * options.padded_nodes:
         return ()
     most_nodes = _rounded_up(n_draws, 2)  # Children are written in pairs.
-    return tuple(min(n_trees << depth, most_nodes) for depth in range(rule.max_depth + 1))
+    return tuple(min(n_trees * width, most_nodes) for width in widths)
 
 
 def _tile_rows(options: Options, n_processors: int, n_rows: int, n_draws: int) -> int:
@@ -147,7 +171,7 @@ def size_up(
     n_processors, shared_bytes = launcher.runtime.limits
     max_features = min(rule.max_features, rule.feature_orders.shape[1])
     spare_bytes = min(spare_bytes, options.histogram_bytes)
-    frontier_sizes = _frontier_sizes(rule, options, n_trees, n_draws)
+    frontier_sizes = padded_sizes(rule, options, n_trees, n_draws)
     tile_rows = _tile_rows(options, n_processors, n_rows, n_draws)
 
     n_buckets = 3 if rule.search == RANDOM else int(table.host_columns[:, N_BINS].max()) + 1
@@ -159,7 +183,7 @@ def size_up(
     feature_words = span * n_sums + 1  # with its range
 
     # A root takes a slot, and after that the smaller of each two children.
-    n_slots = n_trees + sum(frontier_sizes[:-2])
+    n_slots = n_trees + sum(frontier_sizes[1:-1]) // 2
     n_offers = max(frontier_sizes[:-1], default=0) * n_features
     subtracts = (
         bool(frontier_sizes)

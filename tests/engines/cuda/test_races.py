@@ -77,6 +77,15 @@ def boost(engine):
     assert_same_answer(engine, lambda: model.predict_proba(X[:200]))
 
 
+def boost_best_first(engine):
+    """With 20 leaves, a tree's candidates take two warps."""
+    X, y = table(400, np.float32)
+    model = gputrees.GradientBoostingClassifier(
+        1, max_leaf_nodes=20, max_depth=7, max_bins=8, min_samples_leaf=1, **COMMON
+    )
+    assert_same_fit(engine, model, X, np.digitize(y, [-1, 1]))
+
+
 def boost_on_shards(engine):
     """With a tree for each of many classes, a frontier needs several blocks of `plan_shard`."""
     X, y = table(200, np.float32)
@@ -142,6 +151,7 @@ WORKS = {
     ),
     "round-sorted": (grow(BOOSTING._replace(search=EXACT, max_depth=6, min_rows_leaf=2)), {}),
     "booster-with-categories": (boost, {}),
+    "booster-best-first": (boost_best_first, {}),
     "booster-on-shards": (boost_on_shards, {}),
     "explained-forest": (explain_a_forest, {}),
     "level-sums-in-global-memory": (

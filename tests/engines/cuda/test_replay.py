@@ -35,7 +35,8 @@ MODELS = {
     "classes-and-categories": GradientBoostingClassifier(categorical_features=[3], max_depth=3),
     "stopping": GradientBoostingClassifier(n_iter_no_change=9, max_depth=2),
     "gamma": GradientBoostingRegressor(loss="gamma", max_depth=2),
-    "leaf-limit": GradientBoostingRegressor(max_leaf_nodes=3, max_depth=3),
+    "leaf-limit": GradientBoostingClassifier(max_leaf_nodes=12, min_samples_leaf=2),
+    "many-leaves": GradientBoostingRegressor(max_leaf_nodes=280),
     "exact": GradientBoostingRegressor(max_bins=None, max_depth=2),
     "absolute-error": GradientBoostingRegressor(loss="absolute_error", max_depth=2),
     "huber": GradientBoostingRegressor(loss="huber", max_depth=2),
@@ -44,7 +45,7 @@ MODELS = {
     "array-engine": GradientBoostingRegressor(max_depth=2, engine="array"),
 }
 # These read from the device while their trees grow.
-NOT_REPLAYED = {"leaf-limit", "exact", "absolute-error", "huber", "unlimited", "array-engine"}
+NOT_REPLAYED = {"many-leaves", "exact", "absolute-error", "huber", "unlimited", "array-engine"}
 
 
 def fitted(model, n_rounds, **settings):
