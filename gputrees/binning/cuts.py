@@ -2,7 +2,12 @@
 
 The sorted cells stay on their device. The few hundred numbers for each column that choose the cuts
 are worked on by the host: a GPU would compile dozens of kernels for them.
+
+Throughout, `n_present` is (n_columns, 1): each column's values that are not missing, with the zeros
+that its block leaves out.
 """
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +18,25 @@ _UNUSED = 2**62
 _MOST_TAIL_CUTS = 10
 _MOST_GAP_CUTS, _WIDE_STRETCHES = 8, 4
 _GAP_STRETCHES = 128  # that a wide gap would hold: 1.5 standard deviations of a normal column
+
+
+class Zeros(NamedTuple):
+    """The zeros that a block of a sparse table leaves out. A dense block has counts of 0.
+
+    Sorted column c has one zero in row `rows[c]`, which stands for `counts[c]` more.
+    """
+
+    n_rows: int  # of the whole table
+    rows: Any  # (n_columns, 1), or a number for all
+    counts: Any
+
+    def in_block(self, rows: np.ndarray) -> np.ndarray:
+        """Turn (n_columns, k) rows of the whole sorted columns into rows of the block."""
+        return rows - np.clip(rows - self.rows, 0, self.counts)
+
+    def in_table(self, rows: np.ndarray) -> np.ndarray:
+        """Count the cells of the whole sorted columns that lie below these rows of the block."""
+        return rows + (rows > self.rows) * self.counts
 
 
 def _distinct(cuts: np.ndarray, firsts: np.ndarray, lasts: np.ndarray) -> np.ndarray:
@@ -44,21 +68,25 @@ def _spans(ordered: Array, rows: np.ndarray, is_integer: bool) -> np.ndarray:
     return np.diff(_halves(fetch(flat(ordered), starts + rows), is_integer))
 
 
-def has_long_tail(ordered: Array, n_present: np.ndarray, is_integer: bool) -> np.ndarray:
+def has_long_tail(
+    ordered: Array, n_present: np.ndarray, zeros: Zeros, is_integer: bool
+) -> np.ndarray:
     """Tell whether either outermost bin of a column would span more than all those between."""
     last, outer = np.maximum(n_present - 1, 0), n_present // 256
-    spans = _spans(ordered, np.column_stack([0 * last, outer, last - outer, last]), is_integer)
+    spans = _spans(
+        ordered, zeros.in_block(np.hstack([0 * last, outer, last - outer, last])), is_integer
+    )
     return np.maximum(spans[:, 0], spans[:, 2]) > spans[:, 1]
 
 
-def wide_gaps(ordered: Array, n_present: np.ndarray, is_integer: bool) -> np.ndarray:
+def wide_gaps(ordered: Array, n_present: np.ndarray, zeros: Zeros, is_integer: bool) -> np.ndarray:
     """Count the sorted rows below each of a column's widest gaps, with 0 where there is no gap.
 
     Values beyond such a gap must not share a bin with ordinary ones, however few they are. Only
     the widest of 256 even stretches of rows are searched.
     """
     xp, (n_columns, n_rows) = namespace(ordered), ordered.shape
-    bounds = np.arange(257) * np.maximum(n_present - 1, 0)[:, None] // 256
+    bounds = zeros.in_block(np.arange(257) * np.maximum(n_present - 1, 0) // 256)
     spans = _spans(ordered, bounds, is_integer)
     widest = np.argsort(0.0 - spans, stable=True)[:, :_WIDE_STRETCHES]
     starts = np.arange(n_columns)[:, None] * n_rows
@@ -67,20 +95,21 @@ def wide_gaps(ordered: Array, n_present: np.ndarray, is_integer: bool) -> np.nda
         for at in (widest, widest + 1)
     )
     # These grow with the rows, so they stay on the device.
-    at = xp.minimum(firsts + arange(ordered, n_rows // 256 + 2), stops)
+    at = xp.minimum(firsts + arange(ordered, min(zeros.n_rows // 256 + 2, n_rows)), stops)
     halves = _halves(lookup(flat(ordered), at), is_integer)
     drops = xp.reshape(halves[..., :-1] - halves[..., 1:], (n_columns, -1))
     n_gaps = min(_MOST_GAP_CUTS, drops.shape[1])
     chosen = to_host(xp.argsort(drops, axis=1, stable=True)[:, :n_gaps])
     chosen = chosen + np.arange(n_columns)[:, None] * drops.shape[1]
     is_wide = -fetch(flat(drops), chosen) / _GAP_STRETCHES > np.sort(spans)[:, 128:129]
-    return np.where(is_wide, fetch(flat(at[..., 1:]), chosen) - starts, 0)
+    return np.where(is_wide, zeros.in_table(fetch(flat(at[..., 1:]), chosen) - starts), 0)
 
 
 def choose_cuts(
     run_ends: Array,
     bounds: np.ndarray,
     n_present: np.ndarray,
+    zeros: Zeros,
     n_rows: int,
     max_bins: int,
     cut_tails: np.ndarray,
@@ -99,7 +128,7 @@ def choose_cuts(
     cuts = firsts + slots
     if width < n_rows and (n_distinct > max_bins).any():
         tailed, plain = (
-            _quantile_rows(n_present[:, None], width, n_tail)
+            _quantile_rows(n_present, width, n_tail)
             for n_tail in (min(_MOST_TAIL_CUTS, width // 8), 0)
         )
         positions = np.where(cut_tails[:, None], tailed, plain)
@@ -109,7 +138,8 @@ def choose_cuts(
             taken, gaps = slice(spacing, spacing * n_gaps + 1, spacing), gaps[:, :n_gaps]
             positions[:, taken] = np.where(gaps > 0, gaps, positions[:, taken])
             positions.sort()
-        positions = np.maximum(positions - 1, 0) + np.arange(len(firsts))[:, None] * n_rows
+        positions = zeros.in_block(np.maximum(positions - 1, 0))
+        positions += np.arange(len(firsts))[:, None] * n_rows
         found = runs_at(run_ends, positions)
         # A value that holds several quantiles is cut off from the one below it too.
         found[:, 1:] -= found[:, 1:] == found[:, :-1]

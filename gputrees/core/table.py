@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from gputrees.core.arrays import Array
 
@@ -30,6 +31,13 @@ class Table(Protocol):
     @property
     def is_integer(self) -> np.ndarray:
         """(n_columns,) bool: the integer columns."""
+
+    @property
+    def sparse(self) -> csr_array | None:
+        """All the cells as a sparse matrix on the host, if they are floats and mostly zeros.
+
+        The columns of each row ascend. Any other table has None, and is read by blocks.
+        """
 
     def column_blocks(self, max_columns: int) -> Iterator[Array]:
         """All columns in order, as (columns, n_rows) blocks of cells, with any strides.

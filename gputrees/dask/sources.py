@@ -174,6 +174,7 @@ class _Rows(NamedTuple):
     cells: np.ndarray
     n_rows: int
     n_levels: np.ndarray
+    sparse: None = None
 
     def row_block(self, start: int, stop: int) -> Array:
         return self.cells[start:stop]

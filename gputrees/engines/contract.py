@@ -76,6 +76,24 @@ OUTPUT_BITS = 32  # the width of the bit masks in `Game.outputs`
 SQUARED_LOSS, POISSON_LOSS, BINARY_LOSS, SOFTMAX_LOSS = 0, 1, 2, 3
 
 
+class StoredCells(NamedTuple):
+    """The cells of a sparse table that are not zero. They are fewer than 2**31.
+
+    They are numbered by feature and then by code, so a feature's missing values come last.
+    """
+
+    starts: Array  # (n_features + 1,) int64: each feature's first cell
+    rows: Array  # (n_cells,) int32
+    codes: Array  # (n_cells,) int32: MISSING_CODE, or else the bin where CODE_COLUMN is -1
+    bins: Array  # (n_cells,) uint8
+    zero_codes: Array  # (n_features,) int32: the code of zero; 0 for a feature that holds no zero
+    zero_bins: Array  # (n_features,) uint8: its bin, likewise
+    # The same cells, listed by row and then by feature.
+    row_starts: Array  # (n_rows + 1,) int64
+    row_features: Array  # (n_cells,) int32
+    row_cells: Array  # (n_cells,) int32: each one's number
+
+
 class EncodedTable(NamedTuple):
     """The training table as integers. A code sorts as its value does, and a bin is a run of codes.
 
@@ -91,6 +109,9 @@ class EncodedTable(NamedTuple):
     columns: Array  # (n_features, N_COLUMN_FIELDS) int64
     values: Array  # (n_values,) int64: the keys that VALUE_START points into; never empty
     host_columns: Any  # a NumPy copy of `columns`, so that planning never waits for the device
+    # A sparse table has only these, and no features in `bins`, `bins_by_row` and `codes`. It has no
+    # category, and is never divided among workers.
+    sparse: StoredCells | None = None
 
 
 class Targets(NamedTuple):
@@ -316,7 +337,8 @@ class Engine(Protocol):
     def find_leaves(self, trees: Trees, cells: Array) -> Array:
         """Return the leaf that each row reaches in each tree, as (n_rows, n_trees) int32.
 
-        A leaf is given as the number of its node, counted from its tree's root.
+        A leaf is given as the number of its node, counted from its tree's root. Here and in
+        `add_leaves`, `cells` may be a `SparseBlock`.
         """
 
     def add_leaves(

@@ -10,6 +10,7 @@ import numpy as np
 
 from gputrees.core.arrays import spread
 from gputrees.core.keys import LOWEST_KEY, MISSING_KEY, keys_of
+from gputrees.core.sparse_block import SparseBlock
 from gputrees.core.trees import MISSING_PLACE, Nodes, Trees
 from gputrees.engines.array import ArrayEngine, traversal
 from gputrees.engines.contract import SHARES, VALUES
@@ -48,6 +49,8 @@ def _keys_by_test(trees: Trees, keys: np.ndarray) -> np.ndarray:
 
 def _walk(trees: Trees, cells: np.ndarray) -> np.ndarray:
     """Return the (n_trees, n_rows) leaves in `trees.nodes` at which the rows end."""
+    if isinstance(cells, SparseBlock):
+        return traversal.walk(trees, cells, 0, trees.n_trees)
     keys, n_rows, n_trees = keys_of(cells), len(cells), trees.n_trees
     if 2 * keys.size * (n_trees if trees.places.shape[1] else 1) > _MOST_NUMBERS:
         return traversal.walk(trees, keys, 0, n_trees)
@@ -94,7 +97,7 @@ class SmallBatchEngine(ArrayEngine):
         skip: np.ndarray | None = None,
     ) -> None:
         leaves = Nodes(trees.nodes.take(_walk(trees, cells).ravel(), axis=0))
-        entries = leaves.first_entries + trees.entry_starts[:-1].repeat(len(cells))
+        entries = leaves.first_entries + trees.entry_starts[:-1].repeat(cells.shape[0])
         n_entries, walks = leaves.n_entries, np.arange(len(entries))
         if (n_numbers := n_entries.sum()) > _MOST_NUMBERS or skip is not None:
             super().add_leaves(trees, cells, totals, mode, skip)
@@ -106,6 +109,6 @@ class SmallBatchEngine(ArrayEngine):
             values = _as_shares_or_votes(values, walks, mode)
         # This adds one number at a time, and so each row's leaves in the order of their trees.
         at = trees.entry_columns.take(entries)
-        if len(cells) > 1:
-            at = at + walks % len(cells) * totals.shape[1]
+        if cells.shape[0] > 1:
+            at = at + walks % cells.shape[0] * totals.shape[1]
         np.add.at(totals.reshape(-1, copy=False), at, values)

@@ -99,6 +99,6 @@ class ShapRows(NamedTuple):
             return engine.xp.reshape(found, (cells.shape[0], -1))
 
         width, on_device = _COPIES * math.prod(self.shape[1:]), self.table.gpu is not None
-        values = by_blocks(engine, self.table, width, on_device, compute)
+        values = by_blocks(engine, self.table, width, on_device, compute, needs_dense=True)
         report(self.table.n_rows - n_reported)
         return namespace(values).reshape(values, self.shape)

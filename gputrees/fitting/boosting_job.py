@@ -155,7 +155,7 @@ class BoostingJob(NamedTuple):
             for history in (self.boosted.validation_history, self.boosted.validation_scores)
         )
         return Watch(
-            prediction.cells_of(engine, cells.held, self.held.rows),
+            prediction.cells_to_walk(engine, cells.held, self.held.rows),
             self._rows(engine, self.held, cells.held_start),
             self.stopping,
             list(zip(losses, scores, strict=True)),

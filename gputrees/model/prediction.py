@@ -9,12 +9,14 @@ from array_api_compat import is_cupy_namespace
 
 from gputrees.core.arrays import Array, full, lookup, runs, to_host
 from gputrees.core.memory import SMALL_BYTES, Halving
+from gputrees.core.sparse_block import SparseBlock
 from gputrees.core.table import Table
 from gputrees.core.trees import Trees
 from gputrees.engines.contract import VALUES, Engine
 from gputrees.training.sampling import Sampling
 
 _BLOCK_BYTES = 2**26
+_STORED_CELL_BYTES = 48  # of a sparse block, while it is built
 _OUT_OF_BAG_TREES = 8
 _FINISH_COPIES = 6  # of a block's totals, which a link function holds at once
 
@@ -77,20 +79,28 @@ def by_blocks(
     width: int,
     on_device: bool,
     compute: Callable[[Array, int], Array],
+    needs_dense: bool = False,
 ) -> Array:
     """Call `compute(cells, first_row)` for each block of rows, and join the results.
 
     `width` is about how many numbers of 8 bytes it holds for each row, which sizes the blocks.
+    Unless it `needs_dense` cells, those of a sparse table may come as a `SparseBlock`.
     """
     row_bytes = 8 * (len(table.n_levels) + width)
     n_rows = block_rows = table.n_rows
+    stored = None
     if n_rows * row_bytes > SMALL_BYTES:
+        if not needs_dense and (stored := table.sparse) is not None:
+            row_bytes = _STORED_CELL_BYTES * (stored.nnz // n_rows + 1) + 8 * width
         most = _BLOCK_BYTES if engine.name == "cpu" else 16 * _BLOCK_BYTES
         block_rows = max(min(most, engine.free_bytes() // 8) // row_bytes, 1)
         table = _built_beside(engine, table)
 
     def work(start: int, stop: int) -> Array:
-        block = compute(engine.asarray(table.row_block(start, stop)), start)
+        if stored is None:
+            block = compute(engine.asarray(table.row_block(start, stop)), start)
+        else:
+            block = compute(SparseBlock.of(stored[start:stop], engine.asarray), start)
         return block if on_device else to_host(block)
 
     joined, start = None, 0
@@ -168,6 +178,13 @@ def find_leaves(engine: Engine, model: Model, table: Table, on_device: bool = Fa
         return xp.astype(model.leaves(engine, cells), xp.int64)
 
     return by_blocks(engine, table, 2 * model.n_trees, on_device, compute)
+
+
+def cells_to_walk(engine: Engine, table: Table, rows: np.ndarray) -> Array:
+    """Return what `cells_of` does, or a `SparseBlock` if the table is sparse."""
+    if (stored := table.sparse) is None:
+        return cells_of(engine, table, rows)
+    return SparseBlock.of(stored[rows], engine.asarray)
 
 
 def cells_of(engine: Engine, table: Table, rows: np.ndarray) -> Array:

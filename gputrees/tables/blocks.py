@@ -4,6 +4,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from copy import copy
+from functools import cached_property
 from itertools import groupby, pairwise
 from typing import TypeAlias
 
@@ -115,6 +116,10 @@ class InputTable(ABC):
         """Return a sparse table's entries as the user gave them, and None for any other table."""
         return None
 
+    @property
+    def sparse(self) -> csr_array | None:
+        return None
+
     def columns_in_use(self) -> np.ndarray:
         """List the columns in order, without the EMPTY ones and a sparse table's zero ones."""
         return np.setdiff1d(self._stored_columns(), self.schema.empty_columns, assume_unique=True)
@@ -193,6 +198,13 @@ class MatrixTable(InputTable):
     @property
     def entries(self) -> csr_array | None:
         return self._matrix.entries if isinstance(self._matrix, SparseMatrix) else None
+
+    @cached_property
+    def sparse(self) -> csr_array | None:
+        matrix = self._matrix
+        if self._encoded or not (isinstance(matrix, SparseMatrix) and matrix.is_mostly_zeros):
+            return None
+        return matrix.entries.astype(self._dtype, copy=False)
 
     def uploaded(self, move: Move, most_bytes: int) -> InputTable:
         matrix = self._matrix

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from gputrees.core.arrays import Array, beside, lookup, namespace, pick, starts_of
 from gputrees.core.keys import floats_of
@@ -165,6 +166,16 @@ class FeatureTable:
             used, self._columns = np.unique(features.columns, return_inverse=True)
             source = source.select(used)
         self._source = source
+
+    @cached_property
+    def sparse(self) -> csr_array | None:
+        if self._source.entries is None or len(self._derived):
+            return None
+        used, order = np.unique(self._columns, return_inverse=True)
+        rows = self._source.select(used).sparse
+        if rows is None or np.array_equal(used, self._columns):
+            return rows
+        return rows[:, order].sorted_indices()
 
     def uploaded(self, move: Move, most_bytes: int) -> Table:
         table = copy(self)

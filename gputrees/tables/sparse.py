@@ -10,6 +10,9 @@ from gputrees.core.arrays import Array, beside, starts_of
 from gputrees.tables.containers import check_real, gpu_of, namespace_on
 from gputrees.tables.numeric import magnitude
 
+_MOST_DENSITY = 0.1
+_MOST_ENTRIES = 2**31 - 1  # Engines number them in 32 bits.
+
 
 class SparseMatrix(NamedTuple):
     """`entries` are on the host and have no duplicates. Blocks are filled in on `gpu`, if any."""
@@ -40,9 +43,17 @@ class SparseMatrix(NamedTuple):
     def dtype(self) -> np.dtype:
         return self.entries.dtype
 
+    @property
+    def is_mostly_zeros(self) -> bool:
+        """Whether to work from the stored entries, rather than from dense blocks."""
+        n_rows, n_columns = self.entries.shape
+        return self.entries.nnz <= min(_MOST_DENSITY * n_rows * n_columns, _MOST_ENTRIES)
+
     def select(self, columns: np.ndarray) -> "SparseMatrix":
-        # SciPy's own indexing fills an array as long as the matrix is wide.
         entries = self.entries
+        # SciPy's own indexing is quicker, but fills an array as long as the matrix is wide.
+        if entries.shape[1] <= entries.nnz:
+            return SparseMatrix(entries[:, columns], self.gpu)
         positions = np.searchsorted(columns, entries.indices)
         is_kept = np.append(columns, -1)[positions] == entries.indices
         parts = entries.data[is_kept], positions[is_kept], starts_of(is_kept)[entries.indptr]

@@ -110,13 +110,20 @@ class FeatureChoice(NamedTuple):
             if self.rows is None:
                 return columns
             return np.setdiff1d(columns, _empty_among(table, columns, self.rows))
+        surely = np.zeros(0, np.int64)
+        if (stored := table.select(columns).sparse) is not None:
+            # A column that has both zeros and other cells varies, so only full ones are read.
+            stored = stored if self.rows is None else stored[self.rows]
+            counts = np.bincount(stored.indices[stored.data != 0], minlength=len(columns))
+            is_full = counts == stored.shape[0]
+            surely, columns = columns[(counts > 0) & ~is_full], columns[is_full]
         varies = [np.zeros(0, bool)]
         for cells in self._blocks(table.select(columns)):
             xp = namespace(cells)
             # By their bits, as a GPU takes tiny floats for zero.
             keys = keys_of(xp.asarray(cells, copy=True))
             varies.append(~to_host(xp.all(keys == keys[:, :1], axis=1)))
-        return columns[np.concatenate(varies)]
+        return np.union1d(surely, columns[np.concatenate(varies)])
 
     def _of_category(
         self, cells: Array, encoding: Encoding, partner: np.ndarray | None

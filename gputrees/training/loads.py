@@ -104,7 +104,8 @@ def whole_grower(engine: Engine, table: Table, binning: Binning, plan: ForestPla
             encoded = encode(engine, table, binning, plan.sampling.kept_rows)
             return ForestGrower(engine, encoded, plan)
     except Refusal as error:
-        error.args = (f"{error}{_load_plan(engine, table, binning, plan.sampling).advice}",)
+        if table.sparse is None:
+            error.args = (f"{error}{_load_plan(engine, table, binning, plan.sampling).advice}",)
         raise
 
 
@@ -119,9 +120,8 @@ def grow_forest(
 ) -> Trees:
     """Grow these trees from the whole table if the device has room, and else load by load."""
     sampling = plan.sampling
-    if has_small_bags(sampling) and (
-        at_once := _load_plan(engine, table, binning, sampling).n_trees
-    ):
+    may_divide = has_small_bags(sampling) and table.sparse is None
+    if may_divide and (at_once := _load_plan(engine, table, binning, sampling).n_trees):
         host, needed = host_engine(), sampling.n_rows * len(table.n_levels)
         advice = "Use fewer rows or columns, or spread them with gputrees.dask."
         with host.scope(), explaining(host, "Encoding the table", needed, advice):

@@ -18,6 +18,7 @@ from gputrees.engines.cuda.runtime import has_in_reserve
 _SAMPLE_ROWS = 2048
 _TREE_BYTES_PER_ROW = 64  # targets, draws and their copy during a partition
 _MOST_CELL_BYTES = 12  # of a code and a distinct value
+_STORED_CELL_BYTES = 17  # of an encoded sparse table
 _ROUND_BYTES_PER_DRAW = 24  # a round's derivatives and draws
 _GROWN_NODE_BYTES = 320  # a boosting node's record, and its copies until it is in a flat tree
 _KEPT_NODE_BYTES = 27
@@ -107,11 +108,15 @@ def refusing(
     """Refuse at once a fit that cannot fit, and explain a MemoryError that comes all the same."""
     n_rows, n_columns = n_kept or table.n_rows, len(table.n_levels)
     what, advice = _fit_on(n_rows, n_columns), smaller_job(engine, n_outputs)
-    most = least_bytes(n_rows, n_columns, n_outputs) + 2 * _MOST_CELL_BYTES * n_rows * n_columns
-    if most > engine.free_bytes():
+    least = least_bytes(n_rows, n_columns, n_outputs)
+    if (stored := table.sparse) is not None:
+        n_cells = stored.nnz * n_rows // table.n_rows
+        least = least_bytes(n_rows, 0, n_outputs) + _STORED_CELL_BYTES * n_cells
+        require(what, least, advice, free_for(engine, least), engine.name)
+    elif least + 2 * _MOST_CELL_BYTES * n_rows * n_columns > engine.free_bytes():
         needed = fit_bytes(engine, table, binning, n_outputs, n_kept)
         require(what, needed, advice, free_for(engine, needed), engine.name)
-    with explaining(engine, what, least_bytes(n_rows, n_columns, n_outputs), advice):
+    with explaining(engine, what, least, advice):
         yield
 
 
@@ -119,7 +124,7 @@ class RoundBudget:
     """The memory for a boosting fit's trees. How large they grow is known only as they do."""
 
     def __init__(self, engine: Engine, table: EncodedTable, rule: Rule, n_outputs: int) -> None:
-        n_columns, n_rows = table.bins.shape
+        n_columns, n_rows = len(table.host_columns), table.bins.shape[1]
         like = Targets(np.empty((n_outputs, 0, 2)), np.empty((0, 0), np.int64), 0)
         self.taken = engine.work_bytes(table, like, rule, n_outputs * n_rows)
         self.taken += _ROUND_BYTES_PER_DRAW * n_outputs * n_rows

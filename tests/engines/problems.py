@@ -194,7 +194,7 @@ class Ready(NamedTuple):
 
         padding = (0, 0), (0, row_padding(engine, len(self.table.bins)))
         table = self.table._replace(bins_by_row=np.pad(self.table.bins_by_row, padding))
-        table = EncodedTable(*map(copied, table[:-1]), table.host_columns)
+        table = EncodedTable(*map(copied, table[:5]), table.host_columns)
         targets = Targets(*map(copied, self.targets[:2]), self.targets.n_classes)
         rule = self.rule.moved(copied)
         rows = map(copied, (self.draws, self.roots, self.limits))

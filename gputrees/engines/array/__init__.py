@@ -28,7 +28,7 @@ from gputrees.core.host_memory import free_host_bytes, keep_freed_blocks
 from gputrees.core.keys import MISSING_CODE
 from gputrees.core.shard import WHOLE, Shard
 from gputrees.core.trees import Trees
-from gputrees.engines.array import permutation, shap, traversal
+from gputrees.engines.array import permutation, shap, sparse, traversal
 from gputrees.engines.array.growth import ArrayGrowth
 from gputrees.engines.array.rows import Amounts, Reader, Rows, histogram
 from gputrees.engines.contract import (
@@ -80,6 +80,8 @@ class ArrayEngine:
 
     def work_bytes(self, table: EncodedTable, targets: Targets, rule: Rule, n_draws: int) -> int:
         n_sums = 2 + (targets.n_classes or targets.sums.shape[2])
+        if table.sparse is not None:
+            return 64 * n_draws + sparse.work_bytes(table.sparse, n_sums, n_draws, self.chunk_size)
         largest_chunk = max(
             min(2 * self.chunk_size, n_draws * rule.max_features), table.bins.shape[1]
         )

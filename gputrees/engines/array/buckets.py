@@ -54,18 +54,23 @@ def by_bin(reader: Reader, rows: Rows, features: Array) -> Buckets:
     return Buckets(buckets, int(starts[-1]), describe)
 
 
+def numbered(keys: Array) -> tuple[Array, Array]:
+    """Number some keys by their rank among the distinct ones, and return those too."""
+    xp = namespace(keys)
+    order = xp.argsort(keys, stable=True)
+    keys = lookup(keys, order)
+    is_new = xp.concat([full(keys, 1, True, xp.bool), keys[1:] != keys[:-1]])
+    numbers = xp.empty_like(keys)
+    put(numbers, order, xp.cumulative_sum(xp.astype(is_new, xp.int64)) - 1)
+    return numbers, keys[is_new]
+
+
 def by_code(reader: Reader, rows: Rows, features: Array) -> Buckets:
     xp = reader.xp
     codes = reader.codes(rows, features)
     if reader.has_missing:
         codes = xp.where(codes == MISSING_CODE, MISSING_CUT, codes)
-    keys = flat(rows.each((_pairs(features) << 32) - MISSING_CUT) + codes)
-    order = xp.argsort(keys, stable=True)
-    keys = lookup(keys, order)
-    is_new = xp.concat([full(keys, 1, True, xp.bool), keys[1:] != keys[:-1]])
-    buckets = xp.empty_like(keys)
-    put(buckets, order, xp.cumulative_sum(xp.astype(is_new, xp.int64)) - 1)
-    distinct = keys[is_new]
+    buckets, distinct = numbered(flat(rows.each((_pairs(features) << 32) - MISSING_CUT) + codes))
 
     def describe(chosen: Array) -> tuple[Array, Array]:
         found = lookup(distinct, chosen)
@@ -74,22 +79,21 @@ def by_code(reader: Reader, rows: Rows, features: Array) -> Buckets:
     return Buckets(xp.reshape(buckets, codes.shape), distinct.shape[0], describe)
 
 
-def draw_thresholds(reader: Reader, rows: Rows, features: Array, codes: Array) -> Array:
-    """Draw a key for each pair, uniformly from its lowest value up to just below its highest."""
-    xp = reader.xp
-    pairs = flat(rows.each(_pairs(features)))
-    n_pairs = features.shape[0] * features.shape[1]
-    lowest = -max_by(pairs, -flat(codes), n_pairs, -MISSING_CODE)
+def drawn_keys(reader: Reader, pairs: Array, codes: Array, features: Array, seeds: Array) -> Array:
+    """Draw a key for each pair, uniformly from its lowest value up to just below its highest.
+
+    `pairs` has the pair of each of `codes`. `features` and their nodes' `seeds` are by pair.
+    """
+    xp, n_pairs = reader.xp, flat(features).shape[0]
+    lowest = -max_by(pairs, -codes, n_pairs, -MISSING_CODE)
     highest = max_by(
-        pairs, flat(xp.where(codes == MISSING_CODE, -MISSING_CODE, codes)), n_pairs, -MISSING_CODE
+        pairs, xp.where(codes == MISSING_CODE, -MISSING_CODE, codes), n_pairs, -MISSING_CODE
     )
     low, high = (
         reader.keys(xp.reshape(xp.where(lowest < highest, end, 0), features.shape), features)
         for end in (lowest, highest)
     )
-    share = hashing.fraction(
-        hashing.derive(rows.nodes[:, SEED], features + hashing.FIRST_THRESHOLD)
-    )
+    share = hashing.fraction(hashing.derive(seeds, features + hashing.FIRST_THRESHOLD))
     is_integer = reader.field(IS_INTEGER, features) != 0
 
     unsigned_low = xp.astype(low, xp.uint64)
@@ -98,6 +102,11 @@ def draw_thresholds(reader: Reader, rows: Rows, features: Array, codes: Array) -
     ends = [floats_of(xp.where(is_integer | (low == high), 0, end)) for end in (low, high)]
     drawn = xp.where(is_integer, whole, keys_of(ends[0] * (1.0 - share) + ends[1] * share))
     return xp.where((low <= drawn) & (drawn < high), drawn, low)
+
+
+def draw_thresholds(reader: Reader, rows: Rows, features: Array, codes: Array) -> Array:
+    pairs = flat(rows.each(_pairs(features)))
+    return drawn_keys(reader, pairs, flat(codes), features, rows.nodes[:, SEED])
 
 
 def by_draw(reader: Reader, rows: Rows, features: Array) -> Buckets:

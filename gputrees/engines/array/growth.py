@@ -4,6 +4,7 @@ from gputrees.core.arrays import Array, full, lookup, put, runs, starts_of, sum_
 from gputrees.engines.array.partition import partition
 from gputrees.engines.array.rows import Amounts, Rows
 from gputrees.engines.array.search import Search, Splits
+from gputrees.engines.array.sparse import SparseSearch, cells_per_row
 from gputrees.engines.contract import (
     N_NODE_FIELDS,
     PURE,
@@ -26,7 +27,10 @@ class ArrayGrowth:
     ) -> None:
         if not batch.shard.is_whole:  # All the workers must cut the search up alike.
             chunk_size = batch.shard.least(chunk_size)
-        self.search = Search(table, targets, rule, batch, chunk_size)
+        search = Search if table.sparse is None else SparseSearch
+        self.search = search(table, targets, rule, batch, chunk_size)
+        if table.sparse is not None:  # A partition goes through all the stored cells of its rows.
+            chunk_size = chunk_size // cells_per_row(table.sparse) + 1
         self.xp = self.search.xp
         self.targets, self.rule, self.batch, self.chunk_size = targets, rule, batch, chunk_size
 

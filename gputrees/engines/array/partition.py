@@ -52,7 +52,7 @@ def _sides_on_values(
     """Return which rows go left, and thresholds between the values on the two sides of a cut."""
     xp, n_nodes = reader.xp, rows.nodes.shape[0]
     codes = compared = reader.codes(rows, splits.feature)
-    if search == BINNED and (reader.table.codes.shape[1] or reader.has_categories):
+    if search == BINNED and (reader.has_codes or reader.has_categories):
         compared = xp.where(rows.each(splits.by_bin), reader.bins(rows, splits.feature), codes)
     goes_left = compared <= rows.each(xp.astype(splits.cut, xp.int32))
 

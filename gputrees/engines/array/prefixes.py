@@ -58,13 +58,18 @@ def _other_sums(buckets: Array, n_buckets: int, amounts: Amounts, count_rows: bo
     return sums
 
 
+def all_sums(buckets: Array, n_buckets: int, amounts: Amounts, count_rows: bool) -> Array:
+    """Sum the rows by their buckets, into the (n_sums, n_buckets) that `Histograms` has."""
+    weights = histogram(buckets, amounts.weights, n_buckets)[None, :]
+    others = _other_sums(buckets, n_buckets, amounts, count_rows)
+    return namespace(buckets).concat([weights, *others])
+
+
 def histograms(
     rows: Rows, buckets: Buckets, amounts: Amounts, count_rows: bool, shard: Shard
 ) -> Histograms:
     xp, n_nodes = namespace(rows.draws), rows.nodes.shape[0]
-    node_weights = histogram(rows.owners, amounts.weights, n_nodes)[None, :]
-    totals = xp.concat([node_weights, *_other_sums(rows.owners, n_nodes, amounts, count_rows)])
-    totals = shard.sum(totals)
+    totals = shard.sum(all_sums(rows.owners, n_nodes, amounts, count_rows))
 
     weights = shard.sum(histogram(buckets.of_rows, amounts.weights, buckets.n_buckets))
     kept = where_true(weights > 0)

@@ -62,6 +62,11 @@ class Amounts(NamedTuple):
         classes = lookup(flat(targets.labels), rows.numbers) if targets.n_classes else None
         return Amounts(weights, channels, classes, targets.n_classes or width - 1)
 
+    def at(self, indices: Array) -> "Amounts":
+        classes = None if self.classes is None else lookup(self.classes, indices)
+        targets = [lookup(channel, indices) for channel in self.targets]
+        return Amounts(lookup(self.weights, indices), targets, classes, self.n_channels)
+
     def channel_sums(self, buckets: Array, n_buckets: int) -> Array:
         """Sum each channel by the rows' buckets, into (n_channels, n_buckets)."""
         xp = namespace(buckets)
@@ -87,6 +92,7 @@ class Reader:
         self.xp = namespace(table.bins)
         self.has_categories = bool((table.host_columns[:, LEVEL_START] >= 0).any())
         self.has_missing = self.has_categories or bool(table.host_columns[:, HAS_MISSING].any())
+        self.has_codes = bool((table.host_columns[:, CODE_COLUMN] >= 0).any())
         self.all_coded = bool((table.host_columns[:, CODE_COLUMN] >= 0).all())
 
     def field(self, field: int, features: Array) -> Array:

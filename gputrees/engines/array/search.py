@@ -9,7 +9,7 @@ of every possible split, and the node's totals then give the right. Of a node's 
 4. then comes first in the node's order of features, has the lowest cut, and sends missing right.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from gputrees.core.arrays import (
@@ -29,7 +29,7 @@ from gputrees.core.keys import MISSING_CODE
 from gputrees.engines.array import gains
 from gputrees.engines.array.buckets import Buckets, by_bin, by_code, by_draw
 from gputrees.engines.array.gains import Side
-from gputrees.engines.array.prefixes import Candidates, Histograms, candidates, histograms
+from gputrees.engines.array.prefixes import Candidates, Histograms, candidates, histograms, node_of
 from gputrees.engines.array.rows import Amounts, Reader, Rows
 from gputrees.engines.contract import (
     BINNED,
@@ -123,7 +123,7 @@ class Search:
         if search == BINNED:
             is_large = lookup(nodes[:, SIZE], open_nodes) > SMALL_NODE
             found, unsplit = self.by_groups(nodes, open_nodes[is_large], by_bin)
-            if not self.reader.table.codes.shape[1]:
+            if not self.reader.has_codes:
                 unsplit = unsplit[:0]  # Every bin is one value: the search was exact already.
             found += self.exactly(nodes, xp.concat([open_nodes[~is_large], unsplit]))
         elif search == EXACT:
@@ -162,14 +162,10 @@ class Search:
         while waiting.shape[0] and start < (last or self.n_features):
             stop = min(start + width, last or self.n_features)
             sizes = self.batch.shard.sum(lookup(nodes[:, SIZE], waiting))
-            costs = sizes * (1 + self.n_channels // 8)
-            if make_buckets is by_bin:
-                costs = sizes + self.mean_bins * (1 + self.n_channels // 8)
-            for run in runs(costs * (stop - start), self.chunk_size):
+            for run, at_once in self.pieces(sizes, stop - start, make_buckets):
                 indices = waiting[run]
                 rows = Rows.of(lookup(nodes, indices), self.batch.draws)
                 amounts = Amounts.of(rows, self.targets)
-                at_once = max(2 * self.chunk_size // int(self.xp.sum(costs[run])), 1)
                 for first in range(start, stop, at_once):
                     splits = self.scan(
                         rows, amounts, first, min(first + at_once, stop), make_buckets
@@ -182,12 +178,38 @@ class Search:
             start, width = stop, 2 * width
         return found, waiting
 
-    def features(self, nodes: Array, start: int, stop: int) -> Array:
-        """Return the features at these positions of each node's order: (stop - start, n_nodes)."""
-        orders, seeds = self.rule.feature_orders, nodes[:, SEED]
-        positions = arange(nodes, stop - start)[:, None] + start
-        shuffles, shifts = (seeds & 0xFFFFFFFF) % orders.shape[0], (seeds >> 32) % self.n_features
-        return lookup(self.orders_twice, shuffles * 2 * self.n_features + shifts + positions)
+    def pieces(
+        self, sizes: Array, width: int, make_buckets: MakeBuckets
+    ) -> Iterator[tuple[slice, int]]:
+        """Divide the search of `width` features into runs of nodes, and features at a time."""
+        costs = sizes * (1 + self.n_channels // 8)
+        if make_buckets is by_bin:
+            costs = sizes + self.mean_bins * (1 + self.n_channels // 8)
+        for run in runs(costs * width, self.chunk_size):
+            yield run, max(2 * self.chunk_size // int(self.xp.sum(costs[run])), 1)
+
+    def orders_of(self, nodes: Array) -> tuple[Array, Array]:
+        """Return the shuffle that each node reads, and the position from which it does."""
+        n_orders, seeds = self.rule.feature_orders.shape[0], nodes[:, SEED]
+        return (seeds & 0xFFFFFFFF) % n_orders, (seeds >> 32) % self.n_features
+
+    def _firsts(self, nodes: Array) -> Array:
+        shuffles, shifts = self.orders_of(nodes)
+        return shuffles * 2 * self.n_features + shifts
+
+    def features_of(self, nodes: Array, start: int, pairs: Array) -> Array:
+        """Return the features of some pairs, in a scan of these nodes from position `start`."""
+        firsts = lookup(self._firsts(nodes), node_of(pairs, nodes.shape[0]))
+        return lookup(self.orders_twice, firsts + (start + pairs // nodes.shape[0]))
+
+    def histograms(
+        self, rows: Rows, amounts: Amounts, start: int, stop: int, make_buckets: MakeBuckets
+    ) -> Histograms:
+        """Fill the buckets of the features at these positions of each node's order."""
+        positions = arange(rows.nodes, stop - start)[:, None] + start
+        features = lookup(self.orders_twice, self._firsts(rows.nodes) + positions)
+        buckets = make_buckets(self.reader, rows, features)
+        return histograms(rows, buckets, amounts, self.rule.min_rows_leaf > 1, self.batch.shard)
 
     def _allowed(self, found: Candidates, min_weights: Array) -> Candidates:
         """Keep the candidates that leave both sides large enough."""
@@ -209,15 +231,15 @@ class Search:
         return l2, lookup(limits[:, L1], found.node) if self.rule.has_l1 else None
 
     def _in_order(
-        self, found: Candidates, buckets: Histograms, features: Array, limits: Array
+        self, found: Candidates, buckets: Histograms, nodes: Array, start: int, limits: Array
     ) -> Candidates:
         """Keep the candidates whose last channel obeys their feature's monotone constraint."""
         if self.rule.signs is None:
             return found
         sides = self._side(found.left), self._side(found.right)
         gaps = gains.gaps(*sides, *self._penalties(found, limits))[-1, :]
-        signs = self.xp.astype(lookup(self.rule.signs, flat(features)), self.xp.float64)
-        is_in_order = gaps * lookup(signs, found.pair) <= 0.0
+        signs = lookup(self.rule.signs, self.features_of(nodes, start, found.pair))
+        is_in_order = gaps * self.xp.astype(signs, self.xp.float64) <= 0.0
         return found.at(where_true(is_in_order | ~_following(found, buckets)[1]))
 
     def _side(self, sums: Array) -> Side:
@@ -228,15 +250,12 @@ class Search:
     ) -> Splits | None:
         """Each node's best split on the features at these positions, if it has one."""
         xp, rule, n_nodes, side = self.xp, self.rule, rows.nodes.shape[0], self._side
-        features = self.features(rows.nodes, start, stop)
-        of_rows, count_rows = make_buckets(self.reader, rows, features), rule.min_rows_leaf > 1
-        buckets = histograms(rows, of_rows, amounts, count_rows, self.batch.shard)
-        del of_rows
+        buckets = self.histograms(rows, amounts, start, stop, make_buckets)
         if not buckets.pairs.shape[0]:
             return None
         limits = lookup(self.batch.limits, rows.nodes[:, TREE])
         found = self._allowed(candidates(buckets, self.reader.has_missing), limits[:, MIN_WEIGHT])
-        found = self._in_order(found, buckets, features, limits)
+        found = self._in_order(found, buckets, rows.nodes, start, limits)
         if not found.node.shape[0]:
             return None
 
@@ -264,7 +283,7 @@ class Search:
         return Splits(
             node=found.node,
             position=start + found.pair // n_nodes,
-            feature=lookup(flat(features), found.pair),
+            feature=self.features_of(rows.nodes, start, found.pair),
             by_bin=full(best, best.shape, make_buckets is by_bin, xp.bool),
             cut=lookup(buckets.cuts, found.last),
             next_cut=xp.where(has_next, lookup(buckets.cuts, following), MISSING_CODE),

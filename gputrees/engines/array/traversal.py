@@ -13,6 +13,7 @@ from gputrees.core.arrays import (
     where_true,
 )
 from gputrees.core.keys import MISSING_KEY, floats_of, keys_of
+from gputrees.core.sparse_block import SparseBlock
 from gputrees.core.trees import MISSING_PLACE, Nodes, Trees
 from gputrees.engines.contract import SHARES, VALUES
 
@@ -39,7 +40,7 @@ def goes_left(trees: Trees, tree: Array | int, splits: Nodes, keys: Array) -> Ar
 def walk(trees: Trees, keys: Array, start: int, stop: int) -> Array:
     """Send all rows down trees `start` to `stop`, and return their leaves in `trees.nodes`.
 
-    The result is (stop - start, n_rows).
+    `keys` may be a `SparseBlock`. The result is (stop - start, n_rows).
     """
     xp = namespace(keys)
     n_rows, n_features = keys.shape
@@ -52,10 +53,15 @@ def walk(trees: Trees, keys: Array, start: int, stop: int) -> Array:
         moving = where_true(nodes.is_split)
         walks, at = lookup(walks, moving), lookup(at, moving)
         nodes = Nodes(lookup(nodes.words, moving))
-        found = lookup(flat(keys), walks % n_rows * n_features + nodes.features)
+        cells = walks % n_rows * n_features + nodes.features
+        found = keys.keys_at(cells) if isinstance(keys, SparseBlock) else lookup(flat(keys), cells)
         is_left = goes_left(trees, start + walks // n_rows, nodes, found)
         at = at + nodes.jumps + xp.astype(~is_left, xp.int64)
     return xp.reshape(ends, (stop - start, n_rows))
+
+
+def _keys(cells: Array) -> Array:
+    return cells if isinstance(cells, SparseBlock) else keys_of(cells)
 
 
 def _tree_runs(trees: Trees, n_rows: int, chunk_size: int) -> list[tuple[int, int]]:
@@ -66,7 +72,7 @@ def _tree_runs(trees: Trees, n_rows: int, chunk_size: int) -> list[tuple[int, in
 
 
 def find_leaves(trees: Trees, cells: Array, chunk_size: int) -> Array:
-    xp, keys = namespace(cells), keys_of(cells)
+    xp, keys = namespace(cells), _keys(cells)
     leaves = full(cells, (cells.shape[0], trees.n_trees), 0, xp.int32)
     for start, stop in _tree_runs(trees, cells.shape[0], chunk_size):
         ends = walk(trees, keys, start, stop) - trees.tree_starts[start:stop][:, None]
@@ -93,7 +99,7 @@ def _leaf_outputs(trees: Trees, tree: int, ends: Array, n_outputs: int, mode: in
 def add_leaves(
     trees: Trees, cells: Array, totals: Array, mode: int, skip: Array | None, chunk_size: int
 ) -> None:
-    xp, keys = namespace(cells), keys_of(cells)
+    xp, keys = namespace(cells), _keys(cells)
     for start, stop in _tree_runs(trees, cells.shape[0], chunk_size):
         ends = walk(trees, keys, start, stop)
         for tree in range(start, stop):

@@ -1,6 +1,7 @@
 """The CPU engine, which computes the array engine's results with Numba kernels on many cores.
 
 Forests, and any exact search, grow in `growth.py`. Boosting on bins grows in `round_growth.py`.
+All trees on a sparse table grow in `sparse_growth.py`.
 """
 
 from collections.abc import Callable
@@ -26,13 +27,14 @@ from gputrees.engines.contract import (
     Targets,
     Trial,
 )
-from gputrees.engines.cpu import counting, gradients, permutation, shap, traversal
+from gputrees.engines.cpu import counting, gradients, permutation, shap, sparse_growth, traversal
 from gputrees.engines.cpu.buckets import STRIDE
 from gputrees.engines.cpu.growth import NodeGrowth
 from gputrees.engines.cpu.round_growth import RoundGrowth
 from gputrees.engines.cpu.rounds import RoundSpace, space_bytes
 from gputrees.engines.cpu.search import BUNDLE
 from gputrees.engines.cpu.shard_rounds import ShardGrowth, ShardSpace
+from gputrees.engines.cpu.sparse_growth import SparseGrowth, SparseSpace
 from gputrees.engines.cpu.thread_pool import ThreadPool
 
 
@@ -47,6 +49,7 @@ class CpuEngine:
         self.n_threads = n_threads
         self.threads = ThreadPool(n_threads)
         self._space: tuple[Rule, RoundSpace] | None = None
+        self._sparse_space: tuple[Rule, SparseSpace] | None = None
 
     def scope(self) -> AbstractContextManager[Any]:
         return self.threads
@@ -61,6 +64,8 @@ class CpuEngine:
         return 2**16
 
     def work_bytes(self, table: EncodedTable, targets: Targets, rule: Rule, n_draws: int) -> int:
+        if table.sparse is not None:
+            return sparse_growth.space_bytes(table, rule, n_draws)
         if rule.search == BINS_ONLY:
             return space_bytes(table, rule, n_draws, self.n_threads, self.free_bytes())
         histograms = 8 * BUNDLE * STRIDE * (targets.n_classes + targets.sums.shape[2])
@@ -96,8 +101,21 @@ class CpuEngine:
         )
         return sums
 
+    def _space_for_sparse(self, table: EncodedTable, rule: Rule, batch: Batch) -> SparseSpace:
+        """A booster's rounds share one. A forest's batches may come from several threads."""
+        last = self._sparse_space
+        if last and last[0] is rule and last[1].table is table:
+            return last[1]
+        self._sparse_space = last = None
+        space = SparseSpace(table, rule, len(batch.roots), self.n_threads, self.free_bytes())
+        self._sparse_space = (rule, space) if rule.boosting else None
+        return space
+
     def start(self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch) -> Growth:
         keep_freed_blocks()
+        if table.sparse is not None:
+            space = self._space_for_sparse(table, rule, batch)
+            return SparseGrowth(self.threads, space, targets, rule, batch)
         if rule.search != BINS_ONLY:
             return NodeGrowth(self.threads, table, targets, rule, batch)
         # The rounds of one fit come with the same rule and table.

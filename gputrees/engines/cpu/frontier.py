@@ -19,7 +19,7 @@ from gputrees.engines.contract import (
     TREE,
     WEIGHT,
 )
-from gputrees.engines.cpu.buckets import CLASSES, TARGETS
+from gputrees.engines.cpu.buckets import CLASSES, TARGETS, Scratch
 from gputrees.engines.cpu.channels import decrease_of_best
 from gputrees.engines.cpu.gains import has_newton_gain, open_node
 from gputrees.engines.cpu.native import (
@@ -120,6 +120,46 @@ def _total_targets(search: Record, rows: Rows, totals: Pointer) -> None:
 
 
 @inline
+def begin_search(
+    search: Record,
+    node: Pointer,
+    rows: Rows,
+    scratch: Scratch,
+    labels: np.ndarray,
+    limits: np.ndarray,
+    orders: np.ndarray,
+    boosting: int,
+) -> bool:
+    """Total a node's rows for its search. If they share one target, mark it and return False."""
+    if search.kind == CLASSES:
+        search.n_channels = _total_classes(rows, scratch.totals, scratch.passed, scratch.buckets)
+        search.width, is_pure = (search.n_channels + 3) & ~3, search.n_channels == 1
+    else:
+        is_pure = _is_pure(rows, pointer(labels), labels.shape[1])
+    if is_pure:
+        node[TEST] = PURE
+        return False
+    open_node(search, node, pointer(limits), orders)
+    if search.kind == TARGETS:
+        _total_targets(search, rows, scratch.totals)
+    search.n_rows = rows.size
+    for i in range(rows.size * boosting):
+        search.n_rows -= rows.amounts[2 * i] == 0.0
+    return True
+
+
+@inline
+def takes_split(search: Record, scratch: Scratch, boosting: int) -> bool:
+    """Whether the search has found a split that passes `array.gains.is_worthwhile`."""
+    if search.best_rank < 0:
+        return False
+    if boosting:
+        return has_newton_gain(search)
+    least = search.min_decrease
+    return least == 0.0 or decrease_of_best(search, scratch.totals) >= least
+
+
+@inline
 def _fetch_ahead(node: Pointer, rows: Rows, first_draw: Pointer, by_row: np.ndarray) -> None:
     """Prefetch the first rows of a later node, as those of deep nodes lie all over memory."""
     n_features = by_row.shape[1]
@@ -173,35 +213,15 @@ def split_nodes(
                 _fetch_ahead(ahead(node, 2 * N_NODE_FIELDS), rows, pointer(draws), bins_by_row)
             if size < min_rows_split:
                 continue
-            if search.kind == CLASSES:
-                search.n_channels = _total_classes(
-                    rows, scratch.totals, scratch.passed, scratch.buckets
-                )
-                search.width, is_pure = (search.n_channels + 3) & ~3, search.n_channels == 1
-            else:
-                is_pure = _is_pure(rows, pointer(labels), labels.shape[1])
-            if is_pure:
-                node[TEST] = PURE
+            if not begin_search(search, node, rows, scratch, labels, limits, orders, boosting):
                 continue
-            open_node(search, node, pointer(limits), orders)
-            if search.kind == TARGETS:
-                _total_targets(search, rows, scratch.totals)
-            search.n_rows = size
-            for i in range(size * boosting):
-                search.n_rows -= rows.amounts[2 * i] == 0.0
 
             how = EXACT if method == BINNED and size <= SMALL_NODE else method
             search_node(search, rows, scratch, pointer(orders), n_ordered, max_features, how)
             if search.best_rank < 0 and how == BINNED and rows.n_coded:
                 how = EXACT
                 search_node(search, rows, scratch, pointer(orders), n_ordered, max_features, how)
-            if search.best_rank < 0 or (boosting and not has_newton_gain(search)):
-                continue
-            if (
-                not boosting
-                and search.min_decrease > 0.0
-                and decrease_of_best(search, scratch.totals) < search.min_decrease
-            ):
+            if not takes_split(search, scratch, boosting):
                 continue
             split = ahead(pointer(splits), index * N_SPLIT_FIELDS)
             record_split(search, node, split)

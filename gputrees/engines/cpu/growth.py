@@ -56,13 +56,15 @@ class NodeGrowth:
             self.work[thread] = make_work_space(self.search, self.longest)
         return self.work[thread]
 
+    def _split_nodes(self, board: np.ndarray, thread: int, tasks: tuple[object, ...]) -> int:
+        return frontier.split_nodes(board, self._work(thread), tasks, self.fit)
+
     def best_splits(self, nodes: np.ndarray, depth: int) -> np.ndarray:
         """Find the splits, and move the rows of each split node in the same pass."""
         splits = np.empty((len(nodes), N_SPLIT_FIELDS), np.int64)
         task_nodes = len(nodes) // (_TASKS_PER_THREAD * self.threads.size) + 1
-        arguments = (nodes, splits, task_nodes), self.fit
         self.threads.run(
-            lambda board, thread: frontier.split_nodes(board, self._work(thread), *arguments),
+            lambda board, thread: self._split_nodes(board, thread, (nodes, splits, task_nodes)),
             self.cost,
             -(-len(nodes) // task_nodes),
         )

@@ -88,7 +88,7 @@ def _sides_by_code(search: Record, rows: Rows, codes: Pointer, sides: Pointer) -
 
 
 @inline
-def _move(rows: Rows, sides: Pointer, spare_draws: Pointer) -> int:
+def move_rows(rows: Rows, sides: Pointer, spare_draws: Pointer) -> int:
     """Put the left rows first and the right ones after them. Return how many went left."""
     keep_loops_plain()
     draws, amounts, spare_amounts = (
@@ -121,7 +121,7 @@ def partition(
         low, high = _sides_by_bin(search, rows, codes, sides)
     else:
         low, high = _sides_by_code(search, rows, codes, sides)
-    n_left, feature = _move(rows, sides, spare), search.feature
+    n_left, feature = move_rows(rows, sides, spare), search.feature
     if high == MISSING_CODE:
         return n_left, HIGHEST_KEY
     if method == RANDOM:

@@ -6,6 +6,7 @@ import numpy as np
 from numba import types
 
 from gputrees.core.keys import LOWEST_KEY, MISSING_KEY
+from gputrees.core.sparse_block import SparseBlock
 from gputrees.core.trees import FEATURE_SHIFT, LOW_WORD, MISSING_PLACE, TEST_SHIFT, Trees
 from gputrees.engines.contract import SHARES, VALUES
 from gputrees.engines.cpu.native import (
@@ -25,6 +26,7 @@ from gputrees.engines.cpu.native import (
     select,
 )
 from gputrees.engines.cpu.numbers import key_of
+from gputrees.engines.cpu.sparse_walks import SET_ROWS, mark_features, walk_set
 from gputrees.engines.cpu.thread_pool import ThreadPool, claim, claim_next
 
 _LANES = 128  # walks that are under way at once
@@ -277,10 +279,66 @@ def _traverse(
     return task
 
 
+@kernel
+def _traverse_sparse(
+    board: np.ndarray,
+    work: np.ndarray,
+    cells: tuple[np.ndarray, np.ndarray, np.ndarray, int],
+    trees: tuple[np.ndarray, ...],
+    results: tuple[np.ndarray, ...],
+    mode: int,
+) -> int:
+    """Do what `_traverse` does for a sparse block, which has no category. `work` is all zeros."""
+    keep_loops_plain()
+    nodes, tree_starts, entry_starts, entry_columns, entry_values, _, _ = trees
+    (totals, leaves, skip), n_trees, ends = results, len(tree_starts) - 1, pointer(work)
+    stack, masks = ahead(ends, SET_ROWS), ahead(ends, 3 * SET_ROWS)
+    task = claim(pointer(board))
+    while task >= 0:
+        first = task * SET_ROWS
+        n_rows = min(SET_ROWS, len(cells[0]) - 1 - first)
+        rows = (
+            ahead(pointer(cells[0]), first),
+            pointer(cells[1]),
+            pointer(cells[2]),
+            cells[3],
+            first,
+        )
+        mark_features(rows, n_rows, masks)
+        for tree in range(n_trees):
+            root = ahead(pointer(nodes), 2 * tree_starts[tree])
+            walk_set(root, rows, n_rows, masks, stack, ends)
+            if mode == _NODES:
+                for row in range(n_rows):
+                    leaves[first + row, tree] = ends[row] >> 1
+                continue
+            skipped = ahead(pointer(skip), tree * skip.shape[1] + first)
+            columns = ahead(pointer(entry_columns), entry_starts[tree])
+            entries = columns, ahead(pointer(entry_values), entry_starts[tree]), False
+            own, width = ahead(pointer(totals), first * totals.shape[1]), totals.shape[1]
+            _add_leaves(root, (ends, 1, n_rows), skipped, skip.size > 0, entries, own, width, mode)
+        mark_features(rows, n_rows, masks)
+        task = claim_next(pointer(board))
+    return task
+
+
 def _run(
-    threads: ThreadPool, trees: Trees, cells: np.ndarray, results: tuple[Any, ...], mode: int
+    threads: ThreadPool, trees: Trees, cells: Any, results: tuple[Any, ...], mode: int
 ) -> None:
     n_rows, n_features = cells.shape
+    if isinstance(cells, SparseBlock):
+        row_starts = cells.positions.searchsorted(np.arange(n_rows + 1) * n_features)
+        stored = row_starts, cells.positions, cells.keys, n_features
+        given, size = (
+            (stored, tuple(map(read_only, trees[:7])), results, mode),
+            3 * SET_ROWS + n_features,
+        )
+        threads.run(
+            lambda board, _: _traverse_sparse(board, np.zeros(size, np.int64), *given),
+            16 * n_rows * trees.n_trees,
+            -(-n_rows // SET_ROWS),
+        )
+        return
     # A large tree should meet many rows before it leaves the cache. For small trees it is the
     # rows that should stay there.
     tree_size = len(trees.nodes) // trees.n_trees
@@ -299,8 +357,8 @@ def _run(
 _NO_TOTALS, _NO_LEAVES, _NO_SKIP = (np.empty((0, 0), kind) for kind in (float, np.int32, np.uint8))
 
 
-def find_leaves(threads: ThreadPool, trees: Trees, cells: np.ndarray) -> np.ndarray:
-    leaves = np.empty((len(cells), trees.n_trees), np.int32)
+def find_leaves(threads: ThreadPool, trees: Trees, cells: Any) -> np.ndarray:
+    leaves = np.empty((cells.shape[0], trees.n_trees), np.int32)
     _run(threads, trees, cells, (_NO_TOTALS, leaves, _NO_SKIP), _NODES)
     return leaves
 
@@ -308,7 +366,7 @@ def find_leaves(threads: ThreadPool, trees: Trees, cells: np.ndarray) -> np.ndar
 def add_leaves(
     threads: ThreadPool,
     trees: Trees,
-    cells: np.ndarray,
+    cells: Any,
     totals: np.ndarray,
     mode: int,
     skip: np.ndarray | None,

@@ -8,6 +8,7 @@ import numpy as np
 
 from gputrees.core.arrays import Array
 from gputrees.core.shard import WHOLE, Shard
+from gputrees.core.sparse_block import SparseBlock
 from gputrees.core.table import MAX_ROWS
 from gputrees.core.trees import Trees
 from gputrees.engines.array import ArrayEngine
@@ -92,10 +93,16 @@ class CudaEngine:
     def free_bytes(self) -> int:
         return self.runtime.free_bytes()
 
+    def _array_engine(self) -> DeviceArrayEngine:
+        """Return the engine for work that has no kernels, such as all that reads a sparse table."""
+        return DeviceArrayEngine(self.runtime, self.options)
+
     def batch_draws(self) -> int:
         return self.options.batch_draws
 
     def work_bytes(self, table: EncodedTable, targets: Targets, rule: Rule, n_draws: int) -> int:
+        if table.sparse is not None:
+            return self._array_engine().work_bytes(table, targets, rule, n_draws)
         n_trees = 2 * blocks_for(n_draws, table.bins.shape[1])
         # Two frontiers are alive at once, and none in a real tree has a node for every other row.
         n_nodes = min(n_draws, 2 * n_trees << min(rule.max_depth, 31))
@@ -182,6 +189,8 @@ class CudaEngine:
 
     def start(self, table: EncodedTable, targets: Targets, rule: Rule, batch: Batch) -> Growth:
         problem = table, targets, rule
+        if table.sparse is not None:
+            return self._array_engine().start(*problem, batch)
         fit = id(table), id(rule), batch.draws.shape
         # Asking the driver is slow, so the rounds of one boosting fit share an answer.
         if not rule.boosting or fit != self._last_fit:
@@ -191,7 +200,7 @@ class CudaEngine:
             return CudaGrowth(self.launcher, self.options, problem, batch, self._spare_bytes)
         if self._is_shard_fused:
             return ShardGrowth(self.launcher, self.options, problem, batch, self._spare_bytes)
-        return DeviceArrayEngine(self.runtime, self.options).start(*problem, batch)
+        return self._array_engine().start(*problem, batch)
 
     def derivatives(
         self,
@@ -243,12 +252,17 @@ class CudaEngine:
             )
 
     def find_leaves(self, trees: Trees, cells: Array) -> Array:
+        if isinstance(cells, SparseBlock):
+            return self._array_engine().find_leaves(trees, cells)
         return traversal.find_leaves(self.launcher, self.options, trees, cells)
 
     def add_leaves(
         self, trees: Trees, cells: Array, totals: Array, mode: int, skip: Array | None = None
     ) -> None:
-        traversal.add_leaves(self.launcher, self.options, trees, cells, totals, mode, skip)
+        if isinstance(cells, SparseBlock):
+            self._array_engine().add_leaves(trees, cells, totals, mode, skip)
+        else:
+            traversal.add_leaves(self.launcher, self.options, trees, cells, totals, mode, skip)
 
     def shap_sums(self, game: Game, pairs: Array, cells: Array) -> Array:
         return explaining.shap_sums(self.launcher, self.options, game, pairs, cells)

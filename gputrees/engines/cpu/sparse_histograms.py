@@ -1,0 +1,360 @@
+"""Searches the nodes of a boosting round on a sparse table, from histograms of the stored cells.
+
+A histogram has a bucket for each bin of each feature, except the bin of zero, whose sums follow
+from the node's. A bit marks each bucket that is filled, so a small node visits only those.
+
+The features are divided into *parts*, and a task takes two siblings through one part. A tree may
+*hold* one histogram between depths. The larger child inherits it, less its sibling's sums. That
+suits sparse data, where most splits take only a few rows away from one large node.
+"""
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csc_array
+
+from gputrees.core.arrays import starts_of
+from gputrees.core.trees import LOW_WORD
+from gputrees.engines.contract import (
+    BINS_ONLY,
+    MISSING_BIN,
+    N_NODE_FIELDS,
+    SIZE,
+    START,
+    THRESHOLD,
+    TREE,
+    StoredCells,
+)
+from gputrees.engines.cpu.frontier import takes_split
+from gputrees.engines.cpu.gains import Prefixes, offer_prefixes, open_node, rank_of, squared_gap
+from gputrees.engines.cpu.native import (
+    Pointer,
+    Record,
+    ahead,
+    compile_apart,
+    highest_bit,
+    inline,
+    keep_loops_plain,
+    kernel,
+    lowest_bit,
+    pointer,
+    routine,
+    select,
+)
+from gputrees.engines.cpu.partition import LEFT_SIZE, N_SPLIT_FIELDS, record_split
+from gputrees.engines.cpu.rows import Rows
+from gputrees.engines.cpu.sparse_cells import (
+    Lists,
+    cells_in,
+    lists_in,
+    partition_by_cells,
+    position_of,
+)
+from gputrees.engines.cpu.sparse_search import rows_of
+from gputrees.engines.cpu.thread_pool import claim, claim_next
+from gputrees.engines.cpu.vectors import add_to_bucket, load, quad, store
+from gputrees.engines.cpu.work_space import WorkSpace, scratch_in
+
+BUCKET_FLOATS = 4  # its weight, its total, its rows that have weight, and padding
+WORD_BITS = 64
+_BUCKET_COST = 6  # A round's scans of one bucket take about as long as its additions of such cells.
+_JUST_UNDER = 1 - 2.0**-40  # No rounding error may hide a cut that ties with the best.
+
+
+class Parts(NamedTuple):
+    """The buckets of all the features that can split, and the buckets that each row fills."""
+
+    firsts: Any  # (n_parts + 1,) each part's first bucket: a multiple of WORD_BITS
+    features: Any  # (n_buckets,) int32; -1 for padding
+    bins: Any  # (n_buckets,) uint8
+    row_starts: Any  # (n_parts, n_rows + 1): where each row's list starts
+    listed: Any  # int32 buckets, counted from their part's first
+
+
+def lay_out(stored: StoredCells, min_rows: int, n_parts: int) -> Parts:
+    """Number the buckets. A feature with under `min_rows` cells can never split, and gets none."""
+    sizes, n_rows = np.diff(stored.starts), len(stored.row_starts) - 1
+    is_listed = np.repeat(sizes >= min_rows, sizes)
+    is_listed &= stored.bins != np.repeat(stored.zero_bins, sizes)
+    starts, bins, rows = (
+        starts_of(is_listed)[stored.starts],
+        *(each[is_listed] for each in (stored.bins, stored.rows)),
+    )
+    is_new = np.ones(len(bins) + 1, bool)
+    is_new[1:-1], is_new[starts] = bins[1:] != bins[:-1], True
+    first_cells = np.flatnonzero(is_new)
+    first_buckets = first_cells.searchsorted(starts)
+    costs = starts + _BUCKET_COST * first_buckets
+    bounds = [*costs.searchsorted(np.arange(n_parts) * costs[-1] / n_parts), len(sizes)]
+
+    features, part_bins, row_starts, listed = [], [], [], []
+    for low, high in pairwise(bounds):
+        own = first_cells[first_buckets[low] : first_buckets[high] + 1]
+        numbers, padding = np.arange(len(own) - 1, dtype=np.int32), (0, (1 - len(own)) % WORD_BITS)
+        each = np.arange(low, high, dtype=np.int32).repeat(np.diff(first_buckets[low : high + 1]))
+        features.append(np.pad(each, padding, constant_values=-1))
+        part_bins.append(np.pad(bins[own[:-1]], padding))
+        cells = (
+            numbers.repeat(np.diff(own)),
+            rows[own[0] : own[-1]],
+            (own - own[0]).astype(np.int32),
+        )
+        by_row = csc_array(cells, shape=(n_rows, len(numbers))).tocsr()
+        row_starts.append(by_row.indptr + own[0])
+        listed.append(by_row.data)
+    firsts = starts_of(np.array([len(each) for each in features]))
+    of_buckets = np.concatenate(features), np.concatenate(part_bins)
+    return Parts(firsts, *of_buckets, np.stack(row_starts), np.concatenate(listed))
+
+
+@routine
+def _fill(rows: Rows, part: Parts, buckets: Pointer, marks: Pointer, is_large: bool) -> None:
+    """Add the rows to a histogram. Mark their buckets, unless all are marked for a large node."""
+    compile_apart()
+    keep_loops_plain()
+    for i in range(rows.size):
+        bounds, weight = ahead(part.row_starts, rows.draws[i] & LOW_WORD), rows.amounts[2 * i]
+        added = weight, rows.amounts[2 * i + 1], 1.0, 0.0
+        for at in range(bounds[0], select(weight > 0.0, bounds[1], 0)):
+            bucket = np.int64(part.listed[at])
+            add_to_bucket(ahead(buckets, BUCKET_FLOATS * bucket), added)
+            if not is_large:
+                marks[bucket >> 6] |= 1 << (bucket & 63)
+
+
+@routine
+def _offer_feature(
+    search: Record,
+    prefixes: Prefixes,
+    run: tuple[Pointer, Pointer, int],
+    stored: tuple[float, float, float],
+    feature: int,
+    about: tuple[Any, ...],
+) -> None:
+    """Offer all the cuts of one feature.
+
+    `run` gives its buckets, their bins and their number. `stored` is their rows, weight and total.
+    """
+    compile_apart()
+    keep_loops_plain()
+    (buckets, bins, n_buckets), (positions, n_ordered, max_features, zero_bins, signs) = run, about
+    position, group = position_of(search, positions, n_ordered, feature), n_ordered
+    if search.best_rank >= 0:  # Find where the group of features starts that has the best split.
+        group = search.best_rank // rank_of(1) // max_features * max_features
+    if position >= min(group + max_features, n_ordered):
+        return
+    search.missing_rows, search.missing_weight, search.missing_total = 0, 0.0, 0.0
+    if bins[n_buckets - 1] == MISSING_BIN:
+        n_buckets -= 1
+        sums = ahead(buckets, BUCKET_FLOATS * n_buckets)
+        search.missing_weight, search.missing_total, search.missing_rows = sums[0], sums[1], sums[2]
+    zero_at = 0
+    while zero_at < n_buckets and bins[zero_at] < zero_bins[feature]:
+        zero_at += 1
+    n_prefixes, count, weight, total = 0, 0.0, 0.0, 0.0
+    for at in range(n_buckets + 1):
+        added = search.n_rows - stored[0], search.weight - stored[1], search.total - stored[2]
+        prefixes.bins[n_prefixes] = zero_bins[feature]
+        if at != zero_at:
+            sums = ahead(buckets, BUCKET_FLOATS * (at - (at > zero_at)))
+            added, prefixes.bins[n_prefixes] = (
+                (sums[2], sums[0], sums[1]),
+                bins[at - (at > zero_at)],
+            )
+        count, weight, total = count + added[0], weight + added[1], total + added[2]
+        prefixes.rows[n_prefixes] = count
+        prefixes.weights[n_prefixes], prefixes.totals[n_prefixes] = weight, total
+        n_prefixes += added[0] > 0.0
+    if n_prefixes and prefixes.weights[0] < search.weight:
+        gain, rank = search.gain, search.best_rank
+        search.rank, search.sign = rank_of(position), signs[feature]
+        search.gain = select(position < group, -np.inf, gain)  # Any split of an earlier group wins.
+        offer_prefixes(search, prefixes, n_prefixes)
+        if search.best_rank == rank:
+            search.gain = gain
+        else:
+            search.feature, search.by_bin = feature, 1
+
+
+@inline
+def _last_marked(marks: Pointer, word: int, mask: int) -> tuple[int, int, int]:
+    """Take the highest bucket out of `mask`, which is the rest of this word, or a lower word.
+
+    Returns that bucket or -1, and the new word and mask.
+    """
+    while mask == 0:
+        if word == 0:
+            return -1, 0, 0
+        word -= 1
+        mask = marks[word]
+    bit = highest_bit(mask)
+    return WORD_BITS * word + bit, word, mask ^ (1 << bit)
+
+
+@routine
+def _scan(
+    search: Record,
+    prefixes: Prefixes,
+    part: Parts,
+    histogram: tuple[Pointer, Pointer, int],
+    about: tuple[Any, ...],
+) -> None:
+    """Search the marked buckets of one part.
+
+    Most features have only values above zero. Their running sums from the top are the right sides
+    of all their cuts, so a test with no division tells whether any could match the best so far.
+    """
+    compile_apart()
+    keep_loops_plain()
+    (buckets, marks, n_words), (_, _, max_features, zero_bins, _) = histogram, about
+    node_weight, node_total, l2, least = search.weight, search.total, search.l2, search.min_rows
+    bucket, word, mask = _last_marked(marks, n_words, 0)
+    bar = -1.0
+    while bucket >= 0:
+        feature, top, bottom = part.features[bucket], bucket, bucket
+        count, weight, total, may_win = 0.0, 0.0, 0.0, False
+        while bucket >= 0 and part.features[bucket] == feature:
+            sums, bottom = ahead(buckets, BUCKET_FLOATS * bucket), bucket
+            count, weight, total = count + sums[2], weight + sums[0], total + sums[1]
+            right, left = weight + l2, (node_weight - weight) + l2
+            squared = squared_gap(total, node_total, right, left)
+            may_win |= (squared >= bar * (left * right)) & (count >= least)
+            bucket, word, mask = _last_marked(marks, word, mask)
+        if count >= least and (
+            may_win or part.bins[top] == MISSING_BIN or part.bins[bottom] < zero_bins[feature]
+        ):
+            run = ahead(buckets, BUCKET_FLOATS * bottom), ahead(part.bins, bottom), top + 1 - bottom
+            stored = count, weight, total
+            _offer_feature(search, prefixes, run, stored, np.int64(feature), about)
+            if 0 <= search.best_rank < rank_of(max_features) and not search.has_own_gain:
+                bar = search.gain * _JUST_UNDER
+
+
+@routine
+def _empty(histogram: tuple[Pointer, Pointer, int], held: Pointer, subtracts: bool) -> None:
+    """Set the marked buckets to zero. If it `subtracts`, first take them from those of `held`."""
+    compile_apart()
+    keep_loops_plain()
+    buckets, marks, n_words = histogram
+    for word in range(n_words):
+        mask = marks[word]
+        while mask:
+            at = BUCKET_FLOATS * (WORD_BITS * word + lowest_bit(mask))
+            mask &= mask - 1
+            if subtracts:
+                store(held, at, load(held, at) - load(buckets, at))
+            store(buckets, at, quad(0.0))
+
+
+@inline
+def _range_of(start: int, size: int) -> int:
+    return start << 32 | size
+
+
+@kernel
+def search_parts(
+    board: np.ndarray,
+    work: WorkSpace,
+    own: tuple[np.ndarray, np.ndarray],
+    frontier: tuple[np.ndarray, np.ndarray, int],
+    fit: tuple[Any, ...],
+    space: tuple[Any, ...],
+) -> int:
+    """Find each node's best split in each part, and leave it in the (n_nodes, n_parts) `searches`.
+
+    `own` is the thread's empty histogram, and its marks. `holders[depth % 2, tree]` is the range of
+    rows of the parent whose histogram the tree has in `held`.
+    """
+    keep_loops_plain()
+    (nodes, searches, depth), (parts, held, holders, positions, zero_bins) = frontier, space
+    _, (_, _, limits, _, _, _, orders), (_, max_features, least_rows, _, signs) = fit
+    prefixes, n_parts, n_ordered = scratch_in(work).prefixes, searches.shape[1], orders.shape[1]
+    # From this size on, a node fills about half of the buckets.
+    large_size = len(parts.features) * parts.row_starts.shape[1] // (2 * len(parts.listed) + 1)
+    task = claim(pointer(board))
+    while task >= 0:
+        number, index = task % n_parts, task // n_parts << (depth > 0)
+        first, n_buckets = parts.firsts[number], parts.firsts[number + 1] - parts.firsts[number]
+        part = Parts(
+            first,
+            ahead(pointer(parts.features), first),
+            ahead(pointer(parts.bins), first),
+            ahead(pointer(parts.row_starts), number * parts.row_starts.shape[1]),
+            pointer(parts.listed),
+        )
+        sibling, tree = index + (depth > 0), nodes[index, TREE]
+        larger = select(nodes[sibling, SIZE] > nodes[index, SIZE], sibling, index)
+        parent = _range_of(nodes[index, START], nodes[index, SIZE] + nodes[sibling, SIZE])
+        holds = tree < len(held) and nodes[larger, SIZE] >= max(least_rows, large_size)
+        holds = holds and (depth == 0 or holders[depth & 1, tree] == parent)
+        kept = ahead(pointer(held), tree * holds * held.shape[1] + BUCKET_FLOATS * first)
+        if holds:
+            holders[1 - (depth & 1), tree] = _range_of(nodes[larger, START], nodes[larger, SIZE])
+            for at in range(n_buckets * (depth == 0)):
+                store(kept, BUCKET_FLOATS * at, quad(0.0))
+        for turn in range(depth == 0, 2):  # the smaller sibling, if any, and then the larger
+            at = select(turn == 1, larger, index + sibling - larger)
+            node, search = ahead(pointer(nodes), at * N_NODE_FIELDS), searches[at, number]
+            rows, is_held = rows_of(node, fit), holds and turn == 1
+            if rows.size < least_rows and not holds:
+                continue
+            open_node(search, node, pointer(limits), orders)
+            n_rows = 0
+            for i in range(rows.size):
+                n_rows += rows.amounts[2 * i] > 0.0
+            search.n_rows, is_large = n_rows, rows.size >= large_size
+            buckets, marks = select(is_held, kept, pointer(own[0])), pointer(own[1])
+            histogram = buckets, marks, n_buckets // WORD_BITS
+            for word in range(histogram[2]):
+                marks[word] = select(is_large, -1, 0)
+            if depth == 0 or not is_held:
+                _fill(rows, part, buckets, marks, is_large)
+            if rows.size >= least_rows:
+                shuffle = search.order_start // n_ordered * positions.shape[1]
+                order = ahead(pointer(positions), shuffle), n_ordered, max_features
+                about = *order, pointer(zero_bins), pointer(signs)
+                _scan(search, prefixes, part, histogram, about)
+            if not is_held:
+                _empty(histogram, kept, holds)
+        task = claim_next(pointer(board))
+    return task
+
+
+@inline
+def _standing(search: Record, max_features: int) -> tuple[int, float, float, int]:
+    """Of two parts' best splits, the one for which this is higher wins."""
+    group = search.best_rank // rank_of(1) // max_features
+    return -group, search.gain, search.balance, -search.best_rank
+
+
+@kernel
+def apply_best(
+    board: np.ndarray,
+    work: WorkSpace,
+    own_lists: Lists,
+    frontier: tuple[np.ndarray, ...],
+    fit: tuple[Any, ...],
+    stored: StoredCells,
+) -> int:
+    """Choose among the splits that the parts found for each node, and move its rows."""
+    keep_loops_plain()
+    (nodes, searches, splits), (_, max_features, least_rows, boosting, _) = frontier, fit[2]
+    scratch, cells, lists = scratch_in(work), cells_in(stored), lists_in(own_lists)
+    task = claim(pointer(board))
+    while task >= 0:
+        node, best = ahead(pointer(nodes), task * N_NODE_FIELDS), searches[task, 0]
+        for number in range(1, searches.shape[1]):
+            other = searches[task, number]
+            if other.best_rank >= 0 and (
+                best.best_rank < 0 or _standing(other, max_features) > _standing(best, max_features)
+            ):
+                best = other
+        if node[SIZE] >= least_rows and takes_split(best, scratch, boosting):
+            split = ahead(pointer(splits), task * N_SPLIT_FIELDS)
+            record_split(best, node, split)
+            split[LEFT_SIZE], node[THRESHOLD] = partition_by_cells(
+                best, rows_of(node, fit), scratch, cells, lists, BINS_ONLY
+            )
+        task = claim_next(pointer(board))
+    return task
