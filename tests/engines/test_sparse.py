@@ -155,6 +155,7 @@ WIDE = [
     gt.ExtraTreesRegressor(2, max_features="sqrt", min_samples_leaf=2),
     gt.DecisionTreeRegressor(max_depth=12),
     gt.GradientBoostingClassifier(3),
+    gt.GradientBoostingClassifier(2, max_depth=4, max_leaf_nodes=9, min_samples_leaf=1),
     gt.GradientBoostingRegressor(3, max_depth=None, max_leaf_nodes=12, min_samples_leaf=3),
     gt.GradientBoostingRegressor(3, max_features=7, min_samples_leaf=5, subsample=0.7),
 ]
@@ -195,6 +196,15 @@ def test_a_warm_start_on_rows_with_other_words_is_that_of_the_dense_tables(name,
             found.append((model, model.predict(form(second))))
     assert_same_trees(found[0][0], found[1][0])
     assert_array_equal(found[0][1], found[1][1])
+
+
+@pytest.mark.parametrize("max_leaf_nodes", [2, 7, 300])
+def test_leaves_of_equal_gain_are_split_in_the_dense_tables_order(max_leaf_nodes, always_sparse):
+    bits = np.arange(512)[:, None] >> np.arange(9) & 1
+    booster = gt.GradientBoostingRegressor(
+        1, max_depth=None, max_leaf_nodes=max_leaf_nodes, min_samples_leaf=1, l2_regularization=0
+    )
+    assert_as_dense("cpu", booster.set_params(random_state=0), csr_array(bits), bits.sum(axis=1))
 
 
 def test_a_sparse_table_with_a_category_gives_the_dense_tables_model():

@@ -34,7 +34,7 @@ from gputrees.engines.cpu.round_growth import RoundGrowth
 from gputrees.engines.cpu.rounds import RoundSpace, space_bytes
 from gputrees.engines.cpu.search import BUNDLE
 from gputrees.engines.cpu.shard_rounds import ShardGrowth, ShardSpace
-from gputrees.engines.cpu.sparse_growth import SparseGrowth, SparseSpace
+from gputrees.engines.cpu.sparse_growth import SparseNodeGrowth, SparseRoundGrowth, SparseSpace
 from gputrees.engines.cpu.thread_pool import ThreadPool
 
 
@@ -115,7 +115,8 @@ class CpuEngine:
         keep_freed_blocks()
         if table.sparse is not None:
             space = self._space_for_sparse(table, rule, batch)
-            return SparseGrowth(self.threads, space, targets, rule, batch)
+            growth = SparseRoundGrowth if rule.search == BINS_ONLY else SparseNodeGrowth
+            return growth(self.threads, space, targets, rule, batch)
         if rule.search != BINS_ONLY:
             return NodeGrowth(self.threads, table, targets, rule, batch)
         # The rounds of one fit come with the same rule and table.

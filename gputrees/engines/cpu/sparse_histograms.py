@@ -26,8 +26,15 @@ from gputrees.engines.contract import (
     TREE,
     StoredCells,
 )
-from gputrees.engines.cpu.frontier import takes_split
-from gputrees.engines.cpu.gains import Prefixes, offer_prefixes, open_node, rank_of, squared_gap
+from gputrees.engines.cpu.gains import (
+    Prefixes,
+    has_newton_gain,
+    newton_decrease,
+    offer_prefixes,
+    open_node,
+    rank_of,
+    squared_gap,
+)
 from gputrees.engines.cpu.native import (
     Pointer,
     Record,
@@ -42,7 +49,7 @@ from gputrees.engines.cpu.native import (
     routine,
     select,
 )
-from gputrees.engines.cpu.partition import LEFT_SIZE, N_SPLIT_FIELDS, record_split
+from gputrees.engines.cpu.partition import LEFT_SIZE, record_split
 from gputrees.engines.cpu.rows import Rows
 from gputrees.engines.cpu.sparse_cells import (
     Lists,
@@ -198,6 +205,7 @@ def _scan(
     prefixes: Prefixes,
     part: Parts,
     histogram: tuple[Pointer, Pointer, int],
+    is_large: bool,
     about: tuple[Any, ...],
 ) -> None:
     """Search the marked buckets of one part.
@@ -220,7 +228,10 @@ def _scan(
             right, left = weight + l2, (node_weight - weight) + l2
             squared = squared_gap(total, node_total, right, left)
             may_win |= (squared >= bar * (left * right)) & (count >= least)
-            bucket, word, mask = _last_marked(marks, word, mask)
+            if is_large:
+                bucket -= 1
+            else:
+                bucket, word, mask = _last_marked(marks, word, mask)
         if count >= least and (
             may_win or part.bins[top] == MISSING_BIN or part.bins[bottom] < zero_bins[feature]
         ):
@@ -257,24 +268,25 @@ def search_parts(
     board: np.ndarray,
     work: WorkSpace,
     own: tuple[np.ndarray, np.ndarray],
-    frontier: tuple[np.ndarray, np.ndarray, int],
+    frontier: tuple[np.ndarray, np.ndarray, bool],
     fit: tuple[Any, ...],
     space: tuple[Any, ...],
 ) -> int:
     """Find each node's best split in each part, and leave it in the (n_nodes, n_parts) `searches`.
 
-    `own` is the thread's empty histogram, and its marks. `holders[depth % 2, tree]` is the range of
-    rows of the parent whose histogram the tree has in `held`.
+    The nodes are roots, or else pairs of siblings. `own` is the thread's empty histogram, and its
+    marks. `holders[:, tree]` is the range of rows whose histogram the tree has in `held`, before
+    this call and after it.
     """
     keep_loops_plain()
-    (nodes, searches, depth), (parts, held, holders, positions, zero_bins) = frontier, space
+    (nodes, searches, are_roots), (parts, held, holders, positions, zero_bins) = frontier, space
     _, (_, _, limits, _, _, _, orders), (_, max_features, least_rows, _, signs) = fit
     prefixes, n_parts, n_ordered = scratch_in(work).prefixes, searches.shape[1], orders.shape[1]
     # From this size on, a node fills about half of the buckets.
     large_size = len(parts.features) * parts.row_starts.shape[1] // (2 * len(parts.listed) + 1)
     task = claim(pointer(board))
     while task >= 0:
-        number, index = task % n_parts, task // n_parts << (depth > 0)
+        number, index = task % n_parts, task // n_parts << (not are_roots)
         first, n_buckets = parts.firsts[number], parts.firsts[number + 1] - parts.firsts[number]
         part = Parts(
             first,
@@ -283,17 +295,19 @@ def search_parts(
             ahead(pointer(parts.row_starts), number * parts.row_starts.shape[1]),
             pointer(parts.listed),
         )
-        sibling, tree = index + (depth > 0), nodes[index, TREE]
+        sibling, tree = index + (not are_roots), nodes[index, TREE]
         larger = select(nodes[sibling, SIZE] > nodes[index, SIZE], sibling, index)
         parent = _range_of(nodes[index, START], nodes[index, SIZE] + nodes[sibling, SIZE])
         holds = tree < len(held) and nodes[larger, SIZE] >= max(least_rows, large_size)
-        holds = holds and (depth == 0 or holders[depth & 1, tree] == parent)
+        holds = holds and (are_roots or holders[0, tree] == parent)
         kept = ahead(pointer(held), tree * holds * held.shape[1] + BUCKET_FLOATS * first)
         if holds:
-            holders[1 - (depth & 1), tree] = _range_of(nodes[larger, START], nodes[larger, SIZE])
-            for at in range(n_buckets * (depth == 0)):
+            holders[1, tree] = _range_of(nodes[larger, START], nodes[larger, SIZE])
+            for at in range(n_buckets * (are_roots)):
                 store(kept, BUCKET_FLOATS * at, quad(0.0))
-        for turn in range(depth == 0, 2):  # the smaller sibling, if any, and then the larger
+        for turn in range(
+            np.int64(are_roots), 2
+        ):  # the smaller sibling, if any, and then the larger
             at = select(turn == 1, larger, index + sibling - larger)
             node, search = ahead(pointer(nodes), at * N_NODE_FIELDS), searches[at, number]
             rows, is_held = rows_of(node, fit), holds and turn == 1
@@ -308,13 +322,13 @@ def search_parts(
             histogram = buckets, marks, n_buckets // WORD_BITS
             for word in range(histogram[2]):
                 marks[word] = select(is_large, -1, 0)
-            if depth == 0 or not is_held:
+            if are_roots or not is_held:
                 _fill(rows, part, buckets, marks, is_large)
             if rows.size >= least_rows:
                 shuffle = search.order_start // n_ordered * positions.shape[1]
                 order = ahead(pointer(positions), shuffle), n_ordered, max_features
                 about = *order, pointer(zero_bins), pointer(signs)
-                _scan(search, prefixes, part, histogram, about)
+                _scan(search, prefixes, part, histogram, is_large, about)
             if not is_held:
                 _empty(histogram, kept, holds)
         task = claim_next(pointer(board))
@@ -329,7 +343,25 @@ def _standing(search: Record, max_features: int) -> tuple[int, float, float, int
 
 
 @kernel
-def apply_best(
+def choose_best(
+    nodes: np.ndarray, searches: np.ndarray, rule: tuple[int, int], decreases: np.ndarray
+) -> None:
+    """Put the best of each node's searches first, and write its decrease if the node takes it."""
+    max_features, least_rows = rule
+    for index in range(len(nodes)):
+        best = searches[index, 0]
+        for number in range(1, searches.shape[1]):
+            other = searches[index, number]
+            if other.best_rank >= 0 and (
+                best.best_rank < 0 or _standing(other, max_features) > _standing(best, max_features)
+            ):
+                searches[index, 0] = other
+        if nodes[index, SIZE] >= least_rows and best.best_rank >= 0 and has_newton_gain(best):
+            decreases[index] = newton_decrease(best)
+
+
+@kernel
+def apply_splits(
     board: np.ndarray,
     work: WorkSpace,
     own_lists: Lists,
@@ -337,24 +369,16 @@ def apply_best(
     fit: tuple[Any, ...],
     stored: StoredCells,
 ) -> int:
-    """Choose among the splits that the parts found for each node, and move its rows."""
-    keep_loops_plain()
-    (nodes, searches, splits), (_, max_features, least_rows, boosting, _) = frontier, fit[2]
+    """Write each search's split into its node, and move the rows, unless its decrease is -inf."""
+    nodes, searches, decreases, splits = frontier
     scratch, cells, lists = scratch_in(work), cells_in(stored), lists_in(own_lists)
     task = claim(pointer(board))
     while task >= 0:
-        node, best = ahead(pointer(nodes), task * N_NODE_FIELDS), searches[task, 0]
-        for number in range(1, searches.shape[1]):
-            other = searches[task, number]
-            if other.best_rank >= 0 and (
-                best.best_rank < 0 or _standing(other, max_features) > _standing(best, max_features)
-            ):
-                best = other
-        if node[SIZE] >= least_rows and takes_split(best, scratch, boosting):
-            split = ahead(pointer(splits), task * N_SPLIT_FIELDS)
-            record_split(best, node, split)
+        if decreases[task] > -np.inf:
+            node, split = pointer(nodes[task]), pointer(splits[task])
+            record_split(searches[task], node, split)
             split[LEFT_SIZE], node[THRESHOLD] = partition_by_cells(
-                best, rows_of(node, fit), scratch, cells, lists, BINS_ONLY
+                searches[task], rows_of(node, fit), scratch, cells, lists, BINS_ONLY
             )
         task = claim_next(pointer(board))
     return task
