@@ -19,6 +19,7 @@ from gputrees.core.arrays import (
 )
 from gputrees.core.shard import WHOLE, Shard
 from gputrees.core.trees import Nodes, Trees
+from gputrees.engines.array import ArrayEngine
 from gputrees.engines.array.gains import shrunk
 from gputrees.engines.contract import (
     CHILD,
@@ -161,8 +162,9 @@ class Booster:
         self.draws = xp.tile(arange(self.roots, n_rows) + 2**32, (n_outputs,))
         self.no_labels = full(self.roots, (n_rows, 0), 0, xp.int64)
         self.l2_row = engine.asarray(np.tile(np.eye(N_LIMITS)[L2], (n_outputs, 1)))
-        # Refitted leaves read from the device, which no graph can.
-        can_replay = rows.shard.is_whole and not plan.loss.refits_leaves
+        # The array engine and refitted leaves read from the device, which no graph can.
+        reads = isinstance(engine, ArrayEngine) or plan.loss.refits_leaves
+        can_replay = rows.shard.is_whole and not reads
         self._replay = Replay(self.roots if can_replay else None, engine.free_bytes)
 
     def grow_round(self, seeds: Array, derivatives: Derivatives) -> Round:

@@ -42,7 +42,9 @@ MODELS = {
     "huber": GradientBoostingRegressor(loss="huber", max_depth=2),
     "function": GradientBoostingRegressor(loss=lambda y, raw: (raw - y, 1.0), max_depth=2),
     "unlimited": GradientBoostingRegressor(max_depth=None),
-    "array-engine": GradientBoostingRegressor(max_depth=2, engine="array"),
+    "array-engine": GradientBoostingRegressor(
+        max_depth=2, categorical_features=[3], engine="array"
+    ),
 }
 # These read from the device while their trees grow.
 NOT_REPLAYED = {"many-leaves", "exact", "absolute-error", "huber", "unlimited", "array-engine"}
