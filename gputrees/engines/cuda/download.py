@@ -23,9 +23,10 @@ _CHUNK_BYTES, _N_THREADS = 2**22, 8
 def _copy_chunk(stream: Any, source: Array, target: np.ndarray) -> None:
     import cupy
 
-    with source.device:
-        pinned = np.frombuffer(cupy.cuda.alloc_pinned_memory(_CHUNK_BYTES), np.uint8, source.size)
-        source.get(stream, out=pinned)
+    # A new thread starts on device 0. Going back there, as `with` does, would open that card too.
+    source.device.use()
+    pinned = np.frombuffer(cupy.cuda.alloc_pinned_memory(_CHUNK_BYTES), np.uint8, source.size)
+    source.get(stream, out=pinned)
     target[...] = pinned
 
 

@@ -91,6 +91,21 @@ def test_a_copy_leaves_the_fits_queued_kernels_alone(cupy, pretend, monkeypatch)
     assert_array_equal(target, np.arange(99))
 
 
+def test_the_threads_that_copy_from_one_card_never_turn_to_another(cupy, pretend, monkeypatch):
+    """CUDA takes hundreds of megabytes on any card that a thread makes its current one."""
+    devices, copy_chunk = set(), download._copy_chunk
+
+    def copy_and_look(*arguments):
+        copy_chunk(*arguments)
+        devices.add(pretend.current.device)
+
+    monkeypatch.setattr(download, "_copy_chunk", copy_and_look)
+    with cupy.cuda.Device(1):
+        download.start_download([(cupy.arange(99), target := np.zeros(99, np.int64))]).wait()
+    assert devices == {1}
+    assert_array_equal(target, np.arange(99))
+
+
 def test_a_failed_copy_fails_the_fit_and_leaves_no_thread(monkeypatch):
     def fail(*_):
         raise OSError("The bus is down.")
