@@ -13,6 +13,7 @@ from array_api_compat import array_namespace, is_cupy_array
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
 _NUMPY = (np.ndarray, np.generic)
+_UNSTAGED_BYTES = 2**20
 
 
 def namespace(array: Array) -> Namespace:
@@ -31,8 +32,23 @@ def to_host(array: Array) -> np.ndarray:
     return np.from_dlpack(array.to_device(xp.__array_namespace_info__().default_device()))
 
 
+def to_gpu(values: np.ndarray) -> Array:
+    """Return `values` as a CuPy array on the current device, in C order."""
+    import cupy
+
+    if values.nbytes >= _UNSTAGED_BYTES and values.flags.c_contiguous and values.dtype.isnative:
+        # `asarray` would pin as much host memory again, and CuPy would never release it.
+        copy = cupy.empty(values.shape, values.dtype)
+        copy.set(values)
+        return copy
+    return cupy.asarray(values, order="C")
+
+
 def beside(array: Array, values: Any) -> Array:
     """Return host `values` as an array on the device of `array`."""
+    if not isinstance(array, _NUMPY) and isinstance(values, np.ndarray) and is_cupy_array(array):
+        with array.device:
+            return to_gpu(values)
     return namespace(array).asarray(values, device=array.device)
 
 

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gputrees.core.arrays import Array, Namespace, to_host
+from gputrees.core.arrays import Array, Namespace, to_gpu, to_host
 from gputrees.engines.cuda.replay import needs_host
 from gputrees.engines.cuda.signatures import Struct
 from gputrees.engines.cuda.sources import COMPILER_OPTIONS, Program
 
 _OUT_OF_MEMORY = 2  # the status, in CUDA's runtime and in its driver
-_UNSTAGED_BYTES = 2**20
 
 
 class Limits(NamedTuple):
@@ -103,16 +102,7 @@ class CupyRuntime:
     def asarray(self, array: Array) -> Array:
         # Devices need not be peers, and a copy between two would wait for neither's stream.
         if not isinstance(array, self.array_type) or array.device.id != self.device.id:
-            array = to_host(array)
-            if (
-                array.nbytes >= _UNSTAGED_BYTES
-                and array.flags.c_contiguous
-                and array.dtype.isnative
-            ):
-                # `asarray` would pin as much host memory again, and CuPy would never release it.
-                copy = self.empty(array.shape, array.dtype)
-                copy.set(array)
-                return copy
+            return to_gpu(to_host(array))
         return self._cupy.asarray(array, order="C")
 
     def read(self, array: Array) -> np.ndarray:

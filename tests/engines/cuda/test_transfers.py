@@ -7,6 +7,7 @@ from sklearn.base import clone
 
 import gputrees
 from gputrees.binning import bins
+from gputrees.core.arrays import beside
 from gputrees.core.hashing import row_lots
 from gputrees.engines.cuda.runtime import CupyRuntime
 from gputrees.fitting.features import choose_features
@@ -178,9 +179,10 @@ def test_a_large_upload_pins_no_host_memory(cupy, gpu_engine):
     cupy.cuda.set_pinned_memory_allocator(lambda n_bytes: pytest.fail("Memory was pinned."))
     try:
         uploaded = gpu_engine.asarray(values)
+        another = beside(uploaded, values)
     finally:
         cupy.cuda.set_pinned_memory_allocator(pool.malloc)
-    np.testing.assert_array_equal(uploaded.get(), values)
+    np.testing.assert_array_equal([uploaded.get(), another.get()], [values, values])
 
 
 @pytest.mark.parametrize("name", ["array", *OTHERS])
