@@ -10,13 +10,14 @@ from tempfile import TemporaryDirectory
 from benchmarks import datasets, frames, machine, markdown
 from benchmarks.libraries import MODULES
 from benchmarks.runner import Runner
-from benchmarks.suites import cores, explain, gpu, latency, peers, quality, size, spread
+from benchmarks.suites import cores, explain, gpu, latency, leaves, peers, quality, size, spread
 
 DEFAULT_SUITES = {
     "forests": peers.forests,
     "exact": peers.exact,
     "array": peers.array,
     "boosting": peers.boosting,
+    "leaves": leaves.leaves,
     "frames": peers.frames,
     "quality": quality.quality,
     "explain": explain.explain,

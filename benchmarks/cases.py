@@ -18,6 +18,7 @@ class Case(NamedTuple):
     columns: int = 0  # In the GPU suite, a narrower set gets columns of noise up to this many.
     trees: int = 100  # or rounds
     depth: int = 6  # of boosted trees; the others are unlimited
+    leaves: int = 0  # If this is set, a booster has it as a limit, and otherwise its defaults.
     out_of_bag: bool = False
     device: str = "cpu"
     engine: str = "fused"

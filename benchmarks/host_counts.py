@@ -31,6 +31,7 @@ ROUNDS = {
     "log loss, a category column": (GradientBoostingClassifier(categorical_features=[3]), 2),
     "log loss, early stopping": (GradientBoostingClassifier(n_iter_no_change=100), 2),
     "absolute error": (GradientBoostingRegressor(loss="absolute_error"), 9),
+    "log loss, 31 leaves at any depth": (GradientBoostingClassifier(max_leaf_nodes=31), 2),
 }
 
 
@@ -46,10 +47,11 @@ def print_frontiers() -> None:
 
 
 def print_rounds() -> None:
-    markdown.paragraph("## Each further boosting round, at depth 8")
+    markdown.paragraph("## Each further boosting round, at depth 8 unless it says otherwise")
     markdown.header(["fit", *COUNTS.values()])
     for name, (model, n_classes) in ROUNDS.items():
-        counts = round_requests(model.set_params(max_depth=8), n_classes)
+        depth = None if model.max_leaf_nodes else 8
+        counts = round_requests(model.set_params(max_depth=depth), n_classes)
         markdown.line([name, *(f"{counts[kind]:,.0f}" for kind in COUNTS)])
 
 

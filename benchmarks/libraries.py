@@ -48,6 +48,10 @@ def forest(case: Case) -> Recipe:
 def boosting(case: Case) -> Recipe:
     shared: dict[str, Any] = {"max_depth": case.depth, "learning_rate": 0.1}
     rounds = {"n_estimators": case.trees, "n_jobs": case.threads}
+    if case.leaves and case.library == "gputrees":
+        return "gputrees", "GradientBoosting", rounds | {"max_leaf_nodes": case.leaves}
+    if case.leaves:
+        return "lightgbm", "LGBM", rounds | {"num_leaves": case.leaves, "verbose": -1}
     if case.library in ("gputrees", "scikit-learn"):
         shared |= {"max_bins": BINS, "l2_regularization": L2, "min_samples_leaf": 1}
         if case.library == "gputrees":
