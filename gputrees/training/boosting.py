@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
 
 
 def _seeds_by_round(booster: Booster, start: int, stop: int) -> Iterator[Array]:
-    """A few uploads, and nothing for rounds that early stopping never reaches."""
+    """Yield the seeds of each round's roots. They are uploaded for many rounds at a time."""
     n_outputs = booster.plan.loss.n_outputs
     for first in range(start * n_outputs, stop * n_outputs, _SEED_ROUNDS * n_outputs):
         end = min(first + _SEED_ROUNDS * n_outputs, stop * n_outputs)

@@ -78,12 +78,12 @@ class BoostingPlan(NamedTuple):
 
 
 def _quotient(amount: float, unit: Array) -> Array:
-    """The floor under the unit keeps gains finite when every hessian has vanished."""
+    """Return `amount` in this unit, capped so that gains stay finite if all hessians vanish."""
     return amount / namespace(unit).maximum(unit, max(amount * 2.0**-200, 2.0**-1000))
 
 
 def _joined(arrays: list[Array]) -> Array:
-    """To join over eight arrays at once, CuPy uploads their addresses, which no graph can."""
+    """Join arrays, eight at a time: for more, CuPy uploads their addresses, which no graph can."""
     xp = namespace(arrays[0])
     while len(arrays) > 8 and xp is not np:
         arrays = [xp.concat(arrays[at : at + 8]) for at in range(0, len(arrays), 8)]
@@ -113,7 +113,7 @@ class BoostedRows:
         self._replay = Replay(self.y if shard.is_whole else None, engine.free_bytes)
 
     def derivatives(self) -> Derivatives:
-        """Their `sums` last until the next call."""
+        """Compute the derivatives at the raw predictions. Their `sums` last until the next call."""
         if not self.loss.has_values:  # The user's function must really be called, and only once.
             return self._derivatives()
         sums, scales = self._replay(self._derivatives)
@@ -130,7 +130,7 @@ class BoostedRows:
         )
 
     def mean_losses(self, totals: Array) -> np.ndarray:
-        """The mean loss for each total that `Derivatives.scales` gave. A host read."""
+        """Return the mean loss for each total in `Derivatives.scales`. It waits for a GPU."""
         return to_host(totals) / self.total_weight + self.constant_part
 
 
@@ -173,7 +173,7 @@ class Booster:
         return Round(sizes, *self._replay.keep(*arrays))
 
     def _grow_round(self, sums: Array, scales: Array, seeds: Array) -> Round:
-        """A GPU replays this, so nothing but its arguments may vary from round to round."""
+        """Do the work of `grow_round`. A GPU replays this, so only its arguments may vary."""
         engine, xp, plan = self.engine, self.engine.xp, self.plan
         hessian_unit, shard, n_rows = scales[:1], self.rows.shard, sums.shape[1]
         if plan.subsample < 1:
@@ -230,7 +230,7 @@ class Booster:
         return Round(sizes, nodes, steps, hessian_unit, batch.places)
 
     def _log_shortfall(self, draws: Array, nodes: Array, steps: Array) -> Array:
-        """What to add to every step, so that the rows' predictions add up to their targets."""
+        """Return what to add to every step, so that the predictions add up to the targets."""
         xp, rows = self.engine.xp, self.rows
         raw = xp.asarray(rows.raw_predictions, copy=True)
         self.engine.add_steps(raw, draws, nodes, steps)
@@ -244,7 +244,7 @@ class Booster:
         self.rule.feature_orders[...] = lookup(drawn, self.shuffles)
 
     def _limits(self, sums: Array, scales: Array, l2: Array) -> Array:
-        """`Batch.limits`: the plan's, in the units of this round's sums."""
+        """Put the plan's limits in the units of this round's sums, as `Batch.limits`."""
         xp, plan, limits = self.engine.xp, self.plan, self.l2_row * l2
         hessian_unit, gradient_unit = scales[:1], scales[1:2]
         if plan.l1:
@@ -282,7 +282,7 @@ class Booster:
         other.raw_predictions += added.T
 
     def assemble(self, rounds: list[Round]) -> Trees:
-        """The flat trees of these rounds. A leaf's weight is its hessian."""
+        """Turn these rounds into flat trees. A leaf's weight is its hessian."""
         xp, n_outputs = self.engine.xp, self.roots.shape[0]
         nodes = xp.concat([each.nodes for each in rounds])
         first_trees = np.repeat(

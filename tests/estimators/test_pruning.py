@@ -1,6 +1,7 @@
 """`max_leaf_nodes` gives the best-first tree, and `ccp_alpha` the subtree of least cost."""
 
 import heapq
+from contextlib import nullcontext
 from unittest import mock
 
 import numpy as np
@@ -15,7 +16,6 @@ import gputrees as gt
 from gputrees.engines.array import ArrayEngine
 from gputrees.engines.array.growth import ArrayGrowth
 from gputrees.engines.contract import SIZE
-from gputrees.engines.cpu import CpuEngine
 from gputrees.training.best_first import BestFirstOrder
 from tests.engines.choice import OTHERS, assert_same_trees, fit_on
 from tests.engines.cuda.emulator import emulated_engine
@@ -139,6 +139,12 @@ def test_every_engine_boosts_best_first_to_the_same_bits(other, booster, n_class
         np.testing.assert_array_equal(model.validation_history_, expected.validation_history_)
 
 
+def eager_threads():
+    """Make the CPU's threads share even a small round, and return to Python within a large one."""
+    module = "gputrees.engines.cpu.round_growth"
+    return mock.patch.multiple(module, _COST_PER_THREAD=1, _ROWS_PER_CALL=30_000)
+
+
 @settings(max_examples=12)
 @given(st.integers(0, 2**32), st.integers(2, 40), st.sampled_from([None, 5]))
 @pytest.mark.parametrize("other", OTHERS)
@@ -150,18 +156,23 @@ def test_every_engine_breaks_ties_between_nodes_alike(other, seed, n_leaves, max
         1, max_leaf_nodes=n_leaves, max_depth=max_depth, min_samples_leaf=1, random_state=0
     )
     booster.set_params(l2_regularization=seed % 2)
-    assert_same_trees(fit_on(other, booster, corners, y), fit_on("array", booster, corners, y))
+    with eager_threads() if other == "cpu" else nullcontext():
+        model = fit_on(other, booster, corners, y)
+    assert_same_trees(model, fit_on("array", booster, corners, y))
 
 
 @pytest.mark.parametrize("n_leaves, n_classes", [(31, 2), (31, 3), (1025, 2), (None, 3)])
-@pytest.mark.parametrize("n_threads", [1, 4])
-def test_threads_that_guess_ahead_change_nothing(n_threads, n_leaves, n_classes):
+def test_threads_that_guess_ahead_and_pause_change_nothing(n_leaves, n_classes):
     table, y = numbers(20_000, 4)
     booster = gt.GradientBoostingClassifier(
         2, max_leaf_nodes=n_leaves, max_depth=None, max_bins=32, min_samples_leaf=1, random_state=0
     )
     data = table, classes_of(y, n_classes)
-    assert_same_trees(fit_on(CpuEngine(n_threads), booster, *data), fit_on("array", booster, *data))
+    expected = fit_on("array", booster, *data)
+    for n_threads in (1, 4):
+        with eager_threads():
+            model = clone(booster).set_params(device="cpu", n_jobs=n_threads).fit(*data)
+        assert_same_trees(model, expected)
 
 
 def test_a_small_limit_searches_few_nodes():

@@ -20,7 +20,6 @@ from gputrees.engines.cpu.round_waves import (
 )
 from gputrees.engines.cpu.rounds import SEARCH, RoundSpace, RoundWork, do_task
 from gputrees.engines.cpu.thread_pool import (
-    UNPLANNED,
     ThreadPool,
     claim,
     claim_next,
@@ -31,6 +30,8 @@ from gputrees.engines.cpu.thread_pool import (
 # With no limit on leaves, one call grows as many depths as surely end in this many nodes, or one.
 _WIDEST_FRONTIER = 2**12
 _MOST_LEAVES = 2**10  # Ranking a split takes a pass over the others, so more are left to `Pruning`.
+_ROWS_PER_CALL = 2**24  # After moving so many, the kernel returns, so that Python can see Ctrl-C.
+_COST_PER_THREAD = 2**18  # nanoseconds: with less, threads would mostly wait for each other
 
 
 @kernel
@@ -85,8 +86,13 @@ class RoundGrowth:
         return n_depths, 0, n_nodes * ((2 << n_depths) - 1)
 
     def _grow(self, first: np.ndarray, depth: int) -> None:
-        space, n_threads, n_first = self.space, self.threads.size, len(first)
+        """Grow some depths from this frontier, and keep the frontiers below it in `_ahead`."""
+        space, n_first = self.space, len(first)
         n_depths, n_splits, most_nodes = self._room(n_first, depth)
+        n_passes = n_splits.bit_length() or n_depths
+        cost = n_passes * len(self.batch.draws) * space.layout.buckets_per_row // 2
+        cost += most_nodes * space.pool.shape[1] // 4
+        n_threads = min(self.threads.size, cost // _COST_PER_THREAD + 1)
         nodes = np.empty((most_nodes, N_NODE_FIELDS), np.int64)
         plans = np.empty((most_nodes, N_PLAN_FIELDS), np.int64)
         nodes[:n_first], plans[:n_first, SLOT] = first, self._slots
@@ -95,23 +101,22 @@ class RoundGrowth:
         stretches = np.empty((most_nodes + 8 * n_threads, N_STRETCH_FIELDS), np.int64)
         splits = np.empty((most_nodes, N_SPLIT_FIELDS), np.int64)
         frontier = nodes, splits, plans, stretches, stretches
-        fixed, family = (n_threads, space.least_kept, n_splits), 2 if depth else 1
-        state = np.array(
-            [(*fixed, BETWEEN_WAVES, 0, 0, 0, n_first, family, 0, 0, n_first * n_splits, 0)], STATE
-        )
+        state = np.zeros(1, STATE)
+        state["phase"], state["stop"], state["family"] = BETWEEN_WAVES, n_first, 2 if depth else 1
+        state["n_splits"], state["n_guesses"] = n_splits, n_first * n_splits
+        state["n_threads"], state["least_kept"] = n_threads, space.least_kept
         orders = np.zeros((n_first if n_splits else 0, 1 + n_splits), np.int64)
         waves = Waves(state, self._free, np.empty(most_nodes, np.int64), orders)
         while state["phase"][0] != GROWN:
-            self.threads.run(
+            state["n_rows_left"] = _ROWS_PER_CALL
+            self.threads.run_unplanned(
                 lambda board, thread: _grow_waves(
                     board, space.work(thread), waves, frontier, self._fit, space.empty
                 ),
-                n_depths * space.depth_cost(len(self.batch.draws), n_first),
-                1,
-                UNPLANNED,
+                n_threads,
             )
-        start, stop = state["first"][0], state["stop"][0]
-        self._slots = plans[start:stop, SLOT].copy()
+        stop = state["stop"][0]
+        self._slots = plans[state["first"][0] : stop, SLOT].copy()
         listed, ends = np.empty((stop, N_NODE_FIELDS), np.int64), np.empty(n_depths + 1, np.int64)
         bounds = ends[: list_by_depth(nodes, n_first, listed, ends)].tolist()
         first[...] = listed[:n_first]

@@ -41,18 +41,22 @@ from gputrees.engines.cpu.round_plan import (
 from gputrees.engines.cpu.rounds import FILL, RETURN, SEARCH, SORT
 
 BETWEEN_WAVES, GROWN = -1, -2  # the phases in which there is no task
-# After moving this many rows the kernel returns to Python, which can then see Ctrl-C.
-_ROWS_PER_CALL = 2**24
 
 STATE = np.dtype(
     [
-        (name, "i8")
-        for name in (
-            *("n_threads", "least_kept", "n_splits"),  # the most splits of a tree, or 0 for any
-            *("phase", "first_task", "n_moved"),
-            *("first", "stop", "family"),  # the nodes being searched, and how many a task takes
-            *("n_chosen", "n_moves", "n_guesses", "first_tree"),  # Earlier trees are finished.
-        )
+        ("phase", "i8"),
+        ("first_task", "i8"),  # of this phase, on the board
+        ("first", "i8"),  # The nodes from `first` to `stop` are being searched,
+        ("stop", "i8"),
+        ("family", "i8"),  # and a task takes this many of them.
+        ("n_chosen", "i8"),
+        ("n_moves", "i8"),
+        ("first_tree", "i8"),  # Earlier trees are finished.
+        ("n_guesses", "i8"),  # that may still be made
+        ("n_rows_left", "i8"),  # to move, before the kernel returns to Python
+        ("n_splits", "i8"),  # the most in a tree, or 0 for any number
+        ("n_threads", "i8"),
+        ("least_kept", "i8"),  # as in `RoundSpace`
     ]
 )
 
@@ -154,7 +158,7 @@ def _add_children(state: Record, waves: Waves, frontier: tuple[np.ndarray, ...])
     for index in waves.chosen[: state.n_chosen]:
         left, tree = state.stop, nodes[index, TREE]
         state.stop += make_children(nodes[index : index + 1], splits[index:], nodes[left:])
-        state.n_moved += nodes[index, SIZE]
+        state.n_rows_left -= nodes[index, SIZE]
         nodes[index, CHILD] = left
         # No child of the last split in a full order could get into it.
         last = state.n_splits
@@ -195,8 +199,7 @@ def next_phase(waves: Waves, frontier: tuple[np.ndarray, ...]) -> int:
             _add_children(state, waves, frontier)
             goes_on = state.n_chosen and (state.n_splits or frontier[2][state.first, DEPTHS_LEFT])
             state.phase = BETWEEN_WAVES if goes_on else GROWN
-            if not goes_on or state.n_moved > _ROWS_PER_CALL:
-                state.n_moved = 0
+            if not goes_on or state.n_rows_left <= 0:
                 break
     return n_tasks
 

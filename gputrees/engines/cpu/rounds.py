@@ -254,7 +254,3 @@ class RoundSpace:
             self.pool,
             (rule.max_features, rule.least_rows, rule.min_rows_leaf, signs_of(table, rule)),
         )
-
-    def depth_cost(self, n_draws: int, n_nodes: int) -> int:
-        """Estimate the nanoseconds that one frontier takes."""
-        return n_draws * self.layout.buckets_per_row // 2 + n_nodes * self.pool.shape[1]

@@ -4,7 +4,7 @@ A board is a small array. It counts the tasks that are claimed and done, and lis
 of tasks ends. A task can be claimed only when all earlier phases are done. The caller starts at
 once and helper threads join when they wake, so a slow or absent one delays nobody.
 
-If the last phase is UNPLANNED, the kernel adds phases as it goes: see `open_phase`.
+A kernel may also add phases as it goes: see `run_unplanned`.
 """
 
 import threading
@@ -29,7 +29,7 @@ from gputrees.engines.cpu.native import (
 )
 
 FINISHED, WAITING = -1, -2
-UNPLANNED = 2**60
+_UNPLANNED = 2**60  # the tasks of a last phase that stands for all that are still to come
 _CLAIMED, _DONE, _ENDED, _N_PHASES, _ENDS = range(5)
 _SPINS = 2**17  # some tenths of a millisecond: after that, a waiting thread gives up its core
 _LEAST_SHARED_COST = 2**16  # nanoseconds: less work is done before another thread has woken
@@ -67,7 +67,7 @@ def claim_next(board: Pointer) -> int:
 
 @inline
 def end_of_phase(board: Pointer) -> int:
-    """Say that a task's work is over, on a board of one phase and an UNPLANNED one.
+    """Say that a task's work is over, in a job of `run_unplanned`.
 
     The last thread to say so gets the number of the next task, and any other 0. It must call
     `open_phase` before `claim_next`, and has the shared data to itself until then.
@@ -114,8 +114,15 @@ class ThreadPool:
 
         `cost` estimates their nanoseconds in all, and decides how many threads are worth waking.
         """
+        self._run(job, phases, min(max(phases) - 1, cost // _LEAST_SHARED_COST))
+
+    def run_unplanned(self, job: Job, n_threads: int) -> None:
+        """Run a job that has one task at first, and adds its phases with `open_phase`."""
+        self._run(job, (1, _UNPLANNED), n_threads - 1)
+
+    def _run(self, job: Job, phases: tuple[int, ...], n_helpers: int) -> None:
         board = np.array([0, 0, 0, len(phases), *accumulate(phases)], np.int64)
-        n_wanted = min(self.size - 1, max(phases) - 1, cost // _LEAST_SHARED_COST)
+        n_wanted = min(self.size - 1, n_helpers)
         if self._helpers and n_wanted > 0:
             for _ in range(self._helpers.start(n_wanted)):
                 self._helpers.calls.put(partial(_help, job, board))
