@@ -149,7 +149,10 @@ class NodeLabels:
             return f"{name} in {{{listed(shown, len(codes))}}}{or_missing}"
         if key == HIGHEST_KEY:
             return f"{name} is {'present' if is_left else 'missing'}"
-        threshold = self.fit.schema.show(column, key)
+        if part := self.tree._parts.get(node):
+            name, threshold = part.label(name), part.show(key)
+        else:
+            threshold = self.fit.schema.show(column, key)
         if self.brevity.digits and not self.fit.schema.is_integer[column]:
             threshold = number(float(threshold), self.brevity.digits)
         return f"{name} {'<=' if is_left else '>'} {threshold}{or_missing}"

@@ -128,8 +128,8 @@ class GputreesEstimator(BaseEstimator):
     def feature_columns_(self) -> np.ndarray:
         """The column from which each feature of `trees_` is read.
 
-        A category of many levels gives several features, and a column that can split nothing
-        may give none. Everything but `trees_` speaks of columns.
+        A category of many levels or a time may give several features, and a column that can split
+        nothing may give none. Everything but `trees_` speaks of columns.
         """
         return self._fitted.features.columns.copy()
 

@@ -36,7 +36,9 @@ def _as_in_training(
     """
     assert fit.bagged is not None
     rows = fit.bagged.sampling.kept_rows
-    features, folds = choose_features(table, rows, y, lambda: (y, weights), fit.seed)
+    features, folds = choose_features(
+        table, rows, y, lambda: (y, weights), fit.seed, signs=fit.signs
+    )
     if not (fit.features.statistics or features.statistics):
         return fit.features.table(table), fit.features.table(table)
     if features.identities() != fit.features.identities():

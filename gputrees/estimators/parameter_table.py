@@ -90,6 +90,7 @@ _LOSS_FUNCTION = (
     "weights, which multiply its results. It gives no loss to record, so stopping needs `scoring`."
 )
 _SEVERAL = "A category of many levels counts once for each of its statistics."
+_PARTS = "Each calendar part of a time column adds one to the count."
 
 PARAMETERS = [
     Parameter(
@@ -127,7 +128,7 @@ PARAMETERS = [
         [*_FEATURES, *_AUTO, NONE],
         "The columns drawn at each node, from those of its tree: a count, a share, that function "
         "of their number, or None for all. If none of them can split, more are tried. "
-        f"{_SEVERAL} {automatic.in_words('max_features')}",
+        f"{_SEVERAL} {_PARTS} {automatic.in_words('max_features')}",
         of="boosting",
     ),
     Parameter(
@@ -135,7 +136,7 @@ PARAMETERS = [
         [*_FEATURES, NONE],
         "The columns drawn at each node: a count, a share, that function of their number, or None "
         "for all. If none of them can split, more are tried. Trees and forests never draw a column "
-        f"of numbers that is constant in the whole table. {_SEVERAL}",
+        f"of numbers that is constant in the whole table. {_SEVERAL} {_PARTS}",
     ),
     Parameter(
         "max_bins",

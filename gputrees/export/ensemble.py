@@ -84,6 +84,11 @@ class Ensemble:
         self.is_split = nodes.is_split
         self.features = nodes.features  # -1 at a leaf
         self.columns = np.where(self.is_split, fit.features.columns[self.features], -1)
+        # An export's input has the model's columns, and then one for each calendar part.
+        parts, n_columns = list(fit.features.calendar), fit.schema.n_columns
+        self.n_inputs, self.feature_inputs = n_columns + len(parts), fit.features.columns.copy()
+        self.feature_inputs[parts] = np.arange(n_columns, self.n_inputs)
+        self.inputs = np.where(self.is_split, self.feature_inputs[self.features], -1)
         self.missing_go_left = nodes.missing_go_left
         self.left = np.arange(self.n_nodes) + nodes.jumps  # itself at a leaf
         self.on_category = self.is_split & (fit.schema.n_levels[self.columns] >= 0)

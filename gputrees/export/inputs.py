@@ -16,16 +16,18 @@ from gputrees.estimators.base import GputreesEstimator
 from gputrees.export.ensemble import Ensemble
 from gputrees.model.fitted import Fit, fit_of
 from gputrees.tables import read_table
+from gputrees.tables.calendar import LocalTimes
 
 _BLOCK_CELLS = 2**22
 _FLOAT32_WHOLE = 2**24
 
 
 def splits_by_column(fit: Fit, wanted: np.ndarray) -> dict[int, np.ndarray]:
-    """Find, for each `wanted` column, the nodes that split its present values."""
+    """Find, for each `wanted` column, the nodes that split its own present values."""
     packed = Nodes(fit.model.on_host().nodes)
     keys, read = packed.thresholds, fit.features.columns[packed.features]
     nodes = np.flatnonzero(packed.is_split & (keys != HIGHEST_KEY) & wanted[read])
+    nodes = nodes[~np.isin(packed.features[nodes], list(fit.features.calendar))]
     nodes = nodes[np.argsort(read[nodes], kind="stable")]
     columns = np.flatnonzero(wanted)
     groups = np.split(nodes, np.searchsorted(read[nodes], columns))[1:]
@@ -36,10 +38,12 @@ class Coding:
     """Says which columns of the input hold ranks, and among which thresholds.
 
     Integer columns always do. With `ranks`, so does every other column that is not a category.
+    The calendar parts follow the columns, as their own numbers.
     """
 
     def __init__(self, fit: Fit, ranks: bool) -> None:
-        self.schema = fit.schema
+        self.schema, features = fit.schema, fit.features
+        self.parts = [(int(features.columns[at]), part) for at, part in features.calendar.items()]
         self.is_ranked = fit.schema.n_levels < 0 if ranks else fit.schema.is_integer
         self.cuts: dict[int, np.ndarray] = {}
         if self.is_ranked.any():
@@ -61,21 +65,24 @@ class Coding:
 
     def matrix(self, X: Any, estimator_name: str) -> np.ndarray:
         table = read_table(X, self.schema, estimator_name=estimator_name)
-        matrix = np.empty((table.n_rows, table.n_columns))
+        matrix = np.empty((table.n_rows, table.n_columns + len(self.parts)))
         block_rows = max(_BLOCK_CELLS // table.n_columns, 1)
         for start in range(0, table.n_rows, block_rows):
             cells = to_host(table.row_block(start, min(start + block_rows, table.n_rows)))
             block = matrix[start : start + block_rows]
-            block[:] = floats_of(cells) if self.schema.has_integers else cells
+            block[:, : table.n_columns] = floats_of(cells) if self.schema.has_integers else cells
             for column, cuts in self.cuts.items():
                 keys = keys_of(np.ascontiguousarray(cells[:, column]))
                 block[:, column] = np.where(keys == MISSING_KEY, np.nan, cuts.searchsorted(keys))
+            for at, (column, part) in enumerate(self.parts, table.n_columns):
+                times = LocalTimes(cells[:, column], part.encoding)
+                block[:, at] = np.where(times.is_known, times.part(part.name), np.nan)
         return matrix
 
     def thresholds(self, ensemble: Ensemble) -> np.ndarray:
         """Find each node's highest input that goes left. Leaves and category splits get 0."""
-        keys = ensemble.keys
-        thresholds = np.where(keys == HIGHEST_KEY, np.inf, floats_of(keys))
+        keys, on_part = ensemble.keys, ensemble.inputs >= self.schema.n_columns
+        thresholds = np.where(keys == HIGHEST_KEY, np.inf, np.where(on_part, keys, floats_of(keys)))
         for column, nodes in splits_by_column(ensemble.fit, self.is_ranked).items():
             thresholds[nodes] = self.cuts[column].searchsorted(keys[nodes])
         return np.where(ensemble.is_split & ~ensemble.on_category, thresholds, 0.0)
@@ -133,6 +140,9 @@ def manifest(fit: Fit) -> str:
             columns[-1]["thresholds"] = [
                 str((key + encoding.origin) * encoding.step) for key in cuts[column].tolist()
             ]
+    for column, part in Coding.of(fit, False).parts:
+        source = {"column": column, "zone": part.encoding.zone}
+        columns.append({"name": part.label(schema.label(column)), "kind": part.name, **source})
     classes = fit.classes
     if classes is not None and classes.dtype.kind in "Mm":
         classes = classes.astype(str)
@@ -145,7 +155,7 @@ def export_input(model: GputreesEstimator, X: Any, *, ranks: bool = False) -> np
 
     Columns are in training order, and missing values are NaN. A category is its level's index, or
     NaN if unseen. A time, or a number that float64 would round, is its rank among the model's
-    thresholds.
+    thresholds. After those columns comes one for each calendar part that the model has.
 
     Parameters
     ----------
@@ -158,7 +168,7 @@ def export_input(model: GputreesEstimator, X: Any, *, ranks: bool = False) -> np
 
     Returns
     -------
-    ndarray of shape (n_rows, n_features)
+    ndarray of shape (n_rows, n_features + n_calendar_parts)
     """
     fit = fit_of(model)
     matrix = Coding.of(fit, ranks).matrix(X, type(model).__name__)

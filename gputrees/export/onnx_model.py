@@ -127,7 +127,7 @@ def to_onnx(model: GputreesEstimator) -> Any:
     """
     ensemble = Ensemble(model, computes=True)
     fit = ensemble.fit
-    graph = _Graph(fit.schema.n_columns)
+    graph = _Graph(ensemble.n_inputs)
     outputs = _outputs(graph, ensemble)
     if fit.classes is not None:
         labels, likeliest = _labels(fit.classes), graph.apply("ArgMax", outputs, axis=1, keepdims=0)

@@ -47,8 +47,8 @@ def tree_attributes(ensemble: Ensemble) -> tuple[dict[str, np.ndarray], dict[str
     fit, statistics = ensemble.fit, list(ensemble.fit.features.statistics)
     on_statistic = np.isin(ensemble.features, statistics)
     by_sets = ensemble.on_category & ~on_statistic
-    inputs = fit.features.columns.copy()
-    inputs[statistics] = fit.schema.n_columns + np.arange(len(statistics))
+    inputs = ensemble.feature_inputs.copy()
+    inputs[statistics] = ensemble.n_inputs + np.arange(len(statistics))
     thresholds = Coding.of(fit, False).thresholds(ensemble)
     keys = ensemble.keys[on_statistic]
     thresholds[on_statistic] = np.where(keys == HIGHEST_KEY, np.inf, floats_of(keys))

@@ -54,24 +54,31 @@ def _knows_categories() -> bool:
     return "split_kind" in NODE_DTYPE.names
 
 
-def _tree(view: TreeView, thresholds: np.ndarray, swapped: np.ndarray, values: np.ndarray) -> Any:
+def _tree(
+    view: TreeView,
+    n_inputs: int,
+    inputs: np.ndarray,
+    thresholds: np.ndarray,
+    swapped: np.ndarray,
+    values: np.ndarray,
+) -> Any:
     # Imported late, so that a change to these private names can break only this export.
     from sklearn.tree._tree import NODE_DTYPE, Tree
 
     fields: dict[str, Any] = {
         "left_child": np.where(swapped, view.children_right, view.children_left),
         "right_child": np.where(swapped, view.children_left, view.children_right),
-        "feature": view.feature,
+        "feature": np.where(view.feature >= 0, inputs, view.feature),
         "threshold": np.where(view.feature >= 0, thresholds, view.feature),
         "impurity": view.impurity,
         "n_node_samples": view.n_node_samples,
         "weighted_n_node_samples": view.weighted_n_node_samples,
         "missing_go_to_left": view.missing_go_to_left ^ swapped,
     }
-    shape: list[Any] = [view.n_features, view.n_classes.astype(np.intp), view.n_outputs]
+    shape: list[Any] = [n_inputs, view.n_classes.astype(np.intp), view.n_outputs]
     if _knows_categories():
         fields |= {"split_kind": np.where(view.feature >= 0, 0, -1), "left_cat_bitset": 0}
-        shape.append(np.full(view.n_features, -1, np.intp))
+        shape.append(np.full(n_inputs, -1, np.intp))
     if set(fields) != set(NODE_DTYPE.names):
         raise NotImplementedError(
             f"scikit-learn {sklearn.__version__} lays out its trees in a way that gputrees does "
@@ -124,8 +131,8 @@ def _describe_samples(exported: Any, model: BaseForest, fit: Fit, keep_samples: 
         exported._n_samples = fit.n_rows
 
 
-def _describe_data(estimator: Any, fit: Fit, by_index: bool) -> None:
-    estimator.n_features_in_ = fit.schema.n_columns
+def _describe_data(estimator: Any, fit: Fit, n_inputs: int, by_index: bool) -> None:
+    estimator.n_features_in_ = n_inputs
     if _knows_categories():
         estimator.is_categorical_ = estimator._categorical_counts = None
         estimator._categorical_encoder = estimator._preprocessor = None
@@ -168,7 +175,9 @@ def to_sklearn(model: GputreesEstimator, *, ranks: bool = False, keep_samples: b
         )
     n_nodes = ensemble.n_nodes + 2 * ensemble.most_nodes  # A tree is copied while it is built.
     check_memory("scikit-learn", n_nodes * (_NODE_BYTES + 8 * fit.n_outputs))
-    thresholds = Coding.of(fit, ranks).thresholds(ensemble)
+    coding = Coding.of(fit, ranks)
+    thresholds, parts = coding.thresholds(ensemble), coding.parts if ranks else []
+    n_inputs = fit.schema.n_columns + len(parts)
     swapped = as_thresholds(ensemble, thresholds)
     if not ranks:
         _check_plain_input(ensemble)
@@ -189,11 +198,14 @@ def to_sklearn(model: GputreesEstimator, *, ranks: bool = False, keep_samples: b
         values = view.value
         if ensemble.mode == VOTES and not fit.label_columns:
             values[view.feature < 0, 0] = ensemble.outputs(nodes)[view.feature < 0]
-        member.tree_ = _tree(view, thresholds[nodes], swapped[nodes], values)
+        member.tree_ = _tree(
+            view, n_inputs, ensemble.inputs[nodes], thresholds[nodes], swapped[nodes], values
+        )
         member.max_features_ = fit.max_features
         # As in scikit-learn, a forest's trees know the classes only by their indices.
-        _describe_data(member, fit, by_index=True)
-    _describe_data(exported, fit, by_index=False)
+        _describe_data(member, fit, n_inputs, by_index=True)
+    _describe_data(exported, fit, n_inputs, by_index=False)
     if fit.schema.names is not None:
-        exported.feature_names_in_ = model.feature_names_in_
+        labels = [part.label(fit.schema.label(column)) for column, part in parts]
+        exported.feature_names_in_ = np.array([*fit.schema.names, *labels], object)
     return exported

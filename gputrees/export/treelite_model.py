@@ -72,7 +72,7 @@ def _header(ensemble: Ensemble) -> Iterator[bytes]:
     n_targets, n_classes = shape
     yield struct.pack("<3i2BQ", *_VERSION, _FLOAT64, _FLOAT64, n_trees)
     yield struct.pack(
-        "<iB?i", fit.schema.n_columns, task, fit.leaf_kind is not LeafKind.STEPS, n_targets
+        "<iB?i", ensemble.n_inputs, task, fit.leaf_kind is not LeafKind.STEPS, n_targets
     )
     yield _array([n_classes] * n_targets, "i4")
     yield _array(shape if has_vectors else (1, 1), "i4")
@@ -105,7 +105,7 @@ def _tree(
     yield struct.pack("<i?", view.node_count, by_list.any())
     yield _array(np.where(by_list, _CATEGORICAL_TEST, _NUMERICAL_TEST) * is_split, "i1")
     yield _array(view.children_left, "i4") + _array(view.children_right, "i4")
-    yield _array(ensemble.columns[nodes], "i4")
+    yield _array(ensemble.inputs[nodes], "i4")
     yield _array(ensemble.missing_go_left[nodes], "?")
     yield _array(np.zeros(view.node_count) if width else outputs.sum(axis=1), "f8")
     yield _array(thresholds, "f8")

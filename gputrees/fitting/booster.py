@@ -123,6 +123,7 @@ def _boost(
         settings.seed,
         executor.engine,
         problem.training_groups,
+        signs,
     )
     if problem.offset_column is not None:
         features = _without(features, problem.offset_column, schema.n_columns)
@@ -147,6 +148,8 @@ def _boost(
         score = partial(settings.scoring, so_far, held, problem.held_weights)
     n_levels, shares = features.n_levels(schema), training.in_shares()
     scale = hessian_scale(executor.engine, loss, shares, boosted.baseline)
+    n_drawn = count_features(settings.max_features_per_tree, len(features))
+    settings = settings.for_calendar(n_drawn, len(features.calendar))
     plan = plan_rounds(settings, loss, training, n_levels, features.signs(signs), boosted, scale)
     job = BoostingJob(
         constrained(plan, settings, schema, features.columns),

@@ -1,14 +1,17 @@
 """Chooses the features of a fit, and what the statistics of its categories are means of."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
 from gputrees.core.arrays import to_host
 from gputrees.engines.contract import Engine
+from gputrees.tables.calendar import has_calendar
 from gputrees.tables.column_groups import Source
 from gputrees.tables.features import NO_FOLD, Features
 from gputrees.training.copies import find_copies, first_rows
+from gputrees.training.cycles import find_parts
 from gputrees.training.feature_choice import FeatureChoice, needs_targets
 from gputrees.training.function_loss import FunctionLoss
 from gputrees.training.level_statistics import LevelStatistics, deal_folds, draw_folds
@@ -30,13 +33,38 @@ def choose_features(
     seed: int,
     engine: Engine | None = None,
     groups: np.ndarray | None = None,
+    signs: np.ndarray | None = None,
 ) -> tuple[Features, np.ndarray | None]:
     """Return the features, and if they need them the folds of the table's rows.
 
     `y` and `groups` belong to the `rows` that are trained on, or to all if that is None. `targets`
-    gives what the levels' statistics are means of. The rows of a group share a fold. Without
-    groups, the copies of a row do.
+    gives what the levels' statistics are means of, and what calendar parts must explain. A column
+    with a monotone constraint in `signs` gets no such parts, since they would break it.
     """
+    targets = cache(targets)
+    features, folds = _of_columns(table, rows, y, targets, seed, engine, groups)
+    times = [
+        column
+        for column, encoding in table.schema.encodings
+        if has_calendar(encoding) and (signs is None or not signs[column])
+    ]
+    if times:
+        values, weights = targets()
+        each = LevelStatistics(y, values, weights, np.zeros(len(y), np.uint8)).targets()
+        features = features.with_calendar(find_parts(table, times, rows, each, weights))
+    return features, folds
+
+
+def _of_columns(
+    table: Source,
+    rows: np.ndarray | None,
+    y: np.ndarray,
+    targets: Callable[[], Targets],
+    seed: int,
+    engine: Engine | None,
+    groups: np.ndarray | None,
+) -> tuple[Features, np.ndarray | None]:
+    """Choose all but the calendar parts. A group's rows share a fold, or else a row's copies do."""
     n_columns = table.schema.n_columns
     if not needs_targets(table.schema):
         return FeatureChoice(None, rows, n_columns).features(table, engine), None

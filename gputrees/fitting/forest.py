@@ -94,9 +94,12 @@ def plan_forest(
     if weights is not None and not weights.all():
         kept_rows = np.flatnonzero(weights)
         y, weights = y[kept_rows], weights[kept_rows]
-    features, folds = choose_features(table, kept_rows, y, lambda: (y, weights), seed, engine)
+    features, folds = choose_features(
+        table, kept_rows, y, lambda: (y, weights), seed, engine, signs=signs
+    )
     search = RANDOM if settings.splitter == "random" else BINNED if settings.max_bins else EXACT
-    rule = settings.rule(search, len(y), len(features))
+    drawing = settings.for_calendar(len(features), len(features.calendar))
+    rule = drawing.rule(search, len(y), len(features))
     sampling, weights = plan_bags(settings, y, weights, kept_rows)
     if settings.oob_score or settings.keep_targets:
         sampling = sampling._replace(copies=find_copies(table, kept_rows, y, engine))

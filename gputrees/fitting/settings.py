@@ -100,6 +100,14 @@ class Settings:
         """`max_leaf_nodes`, or None if no tree on so many rows could pass it."""
         return self.max_leaf_nodes if (self.max_leaf_nodes or n_rows) < n_rows else None
 
+    def for_calendar(self, n_features: int, n_parts: int) -> Self:
+        """Let a node draw one more feature for each calendar part among them.
+
+        A node that draws a time without its parts fits their cycles with dates, which never recur.
+        """
+        count = count_features(self.max_features, max(n_features - n_parts, 1)) + n_parts
+        return replace(self, max_features=count) if n_parts else self
+
     def rule(self, search: int, n_rows: int, n_features: int) -> Rule:
         """The limits on a split, as counts for a table of this size."""
         depth = _UNLIMITED if self.max_depth is None else self.max_depth

@@ -15,6 +15,7 @@ from gputrees.model.prediction import Model, find_leaves
 from gputrees.model.summaries import NO_CHILD, Summary
 from gputrees.model.thresholds import Thresholds
 from gputrees.tables import read_table
+from gputrees.tables.calendar import Part
 
 _UNDEFINED = -2  # as in scikit-learn
 
@@ -89,6 +90,24 @@ class TreeView:
         return np.where(self._nodes.is_split, columns, _UNDEFINED)
 
     @cached_property
+    def _parts(self) -> dict[int, Part]:
+        """The calendar part of each node that splits on one."""
+        calendar, features = self._fit.features.calendar, self._nodes.features
+        nodes = np.flatnonzero(np.isin(features, list(calendar))).tolist()
+        return {node: calendar[features[node]] for node in nodes}
+
+    @cached_property
+    def calendar_part(self) -> np.ndarray:
+        """The part of its time column that each node splits on, such as "weekday", or else "".
+
+        Such a split sends left the numbers up to its `threshold_key`. Hours and weekdays count from
+        0, which is Monday, and days and months from 1.
+        """
+        names = np.full(self.node_count, "", object)
+        names[list(self._parts)] = [part.name for part in self._parts.values()]
+        return names
+
+    @cached_property
     def missing_go_to_left(self) -> np.ndarray:
         """1 where missing values go left."""
         return self._nodes.missing_go_left.astype(np.uint8)
@@ -103,7 +122,8 @@ class TreeView:
         """`x <= threshold` goes left. It is a float64, and -2 at a leaf.
 
         It is in nanoseconds for times, inf for a split of present from missing, and NaN for other
-        splits on categories. `sklearn.tree.export_graphviz` shows the levels that those send left.
+        splits on categories or on a `calendar_part`. `sklearn.tree.export_graphviz` shows the
+        values that those send left.
         """
         schema, keys = self._fit.schema, self.threshold_key
         thresholds = floats_of(keys)
@@ -116,13 +136,19 @@ class TreeView:
                 thresholds[on_column] = [
                     float((key + encoding.origin) * encoding.step) for key in whole
                 ]
+        thresholds[list(self._parts)] = np.nan
         thresholds[keys == HIGHEST_KEY] = np.inf
         thresholds[self.feature < 0] = _UNDEFINED
         if not np.isnan(thresholds).any():
             return thresholds
         printable = thresholds.view(Thresholds)
-        printable.left_levels = self.left_levels
+        printable.left_levels = self._left_values
         return printable
+
+    def _left_values(self, node: int) -> list[Any]:
+        if part := self._parts.get(node % self.node_count):
+            return part.values_up_to(int(self.threshold_key[node]))
+        return self.left_levels(node)
 
     def levels_go_left(self, node: int) -> np.ndarray:
         """For a split on a category column, whether each of the column's levels goes left.

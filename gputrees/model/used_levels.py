@@ -48,7 +48,7 @@ def with_encodings(fit: Fit, encodings: Encodings) -> Fit:
                 f"{schema.title(int(columns[feature]))} would have over {MAX_LEVELS:,} levels, "
                 "which the model's trees cannot hold. Fit afresh, with warm_start=False."
             )
-    features = Features(columns, statistics)
+    features = Features(columns, statistics, calendar=fit.features.calendar)
     trees = trees._replace(
         level_starts=level_starts(features.n_levels(schema)),
         places=np.ascontiguousarray(np.concatenate([trees.places[:, :0], *places], axis=1)),

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -49,7 +49,7 @@ class Column:
     Times count nanoseconds. Python objects hold what no NumPy type holds exactly. A missing row's
     code is -1. Without codes, its value is NaN among floats and 0 among anything else.
     `is_category` marks a category type. Text without one is read as categories too, but may not
-    have been meant so.
+    have been meant so. Instants have the `zones` that they came in, as names or tzinfo objects.
     """
 
     kind: Kind
@@ -58,6 +58,7 @@ class Column:
     tick: Fraction = ONE
     codes: Array | None = None
     is_category: bool = False
+    zones: tuple[Any, ...] = ()
 
     def present(self) -> Array:
         """Return the values of the rows that are not missing."""
@@ -92,9 +93,9 @@ def text_column(distinct: np.ndarray, codes: Array) -> Column:
 
 
 def time_column(
-    values: np.ndarray, title: str, missing: np.ndarray | None = None, zoned: bool = False
+    values: np.ndarray, title: str, missing: np.ndarray | None = None, zone: Any = None
 ) -> Column:
-    """Make a column of datetime64 or timedelta64 values. `zoned` times are in UTC."""
+    """Make a column of datetime64 or timedelta64 values. With a `zone`, they are given in UTC."""
     missing = np.isnat(values) if missing is None else missing | np.isnat(values)
     if missing.all():
         return empty_column(len(values))
@@ -107,8 +108,8 @@ def time_column(
             )
         values, unit, count = values.astype("datetime64[D]"), "D", 1
     ticks = np.where(missing, 0, values.astype(np.int64))
-    kind: Kind = "duration" if is_duration else "instant" if zoned else "datetime"
-    return Column(kind, ticks, missing, NANOSECONDS[unit] * count)
+    kind: Kind = "duration" if is_duration else "instant" if zone else "datetime"
+    return Column(kind, ticks, missing, NANOSECONDS[unit] * count, zones=(zone,) if zone else ())
 
 
 def factorize(values: Array) -> tuple[Array, Array]:

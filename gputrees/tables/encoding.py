@@ -34,6 +34,8 @@ class Encoding:
     new rows will have a level that the model cannot use. It only decides a warning.
 
     `is_partial` says that the model dropped levels that it could not use, or all of them.
+
+    `zone` names the time zone in which the column's calendar parts are read. It changes no key.
     """
 
     kind: Kind = "number"
@@ -43,6 +45,7 @@ class Encoding:
     rare_share: float = field(default=1.0, compare=False)
     ranks: tuple[int, ...] | None = None
     is_partial: bool = field(default=False, compare=False)
+    zone: str = field(default="UTC", compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Encoding, tuple(getattr(self, part.name) for part in fields(self))
@@ -99,7 +102,8 @@ class Encoding:
             return {"kind": self.kind, "levels": list(self.levels), **rare, **ranks}
         if self.step is not None:
             step = [self.step.numerator, self.step.denominator]
-            return {"kind": self.kind, "step": step, "origin": self.origin}
+            zone = {} if self.zone == "UTC" else {"zone": self.zone}
+            return {"kind": self.kind, "step": step, "origin": self.origin, **zone}
         return {"kind": self.kind}
 
     @classmethod
@@ -115,6 +119,8 @@ class Encoding:
                     return replace(plain, ranks=tuple(ranks))
             case {"rare_share": float(share), "levels": _, **rest} if 0 <= share <= 1:
                 return replace(cls.from_json(rest | {"levels": data["levels"]}), rare_share=share)
+            case {"zone": str(zone), **rest} if rest.get("kind") == "instant" and "step" in rest:
+                return replace(cls.from_json(rest), zone=zone)
             case {"common": True, **rest}:  # Version 2 said only that the share was small.
                 return cls.from_json(rest | {"rare_share": FEW_RARE})
             case {"kind": str(), "levels": list(levels), **rest} if not rest:

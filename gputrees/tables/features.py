@@ -2,6 +2,7 @@
 
 A column that can split nothing may have no feature. A category column of many levels has several,
 each a *statistic*: one number for each level. A split on a statistic is still a set of levels.
+A time column may also give some of its calendar parts.
 """
 
 import math
@@ -15,8 +16,9 @@ from scipy.sparse import csr_array
 
 from gputrees.core.arrays import Array, beside, lookup, namespace, pick, starts_of
 from gputrees.core.keys import floats_of
-from gputrees.core.table import Table
+from gputrees.core.table import MAX_COLUMNS, Table
 from gputrees.tables.blocks import InputTable, Move, as_cells, by_strips
+from gputrees.tables.calendar import LocalTimes, Part
 from gputrees.tables.containers import device_of
 from gputrees.tables.encoding import FLOAT, Encoding
 from gputrees.tables.schema import Schema
@@ -48,6 +50,7 @@ class Features:
     columns: np.ndarray  # (n_features,) int64: the column from which each is read
     statistics: dict[int, np.ndarray] = field(default_factory=dict)
     ordered: frozenset[int] = frozenset()
+    calendar: dict[int, Part] = field(default_factory=dict)  # by feature, in their order
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -57,27 +60,40 @@ class Features:
         """Join the features of some groups of columns, each given with its first column."""
         statistics: dict[int, np.ndarray] = {}
         ordered: set[int] = set()
+        calendar: dict[int, Part] = {}
         n_before = 0
         for _, part in parts:
             statistics |= {n_before + at: values for at, values in part.statistics.items()}
             ordered |= {n_before + at for at in part.ordered}
+            calendar |= {n_before + at: each for at, each in part.calendar.items()}
             n_before += len(part)
         columns = np.concatenate([first + part.columns for first, part in parts])
-        return Features(columns, statistics, frozenset(ordered))
+        return Features(columns, statistics, frozenset(ordered), calendar)
+
+    def with_calendar(self, found: dict[int, list[Part]]) -> "Features":
+        """Put these calendar parts of some columns after those columns' own features."""
+        pieces, start = [], 0
+        for column, parts in sorted(found.items()):
+            own = Features(np.zeros(len(parts), np.int64), calendar=dict(enumerate(parts)))
+            pieces += [(start, self.between(start, column + 1)[1]), (column, own)]
+            start = column + 1
+        return Features.join([*pieces, (start, self.between(start, MAX_COLUMNS)[1])])
 
     def between(self, start: int, stop: int) -> tuple[int, "Features"]:
         """Return the number of the first feature of these columns, and their features."""
         first, end = self.columns.searchsorted([start, stop]).tolist()
         statistics = {at - first: each for at, each in self.statistics.items() if first <= at < end}
         ordered = frozenset(at - first for at in self.ordered if first <= at < end)
-        return first, Features(self.columns[first:end] - start, statistics, ordered)
+        calendar = {at - first: each for at, each in self.calendar.items() if first <= at < end}
+        return first, Features(self.columns[first:end] - start, statistics, ordered, calendar)
 
     def are_columns(self, schema: Schema) -> bool:
         return len(self) == schema.n_columns and self._are_in_place
 
     @cached_property
     def _are_in_place(self) -> bool:
-        return not self.statistics and np.array_equal(self.columns, np.arange(len(self)))
+        is_derived = self.statistics or self.calendar
+        return not is_derived and np.array_equal(self.columns, np.arange(len(self)))
 
     @property
     def _numeric(self) -> dict[int, np.ndarray]:
@@ -104,11 +120,14 @@ class Features:
         return None if of_columns is None else of_columns[self.columns].astype(np.int64)
 
     def for_prediction(self) -> "Features":
-        return Features(self.columns, {at: each[-1:].copy() for at, each in self._numeric.items()})
+        statistics = {at: each[-1:].copy() for at, each in self._numeric.items()}
+        return Features(self.columns, statistics, calendar=self.calendar)
 
     def identities(self) -> list[tuple[int, bytes]]:
         """Return values that are equal for features that give the same cells in a prediction."""
         values = {at: each[-1].tobytes() for at, each in self._numeric.items()}
+        for at, part in self.calendar.items():
+            values[at] = f"{part.name} in {part.encoding.zone}".encode()
         return [(column, values.get(at, b"")) for at, column in enumerate(self.columns.tolist())]
 
     def merged(self, later: "Features") -> tuple["Features", np.ndarray]:
@@ -128,7 +147,8 @@ class Features:
             # A level that no new tree orders may have a place in the earlier ones.
             own = np.arange(statistics[at].shape[1], dtype=np.float32)
             statistics[at] = np.where(np.isnan(statistics[at][-1]), own, statistics[at])
-        merged = Features(np.array(columns), dict(sorted(statistics.items())), ordered)
+        calendar = self.calendar | {numbers[at]: each for at, each in later.calendar.items()}
+        merged = Features(np.array(columns), dict(sorted(statistics.items())), ordered, calendar)
         return merged, np.array(numbers)
 
     @cached_property
@@ -183,8 +203,8 @@ class FeatureTable:
         table.gpu = table._source.gpu
         return table
 
-    def _with_statistics(self, cells: Array, first_feature: int, first_row: int) -> Array:
-        """In the (n_rows, k) cells of consecutive features, replace levels by statistics."""
+    def _derive(self, cells: Array, first_feature: int, first_row: int) -> Array:
+        """In the (n_rows, k) cells of consecutive features, put statistics and calendar parts."""
         n_rows, n_features = cells.shape
         which = np.arange(*self._derived.searchsorted([first_feature, first_feature + n_features]))
         if len(which):
@@ -195,6 +215,12 @@ class FeatureTable:
                 folds = beside(cells, folds[first_row : first_row + n_rows])
             values = self._features.read_statistics(levels, which, folds)
             cells[:, at] = as_cells(values, cells.dtype)
+        times: dict[int, LocalTimes] = {}
+        for feature, part in self._features.calendar.items():
+            if 0 <= (at := feature - first_feature) < n_features:
+                if (column := int(self._columns[feature])) not in times:
+                    times[column] = LocalTimes(cells[:, at], part.encoding)
+                cells[:, at] = times[column].part(part.name)
         return cells
 
     def column_blocks(self, max_columns: int) -> Iterator[Array]:
@@ -205,7 +231,7 @@ class FeatureTable:
             for low in range(first, end, max_columns):
                 with device_of(block):
                     chosen = self._columns[low : min(low + max_columns, end)] - start
-                    cells = self._with_statistics(block[beside(block, chosen)].T, low, 0).T
+                    cells = self._derive(block[beside(block, chosen)].T, low, 0).T
                 yield cells
             start += block.shape[0]
 
@@ -228,4 +254,4 @@ class FeatureTable:
         if is_on_host and len(block) == 1 and self._folds is None and block.dtype.kind == "f":
             return self._one_row(block)
         with device_of(block):
-            return self._with_statistics(pick(block, beside(block, self._columns)), 0, start)
+            return self._derive(pick(block, beside(block, self._columns)), 0, start)

@@ -211,7 +211,7 @@ def _pandas_column(series: Any, title: str) -> Column:
     if isinstance(dtype, pandas.PeriodDtype):
         return time_column(series.dt.start_time.to_numpy(), title)
     if isinstance(dtype, pandas.DatetimeTZDtype):
-        return time_column(series.dt.tz_convert(None).to_numpy(), title, zoned=True)
+        return time_column(series.dt.tz_convert(None).to_numpy(), title, zone=dtype.tz)
     if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
         values = series.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
         return number_column(values, series.isna().to_numpy())
@@ -316,8 +316,7 @@ def _read_series(series: Any, title: str) -> Column:
     if dtype.is_float():
         return number_column(series.to_numpy())
     if dtype in (narwhals.Date, narwhals.Datetime, narwhals.Duration):
-        zoned = getattr(dtype, "time_zone", None) is not None
-        return time_column(series.to_numpy(), title, zoned=zoned)
+        return time_column(series.to_numpy(), title, zone=getattr(dtype, "time_zone", None))
     if dtype == narwhals.Time:
         return _clock_column(series)
     is_integer = dtype.is_integer() and dtype not in (narwhals.Int128, narwhals.UInt128)

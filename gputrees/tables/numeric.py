@@ -2,6 +2,7 @@
 
 import math
 import sys
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -18,6 +19,7 @@ from gputrees.tables.columns import (
     factorize,
 )
 from gputrees.tables.encoding import FLOAT, Encoding
+from gputrees.tables.zones import common_zone
 
 _LARGEST_FLOAT = sys.float_info.max
 # The unit depends on the values alone, so that a time has one key whatever unit it came in.
@@ -51,7 +53,7 @@ def choose_encoding(column: Column, title: str) -> Encoding:
             f"{title} spans too wide a range, too finely, for 64 bits to keep its distinct values "
             "apart. Round it, clip its extremes, or name it in categorical_features."
         )
-    return encoding
+    return replace(encoding, zone=common_zone(column.zones)) if column.zones else encoding
 
 
 def _choose_for_exact_numbers(column: Column) -> Encoding | None:

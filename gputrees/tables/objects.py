@@ -78,7 +78,10 @@ def object_column(objects: list[Any], title: str) -> Column:
             f"{title} mixes {first} with {second}. Convert it to one type, with None for missing."
         )
     (kind,) = kinds
-    return _text_column(values) if kind == "text" else _exact_column(kind, values)
+    if kind == "text":
+        return _text_column(values)
+    zones = [getattr(item, "tzinfo", None) for item in objects] if kind == "instant" else ()
+    return _exact_column(kind, values, tuple({id(zone): zone for zone in zones if zone}.values()))
 
 
 def _text_column(texts: list[Any]) -> Column:
@@ -87,7 +90,7 @@ def _text_column(texts: list[Any]) -> Column:
     return text_column(np.fromiter(positions, object, len(positions))[1:], np.array(codes))
 
 
-def _exact_column(kind: Kind, values: list[Any]) -> Column:
+def _exact_column(kind: Kind, values: list[Any], zones: tuple[Any, ...] = ()) -> Column:
     missing = np.array([value is None for value in values])
     types = set(map(type, values)) - {type(None)}
     objects = np.array(values, object)
@@ -96,12 +99,12 @@ def _exact_column(kind: Kind, values: list[Any]) -> Column:
         return Column(kind, objects.astype(bool), missing)
     if types <= {bool, int}:
         if objects.min() >= -(2**63) and objects.max() < 2**63:
-            return Column(kind, objects.astype(np.int64), missing)
+            return Column(kind, objects.astype(np.int64), missing, zones=zones)
     elif types <= {bool, int, float} and all(
         type(value) is float or abs(value) <= FLOAT64_WHOLE for value in objects
     ):
         return number_column(objects.astype(np.float64), missing)
-    return Column(kind, objects, missing)
+    return Column(kind, objects, missing, zones=zones)
 
 
 def _read(item: Any, title: str, row: int) -> tuple[Kind, Any]:

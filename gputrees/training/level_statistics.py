@@ -180,7 +180,7 @@ class LevelStatistics:
             for column in columns
         ]
 
-    def _targets(self) -> Iterator[Array]:
+    def targets(self) -> Iterator[Array]:
         """Yield what to take means of: each class or target, or if they are many, random mixes."""
         if self._given_targets.dtype.kind != "f":
             y, classes, count = self._classes
@@ -211,7 +211,7 @@ class LevelStatistics:
 
         def means() -> Iterator[Means]:
             weights = counts.astype(np.float64) if given is None else sums(given)
-            for target in self._targets():
+            for target in self.targets():
                 weighted = target if given is None else target * given
                 found = _shrunk_means(weights, sums(weighted), sums(weighted * target))
                 yield found._replace(values=found.values[:, :-1])
@@ -220,11 +220,11 @@ class LevelStatistics:
 
     def first_target(self) -> np.ndarray:
         """Return the first of the values that means are taken of, on the host."""
-        return to_host(next(self._targets()))
+        return to_host(next(self.targets()))
 
     def means_by(self, partner: np.ndarray, levels: Array, n_levels: int) -> Iterator[Means]:
         """For each value of a partner, take the levels' means of the first target in its rows."""
-        n_values, width, target = int(partner.max()) + 1, n_levels + 1, next(self._targets())
+        n_values, width, target = int(partner.max()) + 1, n_levels + 1, next(self.targets())
         buckets = (
             self._moved_folds.astype(np.int64) * n_values + self._move(partner)
         ) * width + levels

@@ -24,7 +24,7 @@ _LEAST_SHARE, _LEAST_ERRORS = 0.05, 5.0
 _SWEEPS = 4  # that take the two main effects out, each of which hides part of the other
 
 
-def _sample(n_rows: int, size: int) -> np.ndarray:
+def sample_rows(n_rows: int, size: int) -> np.ndarray:
     """Draw about so many rows, in order. Evenly spaced ones could all fall on one weekday."""
     if n_rows <= size:
         return np.arange(n_rows)
@@ -97,10 +97,10 @@ def find_partners(
     def fetched(wanted: set[int], rows: np.ndarray | None) -> dict[int, np.ndarray]:
         return over_groups(table, partial(_keys, columns=sorted(wanted), rows=rows), or_)
 
-    cuts = over_groups(table, partial(_cuts, rows=in_table(_sample(len(y), _FIRST_ROWS))), or_)
+    cuts = over_groups(table, partial(_cuts, rows=in_table(sample_rows(len(y), _FIRST_ROWS))), or_)
     if not (candidates := sorted(cuts)):
         return {}
-    chosen = _sample(len(y), min(_SAMPLED_ROWS, _SAMPLED_CELLS // len(cuts)))
+    chosen = sample_rows(len(y), min(_SAMPLED_ROWS, _SAMPLED_CELLS // len(cuts)))
     keys, partners = fetched({*candidates, *columns}, in_table(chosen)), {}
     values = np.stack([cuts[each].searchsorted(keys[each]) for each in candidates])
     for column in columns:

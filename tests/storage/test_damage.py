@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 from hypothesis import given, settings
@@ -198,4 +199,23 @@ def test_a_bad_feature_is_refused_despite_a_right_checksum(array, value, path):
         arrays | {array: np.append(value, arrays[array][1:]).astype(arrays[array].dtype)},
     )
     with pytest.raises(ValueError, match=array):
+        gputrees.load(path)
+
+
+@pytest.mark.parametrize(
+    ("parts", "zone", "message"),
+    [
+        ([-1, -1, 4], "Asia/Tokyo", "calendar_parts"),
+        ([0, -1, 1], "Asia/Tokyo", "calendar_parts"),
+        ([-1, -1, 1], "Asia/Nowhere", "time zone 'Asia/Nowhere' is unknown"),
+    ],
+)
+def test_a_bad_calendar_part_is_refused_despite_a_right_checksum(parts, zone, message, path):
+    days = pd.date_range("2024", periods=70, tz="Asia/Tokyo")
+    unfitted(MEANS).fit(pd.DataFrame({"size": 1.0, "day": days}), days.day_of_week).save(path)
+    document, arrays = container.read(str(path))
+    assert arrays["calendar_parts"].tolist() == [-1, -1, 1]
+    document["fit"]["schema"]["encodings"][0][1]["zone"] = zone
+    container.write(path, document, arrays | {"calendar_parts": np.array(parts, np.int8)})
+    with pytest.raises(ValueError, match=message):
         gputrees.load(path)

@@ -5,8 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.base import clone
 
-from gputrees import RandomForestClassifier, TableWarning, same_model
+from gputrees import RandomForestClassifier, RandomForestRegressor, TableWarning, same_model
 from gputrees.tables import (
     read_labels,
     read_table,
@@ -103,3 +104,14 @@ def test_a_fit_gives_the_model_of_pandas_and_predicts_in_cupy(cupy, cudf):
     probabilities = forest.predict_proba(cudf.DataFrame(frame))
     assert isinstance(probabilities, cupy.ndarray)
     assert_array_equal(probabilities.get(), expected.predict_proba(frame))
+
+
+def test_calendar_parts_on_the_device_are_those_of_the_host(cudf):
+    start = pd.date_range("2021-01-01", "2025-01-01", freq="37h", tz="Europe/Oslo")
+    y = (start.hour // 12 + start.day_of_week // 5 + start.day // 20 + start.month // 7).to_numpy()
+    frame = pd.DataFrame({"size": np.arange(len(y)) % 3, "start": start.where(y % 5 > 0)})
+    forest = RandomForestRegressor(1, max_depth=5, random_state=0)
+    expected = clone(forest).set_params(engine="array", device="cpu").fit(frame, y)
+    assert expected.feature_columns_.tolist() == [0, 1, 1, 1, 1, 1]
+    assert same_model(forest.fit(cudf.DataFrame(frame), y), expected)
+    assert_array_equal(forest.predict(cudf.DataFrame(frame)).get(), expected.predict(frame))
