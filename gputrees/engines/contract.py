@@ -13,7 +13,7 @@ docs/design.md has a glossary of words such as key, code, bin, place, draw and c
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from gputrees.core.arrays import Array, Namespace
 from gputrees.core.shard import WHOLE, Shard
@@ -259,6 +259,29 @@ class Growth(Protocol):
 
     def draws(self) -> Array:
         """Return the draws as the last `partition` left them, with each node's at its START."""
+
+
+class GrownTrees(NamedTuple):
+    """The nodes of a grown batch: one tree after another, and each of them breadth first."""
+
+    tree_sizes: Array  # (n_trees,) int64
+    tests: Array  # (n_nodes,) int32: each split's TEST, and LEAF for any leaf
+    thresholds: Array  # (n_splits,) int64
+    leaf_starts: Array  # (n_leaves,) int32
+    leaf_rows: Array  # (n_leaves,) int32
+    leaf_weights: Array  # (n_leaves,) float64
+    may_be_mixed: Array  # (n_leaves,) bool: false only for a leaf whose rows share one target
+
+
+@runtime_checkable
+class WholeGrowth(Growth, Protocol):
+    """A `Growth` that can also grow its trees in one go, for a caller that needs no frontiers."""
+
+    def grow_trees(self, rule: Rule, tick: Callable[[], None]) -> GrownTrees:
+        """Return the trees that growth by frontiers gives, and leave the draws as that does.
+
+        `tick` is called now and then, so that it can report progress or raise.
+        """
 
 
 class Engine(Protocol):

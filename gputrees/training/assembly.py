@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gputrees.core.arrays import Array, arange, full, lookup, namespace, where_true
 from gputrees.core.trees import LEAF, Outline, Trees, link_nodes
-from gputrees.engines.contract import SIZE, START, TEST, THRESHOLD, TREE, WEIGHT
+from gputrees.engines.contract import SIZE, START, TEST, THRESHOLD, TREE, WEIGHT, GrownTrees
 
 
 class Frontiers:
@@ -23,10 +23,34 @@ class Frontiers:
         is_split = self._fields[TEST][-1] >= 0
         self._fields[THRESHOLD].append(xp.where(is_split, nodes[:, THRESHOLD], nodes[:, WEIGHT]))
 
-    def take(self, field: int) -> Array:
+    def _take(self, field: int) -> Array:
         """Return one field of all the nodes, and forget it, so that the caller can free it."""
         parts = self._fields.pop(field)
         return namespace(parts[0]).concat(parts)
+
+    def sorted(self) -> tuple[GrownTrees, Array]:
+        """Return the trees, and where each of their leaves stood among all the added nodes."""
+        sizes = self._take(SIZE)
+        xp = namespace(sizes)
+        order = where_true(sizes > 0)  # An engine may pad a frontier with empty nodes.
+        tree_sizes = full(order, 1, order.shape[0], xp.int64)
+        if self.n_trees > 1:
+            trees = lookup(self._take(TREE), order)
+            by_tree = xp.argsort(trees, stable=True)
+            numbers = xp.astype(arange(order, self.n_trees + 1), xp.int32)
+            bounds = xp.searchsorted(lookup(trees, by_tree), numbers)
+            order, tree_sizes = lookup(order, by_tree), bounds[1:] - bounds[:-1]
+            del trees, by_tree
+        tests = lookup(self._take(TEST), order)
+        splits, leaves = (lookup(order, where_true(kind)) for kind in (tests >= 0, tests < 0))
+        del order
+        starts, sizes = lookup(self._take(START), leaves), lookup(sizes, leaves)
+        # An engine may leave a pure leaf unmarked, but never marks a mixed one.
+        may_be_mixed = lookup(tests, where_true(tests < 0)) == LEAF
+        tests, words = xp.maximum(tests, LEAF), self._take(THRESHOLD)
+        thresholds, weights = lookup(words, splits), xp.astype(lookup(words, leaves), xp.float64)
+        grown = GrownTrees(tree_sizes, tests, thresholds, starts, sizes, weights, may_be_mixed)
+        return grown, leaves
 
 
 class Leaves(NamedTuple):
@@ -42,35 +66,10 @@ class Leaves(NamedTuple):
 class Skeleton:
     """Trees without the contents of their leaves."""
 
-    def __init__(self, frontiers: Frontiers) -> None:
-        sizes = frontiers.take(SIZE)
-        xp = namespace(sizes)
-        order = where_true(sizes > 0)  # An engine may pad a frontier with empty nodes.
-        self.tree_sizes = full(order, 1, order.shape[0], xp.int64)
-        if frontiers.n_trees > 1:
-            trees = lookup(frontiers.take(TREE), order)
-            by_tree = xp.argsort(trees, stable=True)
-            numbers = xp.astype(arange(order, frontiers.n_trees + 1), xp.int32)
-            bounds = xp.searchsorted(lookup(trees, by_tree), numbers)
-            order, self.tree_sizes = lookup(order, by_tree), bounds[1:] - bounds[:-1]
-            del trees, by_tree
-        tests = lookup(frontiers.take(TEST), order)
-        splits, leaves = (lookup(order, where_true(kind)) for kind in (tests >= 0, tests < 0))
-        del order
-        self.leaves = leaves  # where each leaf stood among the nodes of all the frontiers
-        self.leaf_rows, self.leaf_starts = (
-            lookup(sizes, leaves),
-            lookup(frontiers.take(START), leaves),
-        )
-        # An engine may leave a pure leaf unmarked, but never marks a mixed one.
-        self.mixed = where_true(
-            (lookup(tests, where_true(tests < 0)) == LEAF) & (self.leaf_rows > 1)
-        )
-        self.tests = xp.maximum(tests, LEAF)
-        del tests, sizes
-        words = frontiers.take(THRESHOLD)
-        self.thresholds = lookup(words, splits)
-        self.leaf_weights = xp.astype(lookup(words, leaves), xp.float64)
+    def __init__(self, grown: GrownTrees) -> None:
+        self.tree_sizes, self.tests, self.thresholds = grown[:3]
+        self.leaf_starts, self.leaf_rows, self.leaf_weights = grown[3:6]
+        self.mixed = where_true(grown.may_be_mixed & (grown.leaf_rows > 1))
 
     def leaf_trees(self) -> Array:
         """Return the number of each leaf's tree."""
@@ -79,7 +78,7 @@ class Skeleton:
 
     def filled(self, leaves: Leaves, level_starts: Array, places: Array, units: Array) -> Trees:
         """Return the finished trees. The skeleton cannot be used afterwards."""
-        del self.leaves, self.leaf_starts, self.mixed
+        del self.leaf_starts, self.mixed
         return Trees(
             *link_nodes(Outline(self.tree_sizes, self.tests, self.thresholds, leaves.sizes)),
             entry_columns=leaves.columns,

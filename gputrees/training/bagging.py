@@ -23,8 +23,11 @@ from gputrees.engines.contract import (
     WEIGHT,
     EncodedTable,
     Engine,
+    GrownTrees,
+    Growth,
     Rule,
     Targets,
+    WholeGrowth,
 )
 from gputrees.training import fixed_point, leaves, monotone
 from gputrees.training.assembly import Frontiers, Skeleton
@@ -140,6 +143,17 @@ class ForestGrower:
             limits[:, MIN_DECREASE] = weights * (self._in_units(plan.min_decrease) * _JUST_UNDER)
         return limits
 
+    def _grown(self, growth: Growth, roots: Array, tick: Callable[[], None]) -> GrownTrees:
+        if isinstance(growth, WholeGrowth):
+            return growth.grow_trees(self.rule, tick)
+        grown = _ticking(grow(growth, roots, self.rule.max_depth), tick)
+        if isinstance(growth, Pruning):
+            grown = growth.pruned(list(grown), self._in_units(self.plan.ccp_alpha))
+        frontiers = Frontiers(roots.shape[0])
+        for nodes in grown:
+            frontiers.add(nodes)
+        return frontiers.sorted()[0]
+
     def grow_batch(
         self,
         engine: Engine,
@@ -148,7 +162,7 @@ class ForestGrower:
         tick: Callable[[], None],
         keep_decreases: Callable[[np.ndarray], None] | None = None,
     ) -> Trees:
-        """Trees `start` to `stop`, grown together. `tick` is called after each depth.
+        """Trees `start` to `stop`, grown together. `tick` is called now and then.
 
         For one tree, `keep_decreases` gets each node's, as `ccp_alpha` is compared with them.
         """
@@ -166,19 +180,13 @@ class ForestGrower:
             measure = impurity_decreases(self.rule.criterion, growth, targets)
             growth = Pruning(growth, measure, stop - start, plan.max_leaves)
             del measure
-        grown = _ticking(grow(growth, roots, self.rule.max_depth), tick)
-        if isinstance(growth, Pruning):
-            grown = growth.pruned(list(grown), self._in_units(plan.ccp_alpha))
-        frontiers = Frontiers(stop - start)
-        for nodes in grown:
-            frontiers.add(nodes)
+        skeleton = Skeleton(self._grown(growth, roots, tick))
         if keep_decreases and isinstance(growth, Pruning):
             decreases = to_host(engine.xp.concat(growth.decreases))
             keep_decreases(decreases / int(roots[0, WEIGHT]) * self.decrease_unit)
         draws, places = growth.draws(), batch.places
-        del growth, batch, nodes
+        del growth, batch
 
-        skeleton = Skeleton(frontiers)
         rows = leaves.LeafRows(
             draws,
             skeleton.leaf_starts,

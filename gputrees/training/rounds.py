@@ -293,8 +293,8 @@ class Booster:
         nodes[:, TREE] += self.engine.asarray(first_trees)
         frontiers = Frontiers(len(rounds) * n_outputs)
         frontiers.add(nodes)
-        skeleton = Skeleton(frontiers)
-        leaves = skeleton.leaves
+        grown, leaves = frontiers.sorted()
+        skeleton = Skeleton(grown)
         contents = Leaves(
             full(nodes, leaves.shape, 1, xp.uint16),
             xp.astype(skeleton.leaf_trees() % n_outputs, xp.uint16),

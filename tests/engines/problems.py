@@ -1,6 +1,7 @@
 """Small growth problems with every kind of column, and their growth on any engine."""
 
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -34,8 +35,11 @@ from gputrees.engines.contract import (
     EncodedTable,
     Rule,
     Targets,
+    WholeGrowth,
 )
+from gputrees.engines.cpu import CpuEngine, depth_first
 from gputrees.training import fixed_point
+from gputrees.training.assembly import Frontiers
 from gputrees.training.grower import grow, roots_of
 from gputrees.training.level_order import LevelOrder
 from gputrees.training.sampling import Sampling, draws_of
@@ -46,6 +50,7 @@ class Columns(NamedTuple):
 
     columns: list[np.ndarray]
     n_levels: np.ndarray
+    sparse = None
 
     @property
     def n_rows(self):
@@ -247,9 +252,32 @@ def grown(engine, ready):
     return nodes[nodes[:, SIZE] > 0], draws, places
 
 
+def assert_same_whole_trees(ready, nodes, draws, copied_bytes):
+    """One CPU thread grows a forest depth first, which must give these frontiers' trees."""
+    engine = CpuEngine()
+    table, targets, rule, batch = ready.on(engine)
+    growth = engine.start(table, targets, rule, batch)
+    if rule.boosting or not isinstance(growth, WholeGrowth):
+        return
+    with mock.patch.object(depth_first, "_COPIED_BYTES", copied_bytes):
+        found = growth.grow_trees(rule, lambda: None)
+    frontiers = Frontiers(len(batch.roots))
+    frontiers.add(nodes)
+    expected, _ = frontiers.sorted()
+    for own, wanted in zip(found[:-1], expected[:-1], strict=True):
+        np.testing.assert_array_equal(own, wanted, strict=True)
+    np.testing.assert_array_equal(growth.draws(), draws)
+    labels, starts = targets.labels[draws & LOW_WORD], found.leaf_starts
+    n_changes = np.cumsum(np.r_[0, (labels[1:] != labels[:-1]).any(axis=1)])
+    assert found.may_be_mixed[n_changes[starts + found.leaf_rows - 1] > n_changes[starts]].all()
+
+
 def assert_same_growth(engine, problem):
     ready = prepare(problem)
     expected = grown(ArrayEngine(), ready)
     assert len(expected[0]) > problem.n_trees, "Nothing was split."
     for found, wanted in zip(grown(engine, ready), expected, strict=True):
         np.testing.assert_array_equal(found, wanted)
+    if isinstance(engine, CpuEngine):
+        for copied_bytes in (0, ready.table.bins.size // 8):
+            assert_same_whole_trees(ready, *expected[:2], copied_bytes)

@@ -1,7 +1,7 @@
 """The CPU engine, which computes the array engine's results with Numba kernels on many cores.
 
-Forests, and any exact search, grow in `growth.py`. Boosting on bins grows in `round_growth.py`.
-All trees on a sparse table grow in `sparse_growth.py`.
+Forests, and any exact search, grow in `growth.py`, or on a single thread in `depth_first.py`.
+Boosting on bins grows in `round_growth.py`, and all trees on a sparse table in `sparse_growth.py`.
 """
 
 from collections.abc import Callable
@@ -29,6 +29,7 @@ from gputrees.engines.contract import (
 )
 from gputrees.engines.cpu import counting, gradients, permutation, shap, sparse_growth, traversal
 from gputrees.engines.cpu.buckets import STRIDE
+from gputrees.engines.cpu.depth_first import DepthFirstGrowth
 from gputrees.engines.cpu.growth import NodeGrowth
 from gputrees.engines.cpu.round_growth import RoundGrowth
 from gputrees.engines.cpu.rounds import RoundSpace, space_bytes
@@ -80,7 +81,8 @@ class CpuEngine:
         return bins
 
     def count_draws(self, seeds: Array, n_rows: int, n_draws: int) -> Array:
-        counts = np.zeros((len(seeds), n_rows), np.int32)
+        # Unlike `zeros`, this gets huge pages, in which random counting is three times as fast.
+        counts = np.full((len(seeds), n_rows), 0, np.int32)
         counting.count_draws(seeds, n_draws, counts)
         return counts
 
@@ -118,7 +120,8 @@ class CpuEngine:
             growth = SparseRoundGrowth if rule.search == BINS_ONLY else SparseNodeGrowth
             return growth(self.threads, space, targets, rule, batch)
         if rule.search != BINS_ONLY:
-            return NodeGrowth(self.threads, table, targets, rule, batch)
+            kind = DepthFirstGrowth if self.n_threads == 1 else NodeGrowth
+            return kind(self.threads, table, targets, rule, batch)
         # The rounds of one fit come with the same rule and table.
         if not self._space or self._space[0] is not rule or self._space[1].table is not table:
             problem = table, rule, batch, self.free_bytes()

@@ -42,6 +42,8 @@ class Scratch(NamedTuple):
     totals: Any  # the node's sum for each channel
     passed: Any  # each channel's sum over the buckets that were scanned so far
     prefixes: Prefixes
+    constant: Any  # for each feature, the START and end of a node in which it has a single value
+    listed: Any  # the features that may vary in the node: see `search.py`
     bundle: Any  # the features that wait to be searched together: see `search.py`
     slot_codes: Any  # the code that each slot stands for: see `slots.py`
     digits: Any  # the counts of the radix sort

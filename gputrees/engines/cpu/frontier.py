@@ -1,4 +1,4 @@
-"""Splits a forest's frontier. A node's rows move right after its search, while they are cached."""
+"""Splits a forest's nodes. A node's rows move right after its search, while they are cached."""
 
 from typing import Any
 
@@ -26,6 +26,7 @@ from gputrees.engines.cpu.native import (
     Pointer,
     Record,
     ahead,
+    as_words,
     compile_apart,
     inline,
     keep_loops_plain,
@@ -160,17 +161,76 @@ def takes_split(search: Record, scratch: Scratch, boosting: int) -> bool:
 
 
 @inline
-def _fetch_ahead(node: Pointer, rows: Rows, first_draw: Pointer, by_row: np.ndarray) -> None:
-    """Prefetch the first rows of a later node, as those of deep nodes lie all over memory."""
-    n_features = by_row.shape[1]
-    for i in range(select(node[SIZE] < SMALL_NODE, node[SIZE], SMALL_NODE) * (node[SIZE] > 1)):
-        row = first_draw[node[START] + i] & LOW_WORD
-        if node[SIZE] > SMALL_NODE or rows.n_coded < n_features:
+def rows_of(node: Pointer, fit: tuple[Any, ...], copied: Pointer, is_copied: bool) -> Rows:
+    """Point to a node's rows, and to the layout in which its bins take fewer cache lines.
+
+    If the node `is_copied`, the high word of each draw is the row of `copied` that has its bins.
+    """
+    (bins, bins_by_row, codes, columns, values), batch, rule = fit
+    draws, amounts, _, places, sums, _, _ = batch
+    _, max_features, _, _, signs = rule
+    (n_features, n_rows), size = bins.shape, node[SIZE]
+    row_bytes = _CACHE_LINE * (n_features // _CACHE_LINE + 1)
+    by_row = is_copied or max_features * min(n_rows, size * _CACHE_LINE) > size * row_bytes
+    return Rows(
+        size,
+        ahead(pointer(draws), node[START]),
+        ahead(pointer(amounts), 2 * node[START]),
+        select(is_copied, copied, select(by_row, pointer(bins_by_row), pointer(bins))),
+        select(by_row, 1, n_rows),
+        select(by_row, n_features, 1),
+        pointer(codes),
+        codes.shape[1],
+        pointer(columns),
+        pointer(values),
+        ahead(pointer(places), node[TREE] * places.shape[1]),
+        pointer(sums),
+        pointer(signs),
+        ahead(as_words(pointer(draws)), 2 * node[START] + is_copied),
+    )
+
+
+@inline
+def fetch_rows(node: Pointer, n_rows: int, fit: tuple[Any, ...], bins: bool, codes: bool) -> None:
+    """Prefetch the bins or codes of a node's first rows, if the table outgrows the cache."""
+    keep_loops_plain()
+    (_, by_row, coded, _, _), (draws, _, _, _, _, labels, _), _ = fit
+    n_features, n_coded = by_row.shape[1], coded.shape[1]
+    for i in range(n_rows * (by_row.size + 4 * coded.size > _CACHED_BYTES)):
+        row = pointer(draws)[node[START] + i] & LOW_WORD
+        if bins:
             prefetch(ahead(pointer(by_row), row * n_features))
             prefetch(ahead(pointer(by_row), row * n_features + n_features - 1))
-        if node[SIZE] <= SMALL_NODE:
-            for column in (0, rows.n_coded >> 1, rows.n_coded - 1):
-                prefetch(ahead(rows.codes, row * rows.n_coded + column))
+        if codes:
+            prefetch(ahead(pointer(labels), row * labels.shape[1]))
+            for column in (0, n_coded >> 1, n_coded - 1):
+                prefetch(ahead(pointer(coded), row * n_coded + column))
+
+
+@inline
+def split_node(
+    search: Record,
+    scratch: Scratch,
+    node: Pointer,
+    rows: Rows,
+    split: Pointer,
+    fit: tuple[Any, ...],
+) -> None:
+    """Search a node that has enough rows. If it takes a split, record that and move its rows."""
+    _, (_, _, limits, _, _, labels, orders), (method, max_features, _, boosting, _) = fit
+    n_ordered = orders.shape[1]
+    if not begin_search(search, node, rows, scratch, labels, limits, orders, boosting):
+        return
+    search.start = node[START]
+    how = EXACT if method == BINNED and rows.size <= SMALL_NODE else method
+    search_node(search, rows, scratch, pointer(orders), n_ordered, max_features, how)
+    if search.best_rank < 0 and how == BINNED and rows.n_coded:
+        search_node(search, rows, scratch, pointer(orders), n_ordered, max_features, EXACT)
+    if takes_split(search, scratch, boosting):
+        record_split(search, node, split)
+        split[LEFT_SIZE], node[THRESHOLD] = partition(
+            search, rows, scratch.codes, scratch.slots, scratch.spare, method
+        )
 
 
 @kernel
@@ -179,54 +239,22 @@ def split_nodes(
 ) -> int:
     """Search and partition the nodes of a frontier. Each task is `task_nodes` of them."""
     keep_loops_plain()
-    (nodes, splits, task_nodes), (table, batch, rule) = frontier, fit
-    bins, bins_by_row, codes, columns, values = table
-    draws, amounts, limits, places, sums, labels, orders = batch
-    method, max_features, min_rows_split, boosting, signs = rule
-    search, scratch, (n_features, n_rows) = work.search[0], scratch_in(work), bins.shape
-    n_ordered = orders.shape[1]
-    row_bytes = _CACHE_LINE * (n_features // _CACHE_LINE + 1)
-    is_far = bins.size + 4 * codes.size > _CACHED_BYTES
+    nodes, splits, task_nodes = frontier
+    (bins, _, codes, _, _), _, (_, _, least_rows, _, _) = fit
+    search, scratch, is_all_coded = work.search[0], scratch_in(work), codes.shape[1] == len(bins)
     task = claim(pointer(board))
     while task >= 0:
         for index in range(task * task_nodes, min((task + 1) * task_nodes, len(nodes))):
             node = ahead(pointer(nodes), index * N_NODE_FIELDS)
-            start, size = node[START], node[SIZE]
-            # Read the layout in which this node's bins take fewer cache lines.
-            by_row = max_features * min(n_rows, size * _CACHE_LINE) > size * row_bytes
-            rows = Rows(
-                size,
-                ahead(pointer(draws), start),
-                ahead(pointer(amounts), 2 * start),
-                select(by_row, pointer(bins_by_row), pointer(bins)),
-                select(by_row, 1, n_rows),
-                select(by_row, n_features, 1),
-                pointer(codes),
-                codes.shape[1],
-                pointer(columns),
-                pointer(values),
-                ahead(pointer(places), node[TREE] * places.shape[1]),
-                pointer(sums),
-                pointer(signs),
-            )
-            if is_far and index + 2 < len(nodes):
-                _fetch_ahead(ahead(node, 2 * N_NODE_FIELDS), rows, pointer(draws), bins_by_row)
-            if size < min_rows_split:
-                continue
-            if not begin_search(search, node, rows, scratch, labels, limits, orders, boosting):
-                continue
-
-            how = EXACT if method == BINNED and size <= SMALL_NODE else method
-            search_node(search, rows, scratch, pointer(orders), n_ordered, max_features, how)
-            if search.best_rank < 0 and how == BINNED and rows.n_coded:
-                how = EXACT
-                search_node(search, rows, scratch, pointer(orders), n_ordered, max_features, how)
-            if not takes_split(search, scratch, boosting):
-                continue
-            split = ahead(pointer(splits), index * N_SPLIT_FIELDS)
-            record_split(search, node, split)
-            split[LEFT_SIZE], node[THRESHOLD] = partition(
-                search, rows, scratch.codes, scratch.slots, scratch.spare, method
-            )
+            later = ahead(node, 2 * N_NODE_FIELDS)
+            # The rows of deep nodes lie all over memory, so those of a later one are fetched now.
+            if index + 2 < len(nodes) and later[SIZE] > 1:
+                is_small, n_rows = later[SIZE] <= SMALL_NODE, min(later[SIZE], SMALL_NODE)
+                fetch_rows(later, n_rows, fit, not (is_small and is_all_coded), is_small)
+            if node[SIZE] >= least_rows:
+                split = ahead(pointer(splits), index * N_SPLIT_FIELDS)
+                split_node(
+                    search, scratch, node, rows_of(node, fit, pointer(bins), False), split, fit
+                )
         task = claim_next(pointer(board))
     return task

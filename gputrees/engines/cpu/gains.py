@@ -44,6 +44,8 @@ NODE_SEARCH = np.dtype(
             for name in ("n_rows", "min_rows", "criterion", "kind", "n_channels", "width")
         ),
         *((name, "i8") for name in ("seed", "order_start", "order_shift")),
+        # In a forest: the node's START, and whether its rows are known to be in the cache.
+        *((name, "i8") for name in ("start", "is_cached")),
         # The feature being searched. If it has over 255 values, "passed" sums its earlier scans.
         *((name, "f8") for name in ("missing_weight", "missing_total")),
         *((name, "f8") for name in ("passed_weight", "passed_total")),

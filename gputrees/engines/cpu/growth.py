@@ -48,12 +48,12 @@ class NodeGrowth:
             (rule.search, rule.max_features, least, int(rule.boosting), signs_of(table, rule)),
         )
         self.cost = 2 * len(batch.draws) * rule.max_features
-        self.longest = int(batch.roots[:, SIZE].max())
+        self.longest, self.n_features = int(batch.roots[:, SIZE].max()), len(table.columns)
         self.work: dict[int, WorkSpace] = {}
 
     def _work(self, thread: int) -> WorkSpace:
         if thread not in self.work:
-            self.work[thread] = make_work_space(self.search, self.longest)
+            self.work[thread] = make_work_space(self.search, self.longest, self.n_features)
         return self.work[thread]
 
     def _split_nodes(self, board: np.ndarray, thread: int, tasks: tuple[object, ...]) -> int:

@@ -141,6 +141,21 @@ def as_floats(_: Any, address: Any) -> Any:
 
 
 @intrinsic
+def as_words(_: Any, address: Any) -> Any:
+    """The same address, as a pointer to uint32. The low word of an int64 comes first."""
+    result = types.CPointer(types.uint32)
+    return operation(result, (address,), lambda b, at: b.bitcast(at, _I32.as_pointer()))
+
+
+@intrinsic
+def copy_bytes(_: Any, source: Any, target: Any, n: Any) -> Any:
+    arguments = source, target, types.int64
+    return operation(
+        types.void, arguments, lambda b, at, to, n: cgutils.raw_memcpy(b, to, at, n, 1)
+    )
+
+
+@intrinsic
 def prefetch(_: Any, address: Any) -> Any:
     def build(builder: Any, at: Any) -> None:
         at = builder.bitcast(at, cgutils.voidptr_t)

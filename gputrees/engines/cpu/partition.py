@@ -8,12 +8,14 @@ from gputrees.engines.contract import (
     CHILD,
     CODE_COLUMN,
     IS_INTEGER,
+    MISSING_BIN,
     N_NODE_FIELDS,
     RANDOM,
     SEED,
     SIZE,
     START,
     TEST,
+    THRESHOLD,
     TOTAL,
     TREE,
     WEIGHT,
@@ -32,7 +34,7 @@ from gputrees.engines.cpu.native import (
     select,
 )
 from gputrees.engines.cpu.numbers import derive, midpoint
-from gputrees.engines.cpu.rows import Rows, column_of, key_of_code, read_codes
+from gputrees.engines.cpu.rows import Rows, bins_at, column_of, key_of_code, read_codes
 from gputrees.engines.cpu.vectors import copy_pair
 
 # A search describes the left side of each split with these fields, for `make_children`.
@@ -53,15 +55,16 @@ def _sides_by_bin(search: Record, rows: Rows, near: Pointer, sides: Pointer) -> 
     """Mark the rows that go left, and return the codes on the two sides of the cut."""
     cut, next_cut, turn = search.cut, search.next_cut, search.missing_left
     bins = ahead(rows.bins, search.feature * rows.feature_stride)
-    for i in range(rows.size):
-        sides[i] = bins[(rows.draws[i] & LOW_WORD) * rows.row_stride]
     coded, n_near = column_of(rows, search.feature)[CODE_COLUMN], 0
     low, high = (cut, next_cut) if coded < 0 else (-MISSING_CODE, MISSING_CODE)
+    for i in range(rows.size):
+        sides[i] = bins[bins_at(rows, i)]
     if coded >= 0:
-        # The two neighbouring values lie in the two neighbouring bins.
+        # The two neighbouring values lie in the two neighbouring bins, and no row lies between.
+        span = np.uint64(min(next_cut, MISSING_BIN - 1) - cut)
         for i in range(rows.size):
             near[n_near] = i
-            n_near += (sides[i] == cut) | (sides[i] == next_cut)
+            n_near += int(np.uint64(sides[i] - cut) <= span)
     for at in range(n_near):
         i = near[at]
         code = np.int64(rows.codes[(rows.draws[i] & LOW_WORD) * rows.n_coded + coded])
@@ -98,11 +101,11 @@ def move_rows(rows: Rows, sides: Pointer, spare_draws: Pointer) -> int:
     )
     n_left = 0
     for i in range(rows.size):
-        # To avoid a branch, each row is written to both sides, and the wrong copy is overwritten.
-        draws[n_left] = spare_draws[i - n_left] = draws[i]
-        copy_pair(ahead(amounts, 2 * i), ahead(spare_amounts, 2 * (i - n_left)))
-        copy_pair(ahead(amounts, 2 * i), ahead(amounts, 2 * n_left))
-        n_left += sides[i]
+        is_left = sides[i] != 0
+        at = select(is_left, n_left, i - n_left)
+        select(is_left, draws, spare_draws)[at] = draws[i]
+        copy_pair(ahead(amounts, 2 * i), ahead(select(is_left, amounts, spare_amounts), 2 * at))
+        n_left += is_left
     for i in range(rows.size - n_left):
         draws[n_left + i] = spare_draws[i]
         copy_pair(ahead(spare_amounts, 2 * i), ahead(amounts, 2 * (n_left + i)))
@@ -130,6 +133,21 @@ def partition(
     return n_left, midpoint(low, high, column_of(rows, feature)[IS_INTEGER])
 
 
+@inline
+def write_children(node: Pointer, split: Pointer, left: Pointer, right: Pointer) -> None:
+    """Fill in the children of a split node. Either of them may take the place of the node."""
+    start, size, tree, seed = node[START], node[SIZE], node[TREE], node[SEED]
+    weight, total = node[WEIGHT], node[TOTAL]
+    left[START], right[START] = start, start + split[LEFT_SIZE]
+    left[SIZE], right[SIZE] = split[LEFT_SIZE], size - split[LEFT_SIZE]
+    left[WEIGHT], right[WEIGHT] = split[LEFT_WEIGHT], weight - split[LEFT_WEIGHT]
+    left[TOTAL], right[TOTAL] = split[LEFT_TOTAL], total - split[LEFT_TOTAL]
+    left[SEED], right[SEED] = derive(seed, 0), derive(seed, 1)
+    left[TREE] = right[TREE] = tree
+    left[TEST] = right[TEST] = LEAF
+    left[THRESHOLD] = right[THRESHOLD] = left[CHILD] = right[CHILD] = 0
+
+
 @kernel
 def make_children(nodes: np.ndarray, splits: np.ndarray, children: np.ndarray) -> int:
     """Write the children of the nodes that were split, and return their number."""
@@ -140,15 +158,6 @@ def make_children(nodes: np.ndarray, splits: np.ndarray, children: np.ndarray) -
             split = ahead(pointer(splits), index * N_SPLIT_FIELDS)
             node[CHILD] = n_children
             left = ahead(pointer(children), n_children * N_NODE_FIELDS)
-            right = ahead(left, N_NODE_FIELDS)
-            for field in range(2 * N_NODE_FIELDS):
-                left[field] = 0
-            left[START], right[START] = node[START], node[START] + split[LEFT_SIZE]
-            left[SIZE], right[SIZE] = split[LEFT_SIZE], node[SIZE] - split[LEFT_SIZE]
-            left[WEIGHT], right[WEIGHT] = split[LEFT_WEIGHT], node[WEIGHT] - split[LEFT_WEIGHT]
-            left[TOTAL], right[TOTAL] = split[LEFT_TOTAL], node[TOTAL] - split[LEFT_TOTAL]
-            left[SEED], right[SEED] = derive(node[SEED], 0), derive(node[SEED], 1)
-            left[TREE] = right[TREE] = node[TREE]
-            left[TEST] = right[TEST] = LEAF
+            write_children(node, split, left, ahead(left, N_NODE_FIELDS))
             n_children += 2
     return n_children

@@ -33,6 +33,14 @@ class Rows(NamedTuple):
     places: Any  # of the node's tree
     sums: Any  # `Targets.sums`, read only where there are several targets
     signs: Any  # `Rule.signs`, or zeros
+    # The draws as uint32. Element 2 * i is the row of `bins` that belongs to draw i.
+    bin_rows: Any
+
+
+@inline
+def bins_at(rows: Rows, i: int) -> np.int64:
+    """Return where the bins of the node's row `i` start."""
+    return np.int64(rows.bin_rows[2 * i]) * rows.row_stride
 
 
 @inline
@@ -52,7 +60,7 @@ def read_codes(rows: Rows, feature: int, codes: Pointer) -> None:
     else:
         bins = ahead(rows.bins, feature * rows.feature_stride)
         for i in range(rows.size):
-            found = np.int32(bins[(draws[i] & LOW_WORD) * rows.row_stride])
+            found = np.int32(bins[bins_at(rows, i)])
             codes[i] = select(found == MISSING_BIN, np.int32(MISSING_CODE), found)
     if column[LEVEL_START] >= 0:
         places = ahead(rows.places, column[LEVEL_START])

@@ -34,7 +34,7 @@ from gputrees.engines.cpu.native import (
     routine,
     select,
 )
-from gputrees.engines.cpu.rows import Rows, column_of, read_codes
+from gputrees.engines.cpu.rows import Rows, bins_at, column_of, read_codes
 from gputrees.engines.cpu.small import fill_lane, search_lanes
 from gputrees.engines.cpu.vectors import add_to_bucket
 
@@ -45,12 +45,12 @@ _POSITIONS, _OFFSETS = BUNDLE, 2 * BUNDLE
 
 
 @inline
-def _bins_of(rows: Rows, i: int, lowest: int, highest: int) -> Pointer:
-    if rows.row_stride > 1:
-        coming = rows.draws[select(i + LOOKAHEAD < rows.size, i + LOOKAHEAD, i)] & LOW_WORD
-        prefetch(ahead(rows.bins, coming * rows.row_stride + lowest))
-        prefetch(ahead(rows.bins, coming * rows.row_stride + highest))
-    return ahead(rows.bins, (rows.draws[i] & LOW_WORD) * rows.row_stride)
+def _bins_of(rows: Rows, i: int, lowest: int, highest: int, fetches: bool) -> Pointer:
+    if fetches:
+        coming = bins_at(rows, select(i + LOOKAHEAD < rows.size, i + LOOKAHEAD, i))
+        prefetch(ahead(rows.bins, coming + lowest))
+        prefetch(ahead(rows.bins, coming + highest))
+    return ahead(rows.bins, bins_at(rows, i))
 
 
 @routine
@@ -62,11 +62,12 @@ def _fill_bundle(
     counts: Pointer,
     width: int,
     is_counted: bool,
+    fetches: bool,
 ) -> None:
     """Add the rows to the histograms of several features at once: a forest's hottest loops.
 
     It does what `add_row` does for PAIRS or CLASSES. Unless `is_counted`, a bucket's count only
-    says that it is not empty.
+    says that it is not empty. If it `fetches`, it prefetches the bins of later rows.
     """
     compile_apart()
     lowest = highest = offsets[0]
@@ -75,7 +76,7 @@ def _fill_bundle(
     if width == 2:
         for i in range(rows.size):
             bins, added = (
-                _bins_of(rows, i, lowest, highest),
+                _bins_of(rows, i, lowest, highest, fetches),
                 (rows.amounts[2 * i], rows.amounts[2 * i + 1]),
             )
             for k in range(BUNDLE):  # a fixed count, so that it is unrolled
@@ -89,7 +90,7 @@ def _fill_bundle(
                 add_to_bucket(ahead(buckets, 2 * bucket), added)
     else:
         for i in range(rows.size):
-            bins, weight = _bins_of(rows, i, lowest, highest), rows.amounts[2 * i]
+            bins, weight = _bins_of(rows, i, lowest, highest, fetches), rows.amounts[2 * i]
             of_class = ahead(buckets, int(rows.amounts[2 * i + 1]))
             for k in range(BUNDLE):
                 if k == n_features:
@@ -103,17 +104,25 @@ def _fill_bundle(
 
 
 @inline
+def _note_constant(search: Record, rows: Rows, scratch: Scratch, feature: int, holds: bool) -> None:
+    """If it `holds` that a feature has one value in this node, let the nodes below skip it."""
+    known = ahead(scratch.constant, 2 * feature)
+    known[0], known[1] = search.start, search.start + rows.size * holds
+
+
+@inline
 def _search_bundle(search: Record, rows: Rows, scratch: Scratch, n_features: int) -> None:
-    bundle = scratch.bundle
+    bundle, buckets, counts = scratch.bundle, scratch.buckets, scratch.counts
     offsets = ahead(bundle, _OFFSETS)
     is_counted = search.min_rows > 1 or search.n_rows < rows.size
-    _fill_bundle(
-        rows, offsets, n_features, scratch.buckets, scratch.counts, search.width, is_counted
-    )
+    fetches = rows.row_stride > 1 and not search.is_cached
+    _fill_bundle(rows, offsets, n_features, buckets, counts, search.width, is_counted, fetches)
     for k in range(n_features):
-        n_bins, search.sign = column_of(rows, bundle[k])[N_BINS], rows.signs[bundle[k]]
-        if scan_slots(search, scratch, k, n_bins, rank_of(bundle[_POSITIONS + k]), 1):
+        column, search.sign = column_of(rows, bundle[k]), rows.signs[bundle[k]]
+        if scan_slots(search, scratch, k, column[N_BINS], rank_of(bundle[_POSITIONS + k]), 1):
             search.feature, search.by_bin = bundle[k], 1
+        in_one_bin = (search.missing_rows == 0) & (scratch.prefixes.weights[0] == search.weight)
+        _note_constant(search, rows, scratch, bundle[k], in_one_bin & (column[CODE_COLUMN] < 0))
 
 
 @inline
@@ -160,7 +169,7 @@ def _search_codes(
     if is_by_bin:
         n_slots, bins = column[N_BINS], ahead(rows.bins, feature * rows.feature_stride)
         for i in range(size):
-            slots[i] = bins[(rows.draws[i] & LOW_WORD) * rows.row_stride]
+            slots[i] = bins[bins_at(rows, i)]
     else:
         read_codes(rows, feature, codes)
         if method == RANDOM:
@@ -196,6 +205,32 @@ def _suits_lanes(search: Record, rows: Rows, method: int) -> bool:
     return method == EXACT and rows.size <= SMALL_NODE and is_plain and not search.has_own_gain
 
 
+@inline
+def _list_features(
+    search: Record,
+    rows: Rows,
+    scratch: Scratch,
+    orders: Pointer,
+    n_features: int,
+    first: int,
+    stop: int,
+) -> tuple[Pointer, int]:
+    """List a group's features as `position << 32 | feature`, but for those known to be constant.
+
+    Those with codes come first, which lets the processor foresee how each is read.
+    """
+    keep_loops_plain()
+    low = high = stop - first
+    for position in range(first, stop):
+        feature = feature_at(search, orders, n_features, position)
+        known = ahead(scratch.constant, 2 * feature)
+        is_coded = column_of(rows, feature)[CODE_COLUMN] >= 0
+        may_vary = (search.start < known[0]) | (search.start >= known[1])
+        scratch.listed[low - 1] = scratch.listed[high] = position << 32 | feature
+        low, high = low - (may_vary & is_coded), high + (may_vary & (not is_coded))
+    return ahead(scratch.listed, low), high - low
+
+
 @routine
 def search_node(
     search: Record,
@@ -214,12 +249,15 @@ def search_node(
     max_features = select(rows.size == 2, 1, max_features)
     while position < n_features and search.best_rank < 0:
         stop = select(position + max_features < n_features, position + max_features, n_features)
-        # Make the bundles equal in size: with a single feature, each addition waits on the last.
-        n_bundles = (stop - position + BUNDLE - 1) // BUNDLE
-        n_waiting, most = 0, 4 if in_lanes else (stop - position + n_bundles - 1) // n_bundles
-        while position < stop:
-            feature = bundle[n_waiting] = feature_at(search, orders, n_features, position)
-            bundle[_POSITIONS + n_waiting] = position
+        listed, n_listed = _list_features(search, rows, scratch, orders, n_features, position, stop)
+        n_waiting, most, position = 0, 4 if in_lanes else BUNDLE, stop
+        if n_listed > BUNDLE and not in_lanes:
+            # Make the bundles equal: with a single feature, each addition waits on the last.
+            n_bundles = (n_listed + BUNDLE - 1) // BUNDLE
+            most = (n_listed + n_bundles - 1) // n_bundles
+        for at in range(n_listed):
+            feature = bundle[n_waiting] = listed[at] & LOW_WORD
+            bundle[_POSITIONS + n_waiting] = listed[at] >> 32
             column = column_of(rows, feature)
             # If a feature has a bin for each value, searching its bins is exact.
             how = select((method == EXACT) & (column[CODE_COLUMN] < 0), BINNED, method)
@@ -227,15 +265,15 @@ def search_node(
             if in_lanes:
                 read_codes(rows, feature, scratch.codes)
                 varies, is_alone = fill_lane(scratch.codes, rows.size, scratch.lanes, n_waiting)
+                _note_constant(search, rows, scratch, feature, not varies)
                 is_alone |= rows.signs[feature] != 0
             else:
                 bundle[_OFFSETS + n_waiting] = feature * rows.feature_stride
                 is_alone = how != BINNED or column[LEVEL_START] >= 0 or search.kind == TARGETS
             if is_alone & varies:
-                _search_codes(search, rows, scratch, feature, position, how)
+                _search_codes(search, rows, scratch, feature, listed[at] >> 32, how)
             n_waiting += varies & (not is_alone)
-            position += 1
-            if n_waiting == most or (position == stop and n_waiting):
+            if n_waiting == most or (at == n_listed - 1 and n_waiting):
                 if in_lanes:
                     positions = ahead(bundle, _POSITIONS)
                     search_lanes(

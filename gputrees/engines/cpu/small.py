@@ -24,7 +24,7 @@ from gputrees.engines.cpu.native import (
 from gputrees.engines.cpu.rows import Rows
 from gputrees.engines.cpu.vectors import Quad, load, quad, store, where
 
-# `Scratch.lanes` holds each row's four codes, then the left sums of each cut and channel.
+# `Scratch.lanes` holds each row's four codes, then the sums of each cut and channel.
 _SUMS = 4 * SMALL_NODE
 LANE_FLOATS = _SUMS * (SMALL_NODE + 2)
 
@@ -34,10 +34,12 @@ def fill_lane(codes: Pointer, size: int, lanes: Pointer, lane: int) -> tuple[boo
     """Put a feature's codes in a lane. Return whether they differ, and whether any is missing."""
     keep_loops_plain()
     differences, highest = np.int32(0), codes[0]
+    first = highest
     for i in range(size):
-        lanes[4 * i + lane] = codes[i]
-        differences = np.int32(differences | (codes[i] ^ codes[0]))
-        highest = select(codes[i] > highest, codes[i], highest)
+        code = codes[i]
+        lanes[4 * i + lane] = code
+        differences = np.int32(differences | (code ^ first))
+        highest = select(code > highest, code, highest)
     return differences != 0, highest == MISSING_CODE
 
 
@@ -71,15 +73,24 @@ def _gain_of_classes(
 
 
 @inline
-def _gain_of_pairs(search: Record, rows: Rows, lanes: Pointer, cut: Quad) -> tuple[Quad, Quad]:
+def _sum_pairs(rows: Rows, lanes: Pointer) -> None:
+    """Sum the weight and the total to the right of each cut, for two cuts at a time."""
     keep_loops_plain()
-    right_weight = right = quad(0.0)
-    for row in range(rows.size):
-        is_right = load(lanes, 4 * row) > cut
-        right_weight = right_weight + where(is_right, quad(rows.amounts[2 * row]), quad(0.0))
-        right = right + where(is_right, quad(rows.amounts[2 * row + 1]), quad(0.0))
-    left_weight = quad(search.weight) - right_weight
-    return left_weight, pair_gains(search, quad(search.total) - right, left_weight)
+    for at in range(0, 4 * rows.size, 8):
+        cut, other_cut = load(lanes, at), load(lanes, at + 4)
+        weight = total = other_weight = other_total = zero = quad(0.0)
+        for row in range(rows.size):
+            code = load(lanes, 4 * row)
+            own_weight, own_total = quad(rows.amounts[2 * row]), quad(rows.amounts[2 * row + 1])
+            weight = weight + where(code > cut, own_weight, zero)
+            total = total + where(code > cut, own_total, zero)
+            other_weight = other_weight + where(code > other_cut, own_weight, zero)
+            other_total = other_total + where(code > other_cut, own_total, zero)
+        sums = ahead(lanes, _SUMS + 2 * at)
+        store(sums, 0, weight)
+        store(sums, 4, total)
+        store(sums, 8, other_weight)
+        store(sums, 12, other_total)
 
 
 @routine
@@ -98,13 +109,16 @@ def search_lanes(
     """
     compile_apart()
     keep_loops_plain()
-    if search.kind != PAIRS:
+    if search.kind == PAIRS:
+        _sum_pairs(rows, lanes)
+    else:
         _sum_classes(search, rows, lanes)
     top, top_balance, top_cut, top_weight = quad(-1.0), quad(0.0), quad(0.0), quad(0.0)
     for at in range(0, 4 * rows.size, 4):
         cut = load(lanes, at)
         if search.kind == PAIRS:
-            weight, gain = _gain_of_pairs(search, rows, lanes, cut)
+            weight = quad(search.weight) - load(lanes, _SUMS + 2 * at)
+            gain = pair_gains(search, quad(search.total) - load(lanes, _SUMS + 2 * at + 4), weight)
         else:
             weight, gain = _gain_of_classes(search, ahead(lanes, _SUMS + at), 4 * rows.size, totals)
         other = quad(search.weight) - weight
@@ -120,8 +134,9 @@ def search_lanes(
     store(found, 12, top_weight)
     best = 0
     for lane in range(1, n_lanes):
-        is_evener = (found[lane] == found[best]) & (found[4 + lane] > found[4 + best])
-        best = select((found[lane] > found[best]) | is_evener, lane, best)
+        is_earlier = (found[4 + lane] == found[4 + best]) & (positions[lane] < positions[best])
+        wins_tie = (found[lane] == found[best]) & ((found[4 + lane] > found[4 + best]) | is_earlier)
+        best = select((found[lane] > found[best]) | wins_tie, lane, best)
     search.rank, search.missing_rows = rank_of(positions[best]), 0
     gain, cut_code = found[best], found[8 + best]
     if gain >= search.gain and offer(search, gain, gain, found[12 + best], 0, 0):

@@ -29,6 +29,7 @@ from gputrees.engines.cpu.native import (
     Pointer,
     Record,
     ahead,
+    as_words,
     compile_apart,
     inline,
     keep_loops_plain,
@@ -198,6 +199,7 @@ def rows_of(node: Pointer, fit: tuple[Any, ...]) -> Rows:
         pointer(places),
         pointer(sums),
         pointer(rule[4]),
+        as_words(pointer(draws)),
     )
 
 

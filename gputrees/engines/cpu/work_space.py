@@ -6,7 +6,7 @@ import numpy as np
 
 from gputrees.engines.cpu.buckets import STRIDE, Scratch
 from gputrees.engines.cpu.gains import PREFIX_LENGTH, prefixes_in
-from gputrees.engines.cpu.native import inline, pointer
+from gputrees.engines.cpu.native import aligned_zeros, inline, pointer
 from gputrees.engines.cpu.search import BUNDLE, LOOKAHEAD
 from gputrees.engines.cpu.slots import CODE_PADDING, N_DIGITS
 from gputrees.engines.cpu.small import LANE_FLOATS
@@ -22,6 +22,8 @@ class WorkSpace(NamedTuple):
     passed: Any
     prefix_floats: Any
     prefix_integers: Any
+    constant: Any
+    listed: Any
     bundle: Any
     slot_codes: Any
     digits: Any
@@ -31,21 +33,23 @@ class WorkSpace(NamedTuple):
     spare: Any
 
 
-def make_work_space(search: np.ndarray, longest: int) -> WorkSpace:
+def make_work_space(search: np.ndarray, longest: int, n_features: int) -> WorkSpace:
     """Allocate work space, with a copy of `search`, for nodes of up to `longest` rows."""
     width = int(search["width"][0])
     return WorkSpace(
         search=search.copy(),
-        buckets=np.zeros(BUNDLE * STRIDE * width),
+        buckets=aligned_zeros(BUNDLE * STRIDE * width),
         counts=np.zeros(BUNDLE * STRIDE, np.int32),
         totals=np.zeros(width + 4),
         passed=np.zeros(width),
-        prefix_floats=np.zeros((2 + width, PREFIX_LENGTH)),
+        prefix_floats=aligned_zeros((2 + width) * PREFIX_LENGTH).reshape(-1, PREFIX_LENGTH),
         prefix_integers=np.empty((2, PREFIX_LENGTH), np.int64),
+        constant=np.zeros((n_features, 2), np.int32),
+        listed=np.empty(2 * n_features + 1, np.int64),
         bundle=np.empty(3 * BUNDLE, np.int64),
         slot_codes=np.empty(STRIDE, np.int32),
         digits=np.empty(N_DIGITS, np.int32),
-        lanes=np.zeros(LANE_FLOATS),
+        lanes=aligned_zeros(LANE_FLOATS),
         codes=np.empty(longest + CODE_PADDING, np.int32),
         slots=np.empty(longest, np.uint8),
         spare=np.empty(3 * longest + LOOKAHEAD, np.int64),
@@ -60,6 +64,8 @@ def scratch_in(work: WorkSpace) -> Scratch:
         totals=pointer(work.totals),
         passed=pointer(work.passed),
         prefixes=prefixes_in(work.prefix_floats, work.prefix_integers),
+        constant=pointer(work.constant),
+        listed=pointer(work.listed),
         bundle=pointer(work.bundle),
         slot_codes=pointer(work.slot_codes),
         digits=pointer(work.digits),
