@@ -1,7 +1,7 @@
 """Comparisons of gputrees with its peers, set by set."""
 
 from collections.abc import Sequence
-from statistics import fmean, geometric_mean
+from statistics import fmean, geometric_mean, median
 
 from benchmarks.cases import Result
 
@@ -67,3 +67,13 @@ def loss_summary(results: Sequence[Result], peer: str, ours: str = "gputrees") -
 
 def quotient(top: float | None, bottom: float | None, form: str = "{:.2f}×") -> str:
     return NOT_MEASURED if top is None or not bottom else form.format(top / bottom)
+
+
+def median_ratio(
+    tops: Sequence[float | None], bottoms: Sequence[float | None], unit: str = "×"
+) -> str:
+    """The median and range of the ratios of two figures that were measured in turns."""
+    ratios = [top / bottom for top, bottom in zip(tops, bottoms, strict=False) if top and bottom]
+    if not ratios:
+        return NOT_MEASURED
+    return f"{median(ratios):.2f}{unit} (median; {min(ratios):.2f} to {max(ratios):.2f})"

@@ -5,9 +5,10 @@ from typing import Any
 
 from benchmarks.cases import Result
 from benchmarks.markdown import megabytes, paragraph, summary, table
-from benchmarks.ratios import NOT_MEASURED, quotient
+from benchmarks.ratios import NOT_MEASURED, median_ratio, quotient
 from benchmarks.runner import Runner
 
+KINDS = {"binary": "classifier", "regression-28": "regressor"}
 MEMORY = ("dataset", "rows", "trees", "fit_seconds", "model_bytes", "working_bytes")
 
 
@@ -15,7 +16,7 @@ def working_memory(
     runner: Runner, dataset: str, rows: int, times: int = 1, **fields: Any
 ) -> Result:
     """Run a fit, and add its peak memory beyond X and the model to the result."""
-    case = runner.case("gputrees", dataset, rows, trees=20, probe="fit only", **fields)
+    case = runner.case("gputrees", dataset, rows, trees=20, probe="fit only", repeats=1, **fields)
     result = runner.run(case._replace(trees=times * case.trees))
     if result.get("peak_bytes") is not None:
         result["working_bytes"] = result["peak_bytes"] - result["model_bytes"]
@@ -25,23 +26,23 @@ def working_memory(
 def scaling(runner: Runner) -> None:
     if not runner.wants("gputrees"):
         return
-    paragraph("Forests on 28 float32 columns.")
-    sets = {"classifier": "binary", "regressor": "regression-28"}
-    sizes = [(name, rows) for name in sets.values() for rows in (200_000, 2_000_000)]
-    by_rows = table(MEMORY, (working_memory(runner, *size) for size in sizes))
+    paragraph(
+        "Forests on 28 float32 columns. The two sizes take `--repeats` turns, with one fit in each."
+    )
+    rows, turns = [], [200_000, 2_000_000] * runner.options.repeats
+    for name in runner.sets(list(KINDS)):
+        fits = table(MEMORY, (working_memory(runner, name, size) for size in turns))
+        small, large = ([fit.get("fit_seconds") for fit in fits[at::2]] for at in (0, 1))
+        rows.append((f"{KINDS[name]}: fit time on ten times the rows", median_ratio(large, small)))
     # A fit's own memory may grow with its trees, so each size also runs without the score.
     by_trees = table(
         [*MEMORY, "out_of_bag"],
         (
-            working_memory(runner, "binary", 200_000, times, out_of_bag=is_on, repeats=1)
+            working_memory(runner, "binary", 200_000, times, out_of_bag=is_on)
             for times in (1, 5)
             for is_on in (False, True)
         ),
     )
-    rows = []
-    for kind, small, large in zip(sets, by_rows[::2], by_rows[1::2], strict=True):
-        growth = quotient(large.get("fit_seconds"), small.get("fit_seconds"))
-        rows.append((f"{kind}: fit time on ten times the rows", growth))
     costs = [
         f"{megabytes(on['working_bytes'] - off['working_bytes'])} at {on['trees']} trees"
         for off, on in zip(by_trees[::2], by_trees[1::2], strict=True)

@@ -1,12 +1,11 @@
 """Tables that no single device holds: boosting over workers, and a forest in loads."""
 
 from collections.abc import Iterator
-from statistics import median
 from typing import Any
 
 from benchmarks.cases import Case, Result
 from benchmarks.markdown import megabytes, paragraph, summary, table
-from benchmarks.ratios import NOT_MEASURED, quotient
+from benchmarks.ratios import NOT_MEASURED, median_ratio, quotient
 from benchmarks.runner import Runner
 
 ROWS = 4_000_000
@@ -18,10 +17,7 @@ def two_against(results: list[Result], library: str, n_workers: int) -> str:
         [each.get("fit_seconds") for each in results if (each["library"], each["workers"]) == who]
         for who in (("gputrees", 2), (library, n_workers))
     )
-    ratios = [other / own for own, other in zip(ours, theirs, strict=False) if own and other]
-    if not ratios:
-        return NOT_MEASURED
-    return f"{median(ratios):.2f}× as fast (median; {min(ratios):.2f} to {max(ratios):.2f})"
+    return median_ratio(theirs, ours, "× as fast")
 
 
 def spread(runner: Runner) -> None:
