@@ -41,6 +41,8 @@ from gputrees.engines.cpu.round_plan import (
 from gputrees.engines.cpu.rounds import FILL, RETURN, SEARCH, SORT
 
 BETWEEN_WAVES, GROWN = -1, -2  # the phases in which there is no task
+# With more rows for each thread, a wave is shared well as it is, and a wrong guess would be costly.
+_GUESSED_ROWS = 2**12
 
 STATE = np.dtype(
     [
@@ -130,15 +132,17 @@ def _choose(state: Record, waves: Waves, nodes: np.ndarray) -> None:
         # One thread grows one tree after another, which keeps its histograms in the cache.
         n_wanted = 3 * state.n_threads - 2
         for tree in range(state.first_tree, len(orders)):
-            n_own, most = 0, max(n_wanted // (len(orders) - state.first_tree), 1)
+            n_own, n_rows, most = 0, 0, -(-n_wanted // (len(orders) - state.first_tree))
             for at in range(1, orders[tree, 0] + 1):
-                if nodes[orders[tree, at], CHILD]:
+                index, is_guess = orders[tree, at], n_own > 0
+                if nodes[index, CHILD]:
                     continue
-                # A guess is kept unless the splits before it gain enough stronger children.
-                is_guess = n_own > 0
-                if is_guess and (at + 2 * n_own > state.n_splits or not state.n_guesses):
+                n_rows += nodes[index, SIZE]
+                # The nearer a guess is to the end of the order, the sooner it is pushed out.
+                is_unlikely = at + 2 * n_own > state.n_splits or not state.n_guesses
+                if is_guess and (is_unlikely or n_rows > state.n_threads * _GUESSED_ROWS):
                     break
-                chosen[n_chosen] = orders[tree, at]
+                chosen[n_chosen] = index
                 n_chosen, n_own = n_chosen + 1, n_own + 1
                 state.n_guesses -= is_guess
                 if n_own == most:
