@@ -24,7 +24,7 @@ class _Order(NamedTuple):
 
 
 class Loads(NamedTuple):
-    """Where a batch gets its rows, if no worker holds them all. See `training.loads`."""
+    """Says where a batch gets its rows, if no worker holds them all. See `training.loads`."""
 
     groups: list[Group]
     sampling: Future

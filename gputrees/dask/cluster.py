@@ -27,7 +27,7 @@ def _receive(value: Any) -> Any:
 
 
 def send(client: Client, value: Any, **place: Any) -> Future:
-    """`value` on the cluster. Workers copy it from each other, each at most once.
+    """Put a value on the cluster. Workers copy it from each other, each at most once.
 
     Scattered data dies with its worker. As a task, the scheduler can hand it out again.
     """
@@ -57,7 +57,7 @@ class Cluster:
         return futures
 
     def threads(self) -> dict[str | None, int]:
-        """Each worker's threads. With no worker, one for whichever comes: tasks make it come."""
+        """Count each worker's threads. An empty cluster counts one, so that tasks summon it."""
         return self.client.nthreads() or {None: 1}
 
     def _place(self, worker: str | None, only: bool = False) -> dict[str, Any]:
@@ -76,12 +76,12 @@ class Cluster:
     def submit(
         self, task: Callable[..., Any], *arguments: Any, near: str | None = None, only: bool = False
     ) -> Future:
-        """`near` is the worker to run on. Unless it is the `only` one, an idle one may step in."""
+        """Run a task on the worker `near`, or on an idle one unless that is the `only` one."""
         place = self._place(near, only)
         return self._own([self.client.submit(task, *arguments, pure=False, **place)])[0]
 
     def depend_on(self, workers: Iterable[str]) -> None:
-        """From now on tasks stay on these workers, and `wait` fails if one of them is lost."""
+        """Keep later tasks on these workers, and make `wait` fail if one of them is lost."""
         self._needed = dict.fromkeys(workers, (0.0, time.monotonic()))
 
     def _check_workers(self, may_pause: bool) -> None:

@@ -45,12 +45,12 @@ async def _take_stream(comm: Comm, fit: str, sender: int, receiver: int) -> bool
 
 
 def listen() -> None:
-    """Each worker must run this before any opens a `DaskCommunicator`."""
+    """Let this worker accept streams. All must do so before any opens a `DaskCommunicator`."""
     get_worker().handlers[_OPERATION] = _take_stream
 
 
 class DaskCommunicator:
-    """For the task that makes it. Every wait ends soon after that task is cancelled."""
+    """Connects one task to the other workers. Every wait ends soon after the task is cancelled."""
 
     def __init__(self, fit: str, addresses: list[str]) -> None:
         self._fit, self._addresses, self._worker = fit, addresses, get_worker()
@@ -70,7 +70,7 @@ class DaskCommunicator:
 
     @property
     def is_cancelled(self) -> bool:
-        """As after an error elsewhere, Ctrl-C, or the loss of the client."""
+        """Whether the task was cancelled, by an error elsewhere, Ctrl-C or a lost client."""
         is_closing = self._worker.status in (Status.closing, Status.closed, Status.failed)
         return is_closing or self._task.state not in ("executing", "long-running")
 

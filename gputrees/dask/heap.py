@@ -28,7 +28,7 @@ def _set_thresholds(trim: int, mmap: int) -> None:
 
 @contextmanager
 def keeping_freed_blocks() -> Iterator[None]:
-    """As glibc does where nothing is set. The last task to end frees them, and sets all back."""
+    """Let glibc keep freed blocks, as is its default. The last task to end releases them."""
     trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
     if not (trim.isdigit() and get_worker().nanny and platform.libc_ver()[0] == "glibc"):
         yield

@@ -26,7 +26,7 @@ _REPORT_SECONDS = 0.5
 
 
 class Run(NamedTuple):
-    """One run of rounds. The workers' `addresses` are in the order of their shards."""
+    """Describes one run of rounds. The workers' `addresses` are in the order of their shards."""
 
     name: str
     addresses: list[str]

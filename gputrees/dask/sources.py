@@ -217,7 +217,7 @@ class LocalTable:
         return self.cluster.send(_Rows(cells, len(cells), table.n_levels), worker)
 
     def let_go(self, columns: bool = False, rows: bool = False) -> None:
-        """The table is the caller's."""
+        """Free nothing, since the table is the caller's."""
 
 
 ClusterTable = SpreadTable | LocalTable

@@ -46,7 +46,7 @@ def _whole_worker() -> Iterator[Worker]:
 
 @sizeof.register((InputTable, FeatureTable))
 def _table_bytes(table: Table) -> int:
-    """Without a size, Dask would take a table for nothing to move or to keep."""
+    """Tell Dask a table's size. It would otherwise think that moving one costs nothing."""
     return sizeof(list(vars(table).values()))
 
 
@@ -133,7 +133,7 @@ _growers: WeakValueDictionary[str, _Growers] = WeakValueDictionary()
 
 
 class WorkerGrower:
-    """All that growing trees takes. Dask copies it to each worker, and frees it after the fit.
+    """Holds all that growing trees takes. Dask copies it to each worker for one fit.
 
     A worker joins the `groups` on its device at its first batch, and keeps that table. Without
     them, each batch brings its own load.

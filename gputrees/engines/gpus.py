@@ -9,12 +9,13 @@ from importlib import import_module
 from pathlib import Path
 
 from gputrees.core.threads import Background
+from gputrees.core.extras import how_to_install
 from gputrees.engines.cuda.runtime import is_out_of_memory
 
 LEAST_CAPABILITY = 7, 0  # The kernels need `__match_any_sync`, and lanes that can wait apart.
 _INSTALL = (
-    'Install CuPy for your driver: pip install ".[cuda13]" in a clone of gputrees, or ".[cuda12]" '
-    "if nvidia-smi shows CUDA 12."
+    f"Install CuPy for your driver: {how_to_install('cuda13')}. Write cuda12 if nvidia-smi shows "
+    "CUDA 12."
 )
 _FORKED = (
     "this process was forked from one that had used CUDA, which cannot be used again in it. "

@@ -14,7 +14,7 @@ class Allowed(NamedTuple):
 
 
 def _is_within(value: Any, interval: str) -> bool:
-    """For an interval such as "(0, 1]". NaN is in none."""
+    """Whether the value lies in an interval such as "(0, 1]". NaN lies in none."""
     low, high = map(float, interval[1:-1].split(","))
     is_above = low <= value if interval[0] == "[" else low < value
     return is_above and (value <= high if interval[-1] == "]" else value < high)

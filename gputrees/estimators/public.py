@@ -54,7 +54,7 @@ def public(family: str, task: str) -> Callable[[Kind], Kind]:
 
 
 def rows_for(kind: Any, method: Any, table: list[Row]) -> dict[str, Row]:
-    """For each parameter of a method, the first row of its name that fits the class."""
+    """For each parameter of a method, find the first row of its name that fits the class."""
     traits = {kind._family, kind._task}
     fitting = {row.name: row for row in reversed(table) if traits.issuperset(row.of.split())}
     return {name: fitting[name] for name in inspect.signature(method).parameters if name != "self"}

@@ -37,7 +37,7 @@ def _splits_by_depth(trees: Trees) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 
 class Pools(NamedTuple):
-    """Each tree's training rows, in an order in which those of every subtree are consecutive."""
+    """Holds each tree's training rows, in an order that makes every subtree's consecutive."""
 
     targets: Array  # ascending
     ranks: Array  # int32: tree after tree, each row's index in `targets`

@@ -162,7 +162,7 @@ def _apply(method: Callable[..., Array], firsts: Array, ends: Array, rows: Array
 
 
 def _pooled_quantiles(engine: Engine, pools: Pools, nodes: Array, places: np.ndarray) -> Array:
-    """As `_quantiles`, for quantiles that lie at these places among a row's sorted picks."""
+    """Read the quantiles that lie at these places among each row's sorted picks."""
     xp, (n_rows, n_trees) = namespace(nodes), nodes.shape
     block_rows = -(-_chunk(engine, nodes) // (n_trees * picks_per_tree(n_trees)))
     on_device, found = beside(nodes, places), list[Array]()
@@ -206,7 +206,7 @@ def _prepare(fit: Fit, n_threads: int) -> list[Members | Pools]:
 
 
 def predict(engine: Engine, fit: Fit, table: Table, quantiles: np.ndarray) -> Array:
-    """(n_rows, n_outputs × n_quantiles). Members too large for a GPU are searched on the host."""
+    """Find (n_rows, n_outputs × n_quantiles) values, on the host if a GPU has too little room."""
     assert fit.bagged and fit.bagged.kept_targets
     members = fit.cached("members", partial(_prepare, n_threads=engine.n_threads))
     model, quantiles, calibration = (

@@ -45,7 +45,7 @@ class _Part(NamedTuple):
 
 
 class ShapPlan:
-    """All that SHAP values need besides the rows. It takes 12 to 16 bytes a node, on the host."""
+    """Holds all that SHAP values need but the rows, in 12 to 16 bytes a node on the host."""
 
     def __init__(self, fit: Fit, mode: int) -> None:
         trees, self.n_columns = fit.model.on_host(), fit.schema.n_columns

@@ -18,7 +18,7 @@ _BACKGROUND_ROWS = 100  # as in shap
 
 
 def _is_row(X: Any) -> bool:
-    """As in shap, a series or a one-dimensional array is a single row."""
+    """Whether X is a series or a one-dimensional array, which shap takes for a single row."""
     return isinstance(X, pd.Series | np.ndarray) and X.ndim == 1 and X.dtype.kind != "V"
 
 
@@ -66,7 +66,7 @@ def _background(model: GputreesEstimator, data: Any, output: Output) -> Backgrou
 
 
 class TableExplainer(shap.TreeExplainer):
-    """It has the methods of shap's class, but none of its work is shap's."""
+    """An explainer with the methods of shap's class, whose values gputrees computes."""
 
     def __init__(
         self, model: GputreesEstimator, data: Any, output: str, method: str, names: Any

@@ -40,7 +40,7 @@ class _Trial(NamedTuple):
 
 
 def _folds(job: ForestJob) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Each trial's rows to judge by, and to train on. No row has a copy on the other side."""
+    """Yield each trial's held-out rows and its training rows. Copies stay on one side."""
     sampling = job.plan.sampling
     numbers = np.arange(sampling.n_rows) if sampling.copies is None else sampling.copies
     if (count := int(numbers.max()) + 1) >= _FEWEST_ROWS:
@@ -72,7 +72,7 @@ def _trials(
 
 
 class _Judge(NamedTuple):
-    """One target of the rows that were held out."""
+    """Scores quantiles against one target of the rows that were held out."""
 
     truth: np.ndarray
     weights: np.ndarray  # whole numbers
@@ -103,7 +103,7 @@ class _Judge(NamedTuple):
     def extrapolate(
         self, picks: np.ndarray, sizes: np.ndarray, n_trees: int
     ) -> tuple[np.ndarray, float]:
-        """`measure` (n_rows, n_picks, n_trial_trees) picks as if `n_trees` had made them.
+        """Measure (n_rows, n_picks, n_trial_trees) picks as if `n_trees` had made them.
 
         What few trees add to an error falls as 1 / their number, so each half of them shows it.
         `sizes` has the typical number of rows in each row's pools.

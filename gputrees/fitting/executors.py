@@ -33,12 +33,12 @@ Result = TypeVar("Result")
 
 
 class Executor(Protocol):
-    """Each `table` is of the executor's own kind, and only the executor touches its cells."""
+    """Runs a fit's jobs. A `table` is of its own kind, and no other code touches the cells."""
 
     engine: Engine  # for the work in this process
 
     def leaves(self, job: ForestJob | BoostingJob, table: Any, trees: Trees) -> np.ndarray:
-        """(n_rows, n_trees): the node at which each row ends in each of these trees."""
+        """Find the (n_rows, n_trees) nodes at which the rows end in these trees."""
 
 
 class ForestExecutor(Executor, Protocol):
@@ -46,7 +46,7 @@ class ForestExecutor(Executor, Protocol):
         """Grow a forest's new trees. Also returns the name of the device."""
 
     def out_of_bag(self, job: ForestJob, table: Any, trees: Trees, mode: int) -> np.ndarray:
-        """Each row's mean over those of the forest's `trees` that did not draw it."""
+        """Average each row's leaves over those of the forest's `trees` that did not draw it."""
 
 
 class BoostingExecutor(Executor, Protocol):

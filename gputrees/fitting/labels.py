@@ -31,7 +31,7 @@ def _kinds(labels: np.ndarray) -> set[str]:
 
 
 def find_scored_labels(known: np.ndarray, found: np.ndarray) -> np.ndarray:
-    """`find_labels` for the truth of a score. A new class is allowed, but not a new type."""
+    """Find a score's true labels among the known ones. A new class is allowed, a new type not."""
     indices = find_labels(known, found)
     if strange := _kinds(unknown := found[indices < 0]) - _kinds(known):
         raise ValueError(
@@ -83,7 +83,7 @@ def _product(factors: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def weigh_classes(
     class_weight: Any, classes: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
 ) -> np.ndarray | None:
-    """`weights` times the weight of each row's class."""
+    """Multiply each row's weight by the weight of its class."""
     if class_weight is None:
         return weights
     if class_weight == "balanced_subsample":

@@ -18,7 +18,7 @@ from gputrees.fitting.warm_start import grew_on
 from gputrees.model.fitted import Bagged, Fit
 from gputrees.model.metrics import accuracy
 from gputrees.training.bagging import ForestPlan
-from gputrees.training.feature_choice import Source
+from gputrees.tables.column_groups import Source
 from gputrees.training.sampling import Sampling
 
 _MOST_BLOCK_BYTES = 2**27  # a block of predictions, and its copy
@@ -31,7 +31,7 @@ _FEW_COPIES = 0.9  # the share of distinct rows above which copies barely change
 
 
 def bags(trees: Trees, sampling: Sampling) -> Iterator[np.ndarray]:
-    """Each tree's draws, checked against the number of rows that reached its leaves."""
+    """Yield each tree's draws, checked against the number of rows that reached its leaves."""
     for tree in range(trees.n_trees):
         rows = sampling.samples(tree)
         if np.count_nonzero(np.bincount(rows)) != trees.between(tree, tree + 1).leaf_rows.sum():
@@ -72,10 +72,11 @@ def scored(fit: Fit, plan: ForestPlan, means: np.ndarray, oob_score: Any) -> Bag
             "each row once, and use sample_weight or class_weight in place of the copies.",
             stacklevel=users_stack_level(),
         )
-    if not is_scored.all():
+    if n_unscored := np.count_nonzero(~is_scored):
+        count = "1 row is" if n_unscored == 1 else f"{n_unscored:,} rows are"
         warnings.warn(
-            f"{np.count_nonzero(~is_scored)} rows are in every tree's bag. Their out-of-bag "
-            "predictions are NaN, and oob_score_ leaves them out. More trees would cover them.",
+            f"{count} in every tree's bag. Such a row's out-of-bag prediction is NaN, and "
+            "oob_score_ leaves it out. More trees would cover it.",
             stacklevel=users_stack_level(),
         )
     predicted = means if fit.classes is None else fit.likeliest(means)

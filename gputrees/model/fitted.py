@@ -63,7 +63,7 @@ class Boosted(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """Nothing in it changes but the cache, so any number of threads can predict from it."""
+    """A fitted model. Only its cache changes, so any number of threads can predict from it."""
 
     model: Model
     schema: Schema
@@ -107,7 +107,7 @@ class Fit:
         return self.classes is not None and self.n_outputs > self.n_label_columns
 
     def likeliest(self, shares: Array) -> Array:
-        """(n_rows, n_label_columns): the index in `classes` of each row's highest share."""
+        """Find the (n_rows, n_label_columns) indices in `classes` of the highest shares."""
         with device_of(shares):
             if self.label_columns:
                 return self.label_columns.likeliest(shares)
@@ -119,7 +119,7 @@ class Fit:
 
     @property
     def n_label_columns(self) -> int:
-        """How many times over a leaf's class weights hold its weight."""
+        """The number of label columns. A leaf's class weights hold its weight once for each."""
         return len(self.label_columns) if self.label_columns else 1
 
     @property

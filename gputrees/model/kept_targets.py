@@ -14,7 +14,7 @@ N_PICKS = 500  # about how many targets the trees together pick for a row. See `
 
 
 class Calibration(NamedTuple):
-    """How the quantiles of each target are read, as `fitting/calibration.py` found best."""
+    """Says how each target's quantiles are read, as `fitting/calibration.py` found best."""
 
     pool_rows: np.ndarray  # (n_outputs,) int64: the least size of a pool, or 0 for plain leaves
     # (n_outputs, N_PICKS): the share of new targets up to each of their sorted picks
@@ -22,7 +22,7 @@ class Calibration(NamedTuple):
 
 
 class KeptTargets(NamedTuple):
-    """Each tree has all the rows of its own fit, drawn or not. A warm start may bring others."""
+    """The training targets, and each tree's leaf for every row of its own fit, drawn or not."""
 
     targets: np.ndarray  # (n_rows, n_outputs) float64
     weights: np.ndarray  # (n_rows,) float64, positive
@@ -32,7 +32,7 @@ class KeptTargets(NamedTuple):
 
     @staticmethod
     def of(targets: np.ndarray, weights: np.ndarray | None, leaves: np.ndarray) -> "KeptTargets":
-        """From (n_rows, n_trees) leaves."""
+        """Keep the targets of rows that ended in these (n_rows, n_trees) leaves."""
         return KeptTargets(
             np.array(targets, np.float64, order="C"),
             np.ones(len(targets)) if weights is None else np.array(weights, np.float64),
@@ -46,7 +46,7 @@ class KeptTargets(NamedTuple):
         return starts_of(self.spans[:, 1] - self.spans[:, 0])
 
     def extended(self, later: "KeptTargets") -> "KeptTargets":
-        """With those of later trees. If these have the last tree's rows, they are held once."""
+        """Add the targets of later trees. Rows that equal the last tree's are held only once."""
         first, targets, weights = self.spans[-1, 0], self.targets, self.weights
         pairs = (targets, later.targets), (weights, later.weights)
         if not all(np.array_equal(own[first:], other) for own, other in pairs):
@@ -57,7 +57,7 @@ class KeptTargets(NamedTuple):
 
 
 def leaves_of(engine: Engine, trees: Trees, table: Table) -> np.ndarray:
-    """(n_rows, n_trees) int32, on the host."""
+    """Find the (n_rows, n_trees) int32 leaves of the table's rows, on the host."""
     model = Model(trees)
     return by_blocks(
         engine, table, model.n_trees, False, lambda rows, _: model.leaves(engine, rows)

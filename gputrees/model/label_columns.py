@@ -24,7 +24,7 @@ class LabelColumns(tuple[np.ndarray, ...]):
         return [slice(*ends) for ends in pairwise(starts_of(self.sizes).tolist())]
 
     def side_by_side(self) -> np.ndarray:
-        """All the classes, in a type that holds each as it is."""
+        """Join all the columns' classes, in a type that holds each as it is."""
         if len({classes.dtype.kind for classes in self}) == 1:
             return np.concatenate(self)
         # `tolist` would turn fine times into integers.
@@ -35,18 +35,18 @@ class LabelColumns(tuple[np.ndarray, ...]):
         return [outputs[:, span] for span in self.spans]
 
     def as_shares(self, outputs: Array) -> Array:
-        """(n_rows, n_outputs) amounts, each as a share of those of its own column."""
+        """Turn (n_rows, n_outputs) amounts into shares of their own label column's total."""
         parts = [part / sum_in_order(part.T)[:, None] for part in self.split(outputs)]
         return namespace(outputs).concat(parts, axis=1)
 
     def padded(self, outputs: np.ndarray) -> np.ndarray:
-        """(n_rows, n_columns, most classes), with zeros after each column's own."""
+        """Reshape to (n_rows, n_columns, most classes), with zeros after each column's own."""
         found = np.zeros((len(outputs), len(self), self.sizes.max()))
         found[:, np.arange(found.shape[2]) < self.sizes[:, None]] = outputs
         return found
 
     def likeliest(self, shares: Array) -> Array:
-        """(n_rows, n_columns): the output of each column's highest share."""
+        """Find the (n_rows, n_columns) outputs that have each label column's highest share."""
         xp = namespace(shares)
         found = [xp.argmax(shares[:, span], axis=1) + span.start for span in self.spans]
         return xp.stack(found, axis=1)

@@ -9,7 +9,7 @@ from gputrees.model.fitted import Fit
 
 
 def ballots(fit: Fit, trees: Trees) -> np.ndarray:
-    """Where the class weights of each leaf and label column start, and last their end."""
+    """Find the bounds of the ballots, each of which is one leaf's weights for one label column."""
     if fit.label_columns:  # Every leaf has entries for each column, in their order.
         owners = fit.label_columns.starts.searchsorted(trees.entry_columns, "right")
         return np.flatnonzero(np.diff(owners, prepend=0, append=0))
@@ -18,7 +18,7 @@ def ballots(fit: Fit, trees: Trees) -> np.ndarray:
 
 
 def winners(starts: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """For each ballot, the first of its largest entries."""
+    """For each ballot, find the first of its largest entries."""
     found, sizes = starts[:-1].copy(), np.diff(starts)
     mixed = np.flatnonzero(sizes > 1)
     owners, entries = spread(found[mixed], sizes[mixed])
@@ -27,7 +27,7 @@ def winners(starts: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def leaf_outputs(fit: Fit, trees: Trees, mode: int) -> np.ndarray:
-    """`entry_values` as they count in a prediction: as they are, as shares or as votes."""
+    """Return `entry_values` as they count in a prediction: as they are, as shares or as votes."""
     if mode == VALUES:
         return trees.entry_values
     starts, weights = ballots(fit, trees), trees.entry_values

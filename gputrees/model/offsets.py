@@ -53,7 +53,7 @@ def checked_offsets(values: np.ndarray, title: str, limit: float) -> np.ndarray:
 
 
 def column_offsets(fit: Fit, table: InputTable) -> np.ndarray | None:
-    """(n_rows, 1): what the model's `offset_column` holds, or None if it has no such column."""
+    """Read the model's `offset_column` as (n_rows, 1) values. Return None if it has none."""
     if (column := fit.offset_column) is None:
         return None
     values = values_of(Features(np.array([column])).table(table))

@@ -14,13 +14,13 @@ from gputrees.training.links import Link
 
 
 def raw_spans(columns: LabelColumns) -> list[slice]:
-    """Where each label column's raw predictions lie. Two classes share one."""
+    """Find where each label column's raw predictions lie. Two classes share one."""
     starts = starts_of(np.where(columns.sizes == 2, 1, columns.sizes)).tolist()
     return list(map(slice, starts[:-1], starts[1:]))
 
 
 def raw_classes(fit: Fit) -> np.ndarray:
-    """For each raw prediction of a classifier, the index of the class that it favours."""
+    """For each raw prediction of a classifier, give the index of the class that it favours."""
     assert fit.classes is not None
     columns = fit.label_columns or LabelColumns([fit.classes])
     return np.delete(np.arange(len(fit.classes)), columns.starts[columns.sizes == 2])

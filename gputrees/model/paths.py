@@ -7,7 +7,7 @@ from gputrees.core.trees import Nodes, Trees
 
 
 def parents_of(trees: Trees) -> np.ndarray:
-    """Each node's parent among the nodes of all the trees, and -1 at a root."""
+    """Find each node's parent among the nodes of all the trees. A root gets -1."""
     nodes = Nodes(trees.nodes)
     splits = np.flatnonzero(nodes.is_split)
     parents, lefts = np.full(len(trees.nodes), -1), splits + nodes.jumps[splits]
@@ -16,7 +16,7 @@ def parents_of(trees: Trees) -> np.ndarray:
 
 
 def paths_to(trees: Trees, leaves: np.ndarray) -> csr_matrix:
-    """From (n_rows, n_trees) leaves, 1 at each node on a row's path, among those of all trees."""
+    """Mark the nodes of all the trees that rows pass to reach these (n_rows, n_trees) leaves."""
     parents = parents_of(trees)
     at, rows = (leaves + trees.tree_starts[:-1]).ravel(), np.arange(len(leaves))
     rows, passed = rows.repeat(trees.n_trees), []

@@ -63,7 +63,7 @@ class Model:
                 yield trees.between(run.start, run.stop).moved(engine.asarray)
 
     def leaves(self, engine: Engine, cells: Array) -> Array:
-        """(n_rows, n_trees) int32: the node at which each of a block's rows ends in each tree."""
+        """Find the (n_rows, n_trees) int32 nodes at which a block's rows end."""
         found = [engine.find_leaves(trees, cells) for trees in self.parts(engine)]
         return engine.xp.concat(found, axis=1)
 
@@ -130,7 +130,7 @@ def add_up(
     on_device: bool = False,
     finish: Callable[[Array], Array] = lambda totals: totals,
 ) -> Array:
-    """(n_rows, n_outputs): `base` plus each row's leaves, in tree order.
+    """Add each row's leaves to `base`, in tree order. The sums are (n_rows, n_outputs).
 
     `finish` is applied to each block of those totals before it leaves the engine's device.
     """
@@ -169,7 +169,7 @@ def add_rounds(
 
 
 def find_leaves(engine: Engine, model: Model, table: Table, on_device: bool = False) -> Array:
-    """(n_rows, n_trees): the node at which each row ends in each tree."""
+    """Find the (n_rows, n_trees) nodes at which the rows end."""
     xp = engine.xp
 
     def compute(cells: Array, _: int) -> Array:
@@ -207,7 +207,7 @@ def out_of_bag(
     mode: int,
     first_row: int = 0,
 ) -> np.ndarray:
-    """Each row's mean over the trees that did not draw it, or NaN if all did.
+    """Average each row's leaves over the trees that did not draw it. If all did, it gets NaN.
 
     `table` holds the training rows from `first_row` on.
     """

@@ -33,14 +33,14 @@ class Summary:
 
     @cached_property
     def _entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each entry's leaf, counted among the leaves; its column; its value."""
+        """Return each entry's leaf, counted among the leaves, and its column and its value."""
         trees, leaves = self._trees, Nodes(self._trees.nodes[self._leaves])
         firsts = leaves.first_entries + trees.entry_starts[self._owners[self._leaves]]
         holders, at = spread(firsts, leaves.n_entries)
         return holders, trees.entry_columns[at] % self._fit.leaf_width, trees.entry_values[at]
 
     def _in_leaves(self, start: int, stop: int) -> np.ndarray:
-        """(n_leaves, stop - start): the leaves' entries in these columns."""
+        """Gather the leaves' entries in these columns, as (n_leaves, stop - start) values."""
         holders, columns, values = self._entries
         chosen = (start <= columns) & (columns < stop)
         dense = np.zeros((len(self._leaves), stop - start))
@@ -76,7 +76,7 @@ class Summary:
 
     @property
     def weight_shares(self) -> np.ndarray:
-        """Of the node's tree."""
+        """Each node's weight, as a share of its tree's."""
         return self._whole_weights / self._whole_weights[self._trees.tree_starts[self._owners]]
 
     def _shares(self, start: int, stop: int) -> np.ndarray:
@@ -145,7 +145,7 @@ class Summary:
 
 
 def impurity_decrease(fit: Fit) -> np.ndarray:
-    """For each column, the mean over the trees of the impurity that its splits removed."""
+    """For each column, average over the trees the impurity that its splits removed."""
     trees, totals = fit.model.on_host(), np.zeros(fit.schema.n_columns)
     for run in runs(np.diff(trees.tree_starts) * fit.leaf_width, _CHUNK_SIZE):
         some = trees.between(run.start, run.stop)

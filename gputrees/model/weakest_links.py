@@ -8,7 +8,7 @@ from gputrees.model.summaries import Summary
 def _cuts(
     left: np.ndarray, splits_by_depth: list[np.ndarray], decreases: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each cut in turn: its alpha, and the impurity that it brings back.
+    """Give the alpha of each cut in turn, and the impurity that it brings back.
 
     A cut takes a connected group of splits, at the alpha that is their mean decrease. From the
     deepest up, each split joins the groups below it that would otherwise outlast it.
@@ -34,7 +34,7 @@ def _cuts(
 
 
 def pruning_path(tree: Summary, decreases: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """0 and the alpha of each cut; the weighted impurity of the leaves at each of those."""
+    """Return the alphas of the cuts, after a 0, and the leaves' weighted impurity at each."""
     alphas, rises = _cuts(tree.left, tree.splits_by_depth, decreases)
     in_leaves = (tree.impurities * tree.weight_shares)[tree.left < 0].sum()
     return np.append(0.0, alphas), np.append(in_leaves, rises).cumsum()

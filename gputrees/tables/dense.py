@@ -15,7 +15,7 @@ _GPU_PIECE_CELLS = 2**26
 
 
 def _any(mask: Array) -> bool:
-    """For `any` CuPy compiles CUB's headers, which takes seconds. Its `max` comes compiled."""
+    """Whether any is true, by `max`. For `any`, CuPy would take seconds to compile CUB."""
     return bool(mask.view(np.uint8).max())
 
 

@@ -81,18 +81,18 @@ def _conversion(texts: list[str], encoding: Encoding) -> str | None:
 
 
 def text_doubt(column: Column, encoding: Encoding, title: str) -> str | None:
-    """Say what to do about a text column that the fit mostly ignores, or that is in disguise."""
+    """Say what to do about a text column whose values seldom recur, or that is in disguise."""
     values, counts = count_values(column)
     n_rows, n_single = int(counts.sum()), int((counts == 1).sum())
     if len(values) <= _ALWAYS_KEPT or encoding.ranks:
         return None
-    is_ignored = 2 * n_single > n_rows
-    if not is_ignored and (column.is_category or len(values) <= min(_FEW, n_rows // 2)):
+    is_one_off = 2 * n_single > n_rows
+    if not is_one_off and (column.is_category or len(values) <= min(_FEW, n_rows // 2)):
         return None
     advice = _conversion(values.tolist(), encoding)
-    if is_ignored:
-        extent = "it" if n_single == n_rows else f"{n_single:,} of its {n_rows:,} values"
-        problem = f"The fit ignores {extent}, since a value that occurs only once teaches nothing."
+    if is_one_off:
+        extent = "its values" if n_single == n_rows else f"{n_single:,} of its {n_rows:,} values"
+        problem = f"The fit learns little or nothing from {extent}, as those occur only once."
         values = values[counts == 1]
         advice = advice or "Drop it if it is an identifier, or derive columns whose values recur."
     elif advice:

@@ -66,7 +66,7 @@ def on_host(data: Any) -> Any:
 
 
 def gpu_of_series(series: Any) -> int | None:
-    """cuDF keeps no record of devices: it works only on the current one."""
+    """Return the current GPU for a cuDF series, since cuDF works only on that one."""
     return sys.modules["cupy"].cuda.Device().id if _is_instance(series, "cudf", "Series") else None
 
 

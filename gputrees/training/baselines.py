@@ -18,7 +18,7 @@ _RUNAWAY = 1000.0
 
 
 def best_constant(engine: Engine, loss: Loss, sample: Sample) -> np.ndarray:
-    """(n_outputs,): what has the least loss when it is added to the offsets."""
+    """Find the (n_outputs,) constants that have the least loss when added to the offsets."""
     y, weights = loss.absorbing(sample.y, sample.weights, sample.offsets)
     start = loss.baseline(y, weights)
     if sample.offsets is not None and loss.link in (Link.LOGIT, Link.SOFTMAX):
@@ -27,12 +27,12 @@ def best_constant(engine: Engine, loss: Loss, sample: Sample) -> np.ndarray:
 
 
 def _balanced(engine: Engine, loss: Loss, sample: Sample, point: np.ndarray) -> np.ndarray:
-    """Where the gradients sum to 0. It takes Newton steps, scaled by how the last one fared."""
+    """Find where the gradients sum to 0, by Newton's method. Each move's result sizes the next."""
     rows = BoostedRows(engine, loss, sample.y, sample.weights, point)
     offsets = 0.0 if sample.offsets is None else engine.asarray(sample.offsets.T)
 
     def totals(constant: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        """Each output's hessian and negative gradient, and the gradients' largest magnitude."""
+        """Sum each output's hessians and negative gradients, and find the largest gradient."""
         rows.raw_predictions[...] = offsets + engine.asarray(constant[:, None])
         with np.errstate(all="ignore"):  # A step may go much too far.
             sums, scales = rows.derivatives()

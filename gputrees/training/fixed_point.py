@@ -52,7 +52,7 @@ class Room(NamedTuple):
 
 
 class FixedPointTargets(NamedTuple):
-    """`Targets`, with what their units stand for."""
+    """Holds `Targets` in fixed point, and the real value of each of their units."""
 
     targets: Targets
     weight_unit: float

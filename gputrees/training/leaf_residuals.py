@@ -13,7 +13,7 @@ class LeafResiduals:
     def __init__(
         self, nodes: Array, draws: Array, residuals: Array, weights: Array, shard: Shard
     ) -> None:
-        """`residuals` and `weights` have an element for each row, and the weights are whole."""
+        """Gather each leaf's residuals. Every row has a residual and a whole-number weight."""
         xp, self._shard = namespace(nodes), shard
         self.nodes = where_true((nodes[:, TEST] < 0) & (nodes[:, WEIGHT] > 0))
         sizes = lookup(nodes[:, SIZE], self.nodes)

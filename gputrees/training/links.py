@@ -40,7 +40,7 @@ def softmax(logits: Array) -> tuple[Array, Array, Array]:
 
 
 class Link(Enum):
-    """Each value says what a raw prediction is."""
+    """Ties a raw prediction to a prediction. Each value says what the raw one is."""
 
     IDENTITY = "prediction"
     LOG = "log of the mean"

@@ -77,7 +77,7 @@ class LoadGrower:
         stop: int,
         report: Callable[[int], None] = lambda _: None,
     ) -> Trees:
-        """`load` holds `Sampling.rows_in_bags` of these trees, and is emptied on the way."""
+        """Grow these trees from a load that holds their `Sampling.rows_in_bags`, and empty it."""
         engine, plan = self.engine, self.plan
         rows = plan.sampling.rows_in_bags(start, stop)
         what, needed = f"A load of {len(rows):,} rows", least_bytes(len(rows), len(plan.n_levels))

@@ -87,7 +87,7 @@ class Watch:
         return self.stopping.patience is not None and self.n_stale >= self.stopping.patience
 
     def rounds_to_keep(self, n_rounds: int) -> int:
-        """Of the last `n_rounds`: with patience, only those up to the best."""
+        """Count how many of the last `n_rounds` to keep: with patience, those up to the best."""
         if self.stopping.patience is None:
             return n_rounds
         costs = list(map(self._costs, self.losses, self.scores))[-1 - n_rounds :]

@@ -27,7 +27,7 @@ def _differ_by_class(labels: np.ndarray, weights: np.ndarray) -> bool:
 def draw_rates(
     labels: np.ndarray, weights: np.ndarray, has_class_weight: bool, bootstrap: bool
 ) -> np.ndarray | None:
-    """How often each row is to be drawn, against a uniform bag. None if all are alike.
+    """Find how often to draw each row, against a uniform bag. Return None if all are alike.
 
     A class's rate follows its median weight, so one heavy row cannot fill the bags. Sample weights
     count only where they amount to class weights. With several label columns, each combination of
@@ -65,7 +65,7 @@ class Strata(NamedTuple):
 
     @staticmethod
     def of(seed: int, rates: np.ndarray) -> "Strata":
-        """From each row's rate."""
+        """Group the rows by their rates of being drawn."""
         rows = np.lexsort([hashing.row_lots(seed, np.arange(len(rates))), rates])
         distinct, sizes = np.unique(rates, return_counts=True)
         return Strata(rows.astype(np.int32), sizes, distinct)

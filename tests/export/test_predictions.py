@@ -274,7 +274,7 @@ def test_only_fitted_gputrees_models_export(name):
 )
 def test_a_missing_extra_gives_its_install_command(name, module, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ImportError, match=rf'pip install "\.\[{module}\]"'):
+    with pytest.raises(ImportError, match=rf'"gputrees\[{module}\] @ git.*"\.\[{module}\]"'):
         getattr(gputrees, name)(fitted("tree", *float_table(0)))
 
 

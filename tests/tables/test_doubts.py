@@ -96,10 +96,10 @@ def test_a_fit_names_a_column_whose_order_is_lost_in_text(values, kind, n_copies
 
 
 @pytest.mark.parametrize("container", CONTAINERS)
-@pytest.mark.parametrize(("n_common", "extent"), [(0, "it,"), (40, "50 of its 90 values")])
+@pytest.mark.parametrize(("n_common", "extent"), [(0, "its values,"), (40, "50 of its 90 values")])
 def test_text_that_does_not_recur_is_named_with_some_values(container, n_common, extent):
     table = CONTAINERS[container]({"a": [*GUESTS[:50], *["anonymous"] * n_common]})
-    message = f"{TITLE} .* 'guest 0', 'guest 1', 'guest 10'. The fit ignores {extent}.* Drop it"
+    message = f"{TITLE} .* 'guest 0', 'guest 1', 'guest 10'. .* nothing from {extent}.* Drop it"
     with pytest.warns(TableWarning, match=message):
         read_training_table(table)
     assert read_training_table(table, [0]).doubts == ()
@@ -107,7 +107,7 @@ def test_text_that_does_not_recur_is_named_with_some_values(container, n_common,
 
 def test_an_identifier_is_named_in_a_category_type_and_when_too_large_to_keep():
     for values in (pd.Categorical(GUESTS), [f"guest {number}" for number in range(70_000)]):
-        with pytest.warns(TableWarning, match="'a' .* The fit ignores it"):
+        with pytest.warns(TableWarning, match="'a' .* little or nothing from its values"):
             read(values)
 
 
