@@ -20,6 +20,7 @@ from gputrees.display.wording import (
     stopping_measure,
 )
 from gputrees.model.fitted import fit_of
+from gputrees.model.summaries import importances
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -51,7 +52,7 @@ def plot_importances(
         spreads, worded = model.importances_std, partial(number, digits=3)
         label = f"rise in out-of-bag {model.measure}\n(lines: ± its deviation among trees)"
     else:
-        names, sizes = column_names(fit_of(model).schema, 36), model.feature_importances_
+        names, sizes = column_names((fit := fit_of(model)).schema, 36), importances(fit)
         spreads, worded, label = np.zeros(len(sizes)), percent, "share of the impurity removed"
     order = np.argsort(-sizes, kind="stable")
     shown, positions = order[:max_features], np.arange(len(order[:max_features]))

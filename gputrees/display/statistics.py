@@ -7,7 +7,7 @@ import numpy as np
 from gputrees.core.trees import Nodes, Trees
 from gputrees.model.fitted import Fit
 from gputrees.model.prediction import Model
-from gputrees.model.summaries import impurity_decrease
+from gputrees.model.summaries import importances
 from gputrees.model.tree_view import TreeView
 
 _GLANCE_SIZE = 2**22  # nodes × outputs
@@ -41,8 +41,7 @@ def quick_importances(fit: Fit) -> tuple[np.ndarray, int]:
     n_trees = _count_glanced(fit)
     if n_trees < fit.model.n_trees:
         fit = replace(fit, model=Model(fit.model.on_host().between(0, n_trees)))
-    decrease = fit.cached("impurity_decrease", impurity_decrease)
-    return decrease / (decrease.sum() or 1.0), n_trees
+    return importances(fit), n_trees
 
 
 def impurity_by_depth(fit: Fit) -> tuple[np.ndarray, int]:

@@ -8,8 +8,8 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-from gputrees.core.threads import Background
 from gputrees.core.extras import how_to_install
+from gputrees.core.threads import Background
 from gputrees.engines.cuda.runtime import is_out_of_memory
 
 LEAST_CAPABILITY = 7, 0  # The kernels need `__match_any_sync`, and lanes that can wait apart.

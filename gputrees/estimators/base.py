@@ -144,8 +144,7 @@ class GputreesEstimator(BaseEstimator):
     @property
     def feature_importances_(self) -> np.ndarray:
         """`impurity_decrease_` as shares of its sum, or zeros if that is zero."""
-        decrease = self.impurity_decrease_
-        return decrease / (decrease.sum() or 1.0)
+        return summaries.importances(self._fitted)
 
     @property
     def expected_value_(self) -> float | np.ndarray:

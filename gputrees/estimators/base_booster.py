@@ -194,9 +194,8 @@ class BaseBooster(GputreesEstimator):
             offset, table.n_rows, fit.n_outputs, fit.link.largest_offset, not fit.has_softmax
         )
         offsets = column_offsets(fit, table) if offsets is None else offsets
-        return fit.features.table(
-            table
-        ), fit.baseline if offsets is None else fit.baseline + offsets
+        base = fit.baseline if offsets is None else fit.baseline + offsets
+        return fit.features.table(table), base
 
     def _outputs(self, fit: Fit, X: Any, offset: Any, finish: Finish) -> Array:
         table, base = self._start(fit, X, offset)

@@ -28,7 +28,11 @@ def _are_same(one: np.ndarray | None, other: np.ndarray | None) -> bool:
 
 
 def _as_in_training(
-    fit: Fit, table: InputTable, y: np.ndarray, weights: np.ndarray | None
+    fit: Fit,
+    table: InputTable,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    copies: np.ndarray | None,
 ) -> tuple[Table, Table]:
     """Read the table as the trees grew on it, and as they score it out of bag.
 
@@ -37,7 +41,7 @@ def _as_in_training(
     assert fit.bagged is not None
     rows = fit.bagged.sampling.kept_rows
     features, folds = choose_features(
-        table, rows, y, lambda: (y, weights), fit.seed, signs=fit.signs
+        table, rows, y, lambda: (y, weights), fit.seed, signs=fit.signs, copies=lambda: copies
     )
     if not (fit.features.statistics or features.statistics):
         return fit.features.table(table), fit.features.table(table)
@@ -65,12 +69,13 @@ def _training(
     ):
         raise other_table("sample_weight")
     own_weights = read_weights(sample_weight, fit.n_rows)  # without the classes' weights
+    copies = find_copies(table, sampling.kept_rows, y[kept])
     grown_on, scored = _as_in_training(
-        fit, table, y[kept], None if weights is None else weights[kept]
+        fit, table, y[kept], None if weights is None else weights[kept], copies
     )
     return Training(
         fit,
-        sampling._replace(copies=find_copies(table, sampling.kept_rows, y[kept])),
+        sampling._replace(copies=copies),
         scored,
         y[kept].reshape(sampling.n_rows, -1),
         np.ones(sampling.n_rows) if own_weights is None else own_weights[kept],

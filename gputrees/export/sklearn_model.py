@@ -12,13 +12,13 @@ import sklearn
 from sklearn.base import clone
 
 from gputrees.engines.contract import VOTES
-from gputrees.estimators.base import GputreesEstimator
+from gputrees.estimators.base import GputreesEstimator, copy_with
 from gputrees.estimators.base_forest import BaseForest
 from gputrees.export.ensemble import Ensemble, check_memory
 from gputrees.export.float32 import coarse_columns, keeping_decimals, long_columns
 from gputrees.export.inputs import Coding
 from gputrees.export.level_sets import as_thresholds
-from gputrees.model.fitted import Fit
+from gputrees.model.fitted import Fit, fit_of
 from gputrees.model.tree_view import TreeView
 
 _NODE_BYTES = 64  # without its values
@@ -48,7 +48,7 @@ def _check_plain_input(ensemble: Ensemble) -> None:
 
 
 def _knows_categories() -> bool:
-    """From 1.10 on, a tree and its nodes say that they split on numbers, not on categories."""
+    """Whether scikit-learn's nodes record the kind of their split, as they do from 1.10 on."""
     from sklearn.tree._tree import NODE_DTYPE
 
     return "split_kind" in NODE_DTYPE.names
@@ -167,6 +167,7 @@ def to_sklearn(model: GputreesEstimator, *, ranks: bool = False, keep_samples: b
     -------
     scikit-learn estimator
     """
+    model = copy_with(model, fit_of(model))  # A fit that ends meanwhile must not reach it.
     ensemble = Ensemble(model, takes_label_columns=True)
     fit = ensemble.fit
     if fit.boosted:

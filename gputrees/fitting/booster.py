@@ -24,7 +24,6 @@ from gputrees.fitting.validation import setting_aside
 from gputrees.model.fitted import Boosted, Fit
 from gputrees.model.used_levels import without_unused_levels
 from gputrees.tables.column_groups import Source
-from gputrees.tables.features import Features
 from gputrees.training.baselines import best_constant, hessian_scale
 from gputrees.training.memory import least_bytes, smaller_job
 from gputrees.training.stopping import Stopping
@@ -124,9 +123,8 @@ def _boost(
         executor.engine,
         problem.training_groups,
         signs,
+        problem.offset_column,
     )
-    if problem.offset_column is not None:
-        features = _without(features, problem.offset_column, schema.n_columns)
     foundation = warm_start.Foundation(earlier, schema, features)
     n_columns = count_features(settings.max_features_per_tree, schema.n_columns)
     so_far = Fit(
@@ -179,14 +177,6 @@ def _boost(
     )
     model = foundation.with_trees(outcome.trees)
     return replace(so_far, model=model, device=device, boosted=boosted)
-
-
-def _without(features: Features, column: int, n_columns: int) -> Features:
-    spans = (0, column), (column + 1, n_columns)
-    features = Features.join([(span[0], features.between(*span)[1]) for span in spans])
-    if not len(features):
-        raise ValueError("Beside its offset_column, X has no column to learn from.")
-    return features
 
 
 def _check_unseen(job: BoostingJob, table: Source, executor: BoostingExecutor) -> None:

@@ -34,15 +34,25 @@ def choose_features(
     engine: Engine | None = None,
     groups: np.ndarray | None = None,
     signs: np.ndarray | None = None,
+    offset_column: int | None = None,
+    copies: Callable[[], np.ndarray | None] | None = None,
 ) -> tuple[Features, np.ndarray | None]:
     """Return the features, and if they need them the folds of the table's rows.
 
     `y` and `groups` belong to the `rows` that are trained on, or to all if that is None. `targets`
     gives what the levels' statistics are means of, and what calendar parts must explain. A column
-    with a monotone constraint in `signs` gets no such parts, since they would break it.
+    with a monotone constraint in `signs` gets no such parts, since they would break it. A caller
+    that needs the result of `find_copies` too passes a cached call of it as `copies`.
     """
-    targets = cache(targets)
-    features, folds = _of_columns(table, rows, y, targets, seed, engine, groups)
+    targets, folds = cache(targets), None
+    choice = FeatureChoice(None, rows, table.schema.n_columns, offset_column)
+    if needs_targets(table.schema):
+        numbers = copies() if copies else find_copies(table, rows, y, engine)
+        drawn = _folds(seed, len(y), groups, numbers)
+        folds = np.full(table.n_rows, NO_FOLD, np.uint8)
+        folds[slice(None) if rows is None else rows] = drawn
+        choice = _with_statistics(choice, y, targets(), drawn, numbers)
+    features = choice.features(table, engine)
     times = [
         column
         for column, encoding in table.schema.encodings
@@ -52,40 +62,33 @@ def choose_features(
         values, weights = targets()
         each = LevelStatistics(y, values, weights, np.zeros(len(y), np.uint8)).targets()
         features = features.with_calendar(find_parts(table, times, rows, each, weights))
-    return features, folds
+    return features, folds if features.statistics else None
 
 
-def _of_columns(
-    table: Source,
-    rows: np.ndarray | None,
-    y: np.ndarray,
-    targets: Callable[[], Targets],
-    seed: int,
-    engine: Engine | None,
-    groups: np.ndarray | None,
-) -> tuple[Features, np.ndarray | None]:
-    """Choose all but the calendar parts. A group's rows share a fold, or else a row's copies do."""
-    n_columns = table.schema.n_columns
-    if not needs_targets(table.schema):
-        return FeatureChoice(None, rows, n_columns).features(table, engine), None
-    (values, weights), copies = targets(), find_copies(table, rows, y, engine)
+def _folds(
+    seed: int, n_rows: int, groups: np.ndarray | None, copies: np.ndarray | None
+) -> np.ndarray:
+    """Give each row a fold. A group's rows share one, or without groups, a row's copies do."""
     if groups is None:
-        drawn = draw_folds(seed, len(y))[slice(None) if copies is None else copies]
-    else:
-        drawn = deal_folds(seed, int(groups.max()) + 1)[groups]
-    # The first of a row's copies stands for them all.
-    firsts = slice(None) if copies is None else first_rows(copies)
-    weights = None if weights is None else weights[firsts]
-    statistics = LevelStatistics(y[firsts], values[firsts], weights, drawn[firsts])
-    distinct = rows
+        return draw_folds(seed, n_rows)[slice(None) if copies is None else copies]
+    return deal_folds(seed, int(groups.max()) + 1)[groups]
+
+
+def _with_statistics(
+    choice: FeatureChoice,
+    y: np.ndarray,
+    targets: Targets,
+    folds: np.ndarray,
+    copies: np.ndarray | None,
+) -> FeatureChoice:
+    """Give the choice the targets of its rows. The first of a row's copies stands for them all."""
+    values, weights = targets
     if copies is not None:
-        distinct = (np.arange(table.n_rows) if rows is None else rows)[firsts]
-    features = FeatureChoice(statistics, distinct, n_columns).features(table, engine)
-    if not features.statistics:
-        return features, None
-    folds = np.full(table.n_rows, NO_FOLD, np.uint8)
-    folds[slice(None) if rows is None else rows] = drawn
-    return features, folds
+        firsts = first_rows(copies)
+        choice = choice._replace(rows=firsts if choice.rows is None else choice.rows[firsts])
+        y, values, folds = y[firsts], values[firsts], folds[firsts]
+        weights = None if weights is None else weights[firsts]
+    return choice._replace(statistics=LevelStatistics(y, values, weights, folds))
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Fits a forest, or a single tree, which is a forest of one with no bootstrap."""
 
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -94,15 +95,16 @@ def plan_forest(
     if weights is not None and not weights.all():
         kept_rows = np.flatnonzero(weights)
         y, weights = y[kept_rows], weights[kept_rows]
+    copies = cache(partial(find_copies, table, kept_rows, y, engine))
     features, folds = choose_features(
-        table, kept_rows, y, lambda: (y, weights), seed, engine, signs=signs
+        table, kept_rows, y, lambda: (y, weights), seed, engine, signs=signs, copies=copies
     )
     search = RANDOM if settings.splitter == "random" else BINNED if settings.max_bins else EXACT
     drawing = settings.for_calendar(len(features), len(features.calendar))
     rule = drawing.rule(search, len(y), len(features))
     sampling, weights = plan_bags(settings, y, weights, kept_rows)
     if settings.oob_score or settings.keep_targets:
-        sampling = sampling._replace(copies=find_copies(table, kept_rows, y, engine))
+        sampling = sampling._replace(copies=copies())
     plan = ForestPlan(
         rule._replace(criterion=_CRITERIA.get(criterion, SQUARES), signs=features.signs(signs)),
         sampling,
@@ -158,7 +160,7 @@ def find_pruning_path(
     y: Any,
     sample_weight: Any,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each alpha at which a single tree loses a branch, and the impurity of the leaves then."""
+    """Find each alpha at which a single tree loses a branch, and its leaves' impurity then."""
     job, fit = plan_forest(
         replace(settings, ccp_alpha=0.0), table, y, sample_weight, executor.engine
     )

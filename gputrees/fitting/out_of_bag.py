@@ -17,8 +17,8 @@ from gputrees.fitting.forest_job import ForestJob
 from gputrees.fitting.warm_start import grew_on
 from gputrees.model.fitted import Bagged, Fit
 from gputrees.model.metrics import accuracy
-from gputrees.training.bagging import ForestPlan
 from gputrees.tables.column_groups import Source
+from gputrees.training.bagging import ForestPlan
 from gputrees.training.sampling import Sampling
 
 _MOST_BLOCK_BYTES = 2**27  # a block of predictions, and its copy

@@ -153,3 +153,9 @@ def impurity_decrease(fit: Fit) -> np.ndarray:
         columns = fit.features.columns[nodes.features[nodes.is_split]]
         np.add.at(totals, columns, decreases[nodes.is_split])
     return totals / max(trees.n_trees, 1)
+
+
+def importances(fit: Fit) -> np.ndarray:
+    """Return `impurity_decrease` as shares of its sum, or zeros if that is zero."""
+    decrease = fit.cached("impurity_decrease", impurity_decrease)
+    return decrease / (decrease.sum() or 1.0)

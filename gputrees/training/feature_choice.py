@@ -91,6 +91,7 @@ class FeatureChoice(NamedTuple):
     statistics: LevelStatistics | None  # if `needs_targets`
     rows: np.ndarray | None  # those that are trained on, if not all
     n_columns: int  # of the whole table
+    offset_column: int | None = None  # It is no feature, and no partner.
 
     def _blocks(self, table: InputTable) -> Iterator[Array]:
         """Yield the cells of the rows that are trained on, a few columns at a time."""
@@ -215,7 +216,8 @@ class FeatureChoice(NamedTuple):
         columns = np.flatnonzero((n_levels > _FEW[0]) & (n_levels <= min(most, _MOST_ORDERED)))
         if not len(columns):
             return {}
-        return find_partners(source, columns.tolist(), self.rows, self.statistics.first_target())
+        y = self.statistics.first_target()
+        return find_partners(source, columns.tolist(), self.rows, y, self.offset_column)
 
     def features(self, source: Source, engine: Engine | None = None) -> Features:
         """Choose the features of a whole table. Engines need one, even if it splits nothing."""
@@ -227,6 +229,11 @@ class FeatureChoice(NamedTuple):
             return [(first, self.of(group, own, here))]
 
         features = Features.join(sorted(over_groups(source, choose, add), key=itemgetter(0)))
+        if (column := self.offset_column) is not None:
+            spans = (0, column), (column + 1, self.n_columns)
+            features = Features.join([(span[0], features.between(*span)[1]) for span in spans])
+            if not len(features):
+                raise ValueError("Beside its offset_column, X has no column to learn from.")
         if len(features):
             return features
         levels = source.schema.encoding(0).levels

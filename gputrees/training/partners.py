@@ -2,6 +2,8 @@
 
 A level's mean hides that, and a tree that orders the levels once finds it only slowly. So the
 category gets a statistic for each value of that column, its *partner*: the level's mean there.
+A row's own value of the partner is not read, so each such statistic is still a function of the
+category alone, and keeps to `interaction_cst` and `monotonic_cst`.
 """
 
 from functools import partial
@@ -37,8 +39,8 @@ def _cuts(table: InputTable, first: int, rows: np.ndarray) -> dict[int, np.ndarr
     for chosen, keys in key_blocks(table, np.flatnonzero(table.n_levels <= _FEW_VALUES), rows):
         for column, ordered in zip(chosen.tolist(), np.sort(to_host(keys), axis=1), strict=True):
             if n_cuts := len(cuts := ordered[:-1][ordered[1:] != ordered[:-1]]):
-                step = n_cuts // (_N_VALUES if n_cuts < _FEW_VALUES else _N_RANGES) + 1
-                found[first + column] = cuts[step - 1 :: step]
+                stride = n_cuts // (_N_VALUES if n_cuts < _FEW_VALUES else _N_RANGES) + 1
+                found[first + column] = cuts[stride - 1 :: stride]
     return found
 
 
@@ -83,12 +85,12 @@ def _shares_explained(levels: np.ndarray, candidates: np.ndarray, y: np.ndarray)
 
 
 def find_partners(
-    table: Source, columns: list[int], rows: np.ndarray | None, y: np.ndarray
+    table: Source, columns: list[int], rows: np.ndarray | None, y: np.ndarray, barred: int | None
 ) -> dict[int, np.ndarray]:
     """For those of these category columns that have a partner, number its value in each row.
 
     `y` is one float target for each of the `rows`, or for all if that is None. The search reads
-    only a sample of them.
+    only a sample of them. The `barred` column is never a partner.
     """
 
     def in_table(chosen: np.ndarray) -> np.ndarray:
@@ -98,9 +100,9 @@ def find_partners(
         return over_groups(table, partial(_keys, columns=sorted(wanted), rows=rows), or_)
 
     cuts = over_groups(table, partial(_cuts, rows=in_table(sample_rows(len(y), _FIRST_ROWS))), or_)
-    if not (candidates := sorted(cuts)):
+    if not (candidates := sorted(cuts.keys() - {barred})):
         return {}
-    chosen = sample_rows(len(y), min(_SAMPLED_ROWS, _SAMPLED_CELLS // len(cuts)))
+    chosen = sample_rows(len(y), min(_SAMPLED_ROWS, _SAMPLED_CELLS // len(candidates)))
     keys, partners = fetched({*candidates, *columns}, in_table(chosen)), {}
     values = np.stack([cuts[each].searchsorted(keys[each]) for each in candidates])
     for column in columns:

@@ -54,3 +54,16 @@ def test_a_fit_that_ends_during_a_prediction_does_not_reach_it(name, monkeypatch
     fresh = clone(new).fit(X, targets[1])
     for method in expected:  # Nothing of the old model was cached on the new one.
         np.testing.assert_equal(answer(new, method), answer(fresh, method), err_msg=method)
+
+
+def test_a_fit_that_ends_during_an_export_does_not_reach_it(monkeypatch):
+    forest = gt.RandomForestRegressor(30, oob_score=True, random_state=0)
+    old, new = (clone(forest).fit(X.astype(np.float32), y) for y in VALUES)
+    expected = old.oob_prediction_
+
+    def read_and_swap(self):
+        fit, old._fit = self._fit, new._fit
+        return fit
+
+    monkeypatch.setattr(GputreesEstimator, "_fitted", property(read_and_swap))
+    np.testing.assert_array_equal(gt.to_sklearn(old).oob_prediction_, expected)
