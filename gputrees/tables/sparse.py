@@ -15,7 +15,7 @@ _MOST_ENTRIES = 2**31 - 1  # Engines number them in 32 bits.
 
 
 class SparseMatrix(NamedTuple):
-    """`entries` are on the host and have no duplicates. Blocks are filled in on `gpu`, if any."""
+    """Its `entries` are on the host, with no duplicates. Blocks are filled in on `gpu`, if any."""
 
     entries: csr_array
     gpu: int | None
@@ -110,4 +110,7 @@ class SparseMatrix(NamedTuple):
 
     def stored_columns(self) -> np.ndarray:
         """Return the columns that hold anything but zeros."""
-        return np.unique(self.entries.indices[self.entries.data != 0]).astype(np.int64)
+        columns = self.entries.indices[self.entries.data != 0]
+        if self.entries.shape[1] <= len(columns):  # Counting is quicker, but fills a whole row.
+            return np.flatnonzero(np.bincount(columns))
+        return np.unique(columns).astype(np.int64)

@@ -15,7 +15,7 @@ import gputrees as gt
 from gputrees.binning.bins import Binning, encode
 from gputrees.core.keys import MISSING_CODE
 from gputrees.engines.array import ArrayEngine
-from gputrees.engines.contract import CODE_COLUMN, MISSING_BIN, VALUE_START
+from gputrees.engines.contract import CODE_COLUMN, HAS_MISSING, MISSING_BIN, N_BINS, VALUE_START
 from gputrees.engines.cpu import CpuEngine
 from gputrees.tables import read_training_table
 from tests.engines.choice import OTHERS, assert_same_trees, fit_on, using
@@ -122,11 +122,13 @@ def test_stored_cells_get_the_bins_and_codes_of_the_dense_table(problem, max_bin
             assert_array_equal(codes, dense.codes[:, wanted[CODE_COLUMN]])
         if wanted[VALUE_START] >= 0:
             used = (
-                np.unique(codes[codes != MISSING_CODE]) if not bins_only else np.arange(own[0] - 1)
+                np.unique(codes[codes != MISSING_CODE])
+                if not bins_only
+                else np.arange(own[N_BINS] - 1)
             )
             found = table.values[own[VALUE_START] + used]
             assert_array_equal(found, dense.values[wanted[VALUE_START] + used])
-        assert (MISSING_BIN in bins) == own[-1] == wanted[-1]
+        assert (MISSING_BIN in bins) == own[HAS_MISSING] == wanted[HAS_MISSING]
     assert sizes.sum() == np.count_nonzero(matrix.data)
 
 
@@ -196,6 +198,19 @@ def test_a_warm_start_on_rows_with_other_words_is_that_of_the_dense_tables(name,
             found.append((model, model.predict(form(second))))
     assert_same_trees(found[0][0], found[1][0])
     assert_array_equal(found[0][1], found[1][1])
+
+
+@pytest.mark.parametrize("name", ["array", "cpu"])
+@pytest.mark.parametrize(
+    "options", [{}, {"max_features": 5}, {"max_bins": None, "max_features": 9}]
+)
+def test_interaction_constraints_give_the_dense_tables_model(name, options):
+    X, y = documents(300, 200, 6)
+    sets = [list(range(0, 200, 7)), list(range(1, 200, 2)), [2, 4], list(range(30))]
+    booster = gt.GradientBoostingRegressor(
+        8, learning_rate=1.0, min_samples_leaf=1, interaction_cst=sets, random_state=0, **options
+    )
+    assert_as_dense(name, booster, X, y)
 
 
 @pytest.mark.parametrize("max_leaf_nodes", [2, 7, 300])

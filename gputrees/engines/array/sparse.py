@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from gputrees.core.arrays import (
     Array,
     arange,
-    flat,
     full,
     lookup,
     max_by,
@@ -93,11 +92,10 @@ class SparseSearch(Search):
     ) -> None:
         super().__init__(table, targets, rule, batch, chunk_size)
         self.reader = SparseReader(table, batch.places)
-        xp, orders, n_columns = self.xp, rule.feature_orders, len(table.host_columns)
-        # Where each feature stands in each shuffle, or -1 if the shuffles leave it out.
-        self.positions = full(orders, orders.shape[0] * n_columns, -1, xp.int64)
-        at = xp.astype(orders, xp.int64) + (arange(orders, orders.shape[0]) * n_columns)[:, None]
-        put(self.positions, flat(at), xp.tile(arange(orders, self.n_features), (orders.shape[0],)))
+        # Every position of the doubled orders, as a key that sorts by shuffle and then by feature.
+        at, length = arange(batch.roots, self.orders_twice.shape[0]), 2 * self.n_features
+        keys = (at // length * len(table.host_columns) + self.orders_twice) * length + at % length
+        self.by_feature = self.xp.concat([self.xp.sort(keys), full(at, 1, 2**62, self.xp.int64)])
 
     def pieces(
         self, sizes: Array, width: int, make_buckets: MakeBuckets
@@ -116,10 +114,12 @@ class SparseSearch(Search):
         stored, n_nodes = self.reader.stored, rows.nodes.shape[0]
         members, at = self.reader.cells_of(rows)
         shuffles, shifts = self.orders_of(rows.nodes)
-        firsts = lookup(rows.each(shuffles * stored.zero_bins.shape[0]), members)
-        in_shuffle = lookup(self.positions, firsts + lookup(stored.row_features, at))
-        positions = (in_shuffle - lookup(rows.each(shifts), members)) % self.n_features
-        kept = where_true((in_shuffle >= 0) & (start <= positions) & (positions < stop))
+        length = 2 * self.n_features
+        keys = lookup(rows.each(shuffles * stored.zero_bins.shape[0] * length + shifts), members)
+        keys += self.xp.astype(lookup(stored.row_features, at), self.xp.int64) * length
+        # How far the node reads until it first meets the feature: too far, if its order lacks it.
+        positions = lookup(self.by_feature, self.xp.searchsorted(self.by_feature, keys)) - keys
+        kept = where_true((start <= positions) & (positions < stop))
         members = lookup(members, kept)
         pairs = (lookup(positions, kept) - start) * n_nodes + lookup(rows.owners, members)
         return members, lookup(stored.row_cells, lookup(at, kept)), pairs

@@ -114,14 +114,42 @@ def list_by_feature(cells: StoredCells, feature: int, lists: Lists) -> Any:
     return n_found
 
 
-@inline
-def position_of(search: Record, positions: Pointer, n_ordered: int, feature: int) -> int:
-    """Find a feature in the node's order. One that is not in it gets `n_ordered` or more.
+class Order(NamedTuple):
+    """A node's shuffle, by feature."""
 
-    `positions` gives each feature's position in the node's shuffle.
-    """
-    position = positions[feature] - search.order_shift
-    return select(position < 0, position + n_ordered, position)
+    positions: Any  # where each feature first stands, or a position far past the end
+    later: Any  # if it repeats features: where the one at each position stands next, in two laps
+    has_repeats: bool
+    length: int
+
+
+def invert_orders(orders: np.ndarray, n_features: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return `Order.positions` and `Order.later` for each shuffle. The latter may be empty."""
+    n_orders, length = orders.shape
+    positions = np.full((n_orders, n_features), 2 * length, np.int32)
+    at = (orders + np.arange(n_orders)[:, None] * n_features).ravel()
+    np.minimum.at(positions.ravel(), at, np.tile(np.arange(length, dtype=np.int32), n_orders))
+    if np.count_nonzero(positions < length) == orders.size:
+        return positions, np.empty((n_orders, 0), np.int32)
+    later, by_feature = positions.ravel()[at] + length, np.argsort(at, kind="stable")
+    repeats = np.flatnonzero(np.diff(at[by_feature]) == 0)
+    later[by_feature[repeats]] = by_feature[repeats + 1] % length
+    return positions, later.reshape(orders.shape)
+
+
+@inline
+def order_of(search: Record, inverse: tuple[np.ndarray, np.ndarray], length: int) -> Order:
+    (positions, later), shuffle = inverse, search.order_start // length
+    return Order(pointer(positions[shuffle]), pointer(later[shuffle]), later.size > 0, length)
+
+
+@inline
+def position_of(search: Record, order: Order, feature: int) -> int:
+    """Find where the node first meets a feature: at `order.length` or beyond, if it never does."""
+    position = order.positions[feature] - search.order_shift
+    while order.has_repeats and position < 0:
+        position = order.later[position + search.order_shift] - search.order_shift
+    return select(position < 0, position + order.length, position)
 
 
 @routine
@@ -130,7 +158,7 @@ def list_by_rows(
     rows: Rows,
     cells: StoredCells,
     lists: Lists,
-    order: tuple[Pointer, int],
+    order: Order,
     start: int,
     stop: int,
 ) -> tuple[int, int]:
@@ -141,15 +169,14 @@ def list_by_rows(
     """
     compile_apart()
     keep_loops_plain()
-    (positions, n_ordered), n_found = order, 0
-    following = n_ordered
+    n_found, following = 0, order.length
     for i in range(rows.size):
         bounds = ahead(cells.row_starts, rows.draws[i] & LOW_WORD)
         if n_found + bounds[1] - bounds[0] > lists.room:
             return -1, stop
         for at in range(bounds[0], bounds[1]):
             feature = np.int64(cells.row_features[at])
-            position = position_of(search, positions, n_ordered, feature)
+            position = position_of(search, order, feature)
             lists.numbers[n_found], lists.owners[n_found] = cells.row_cells[at], feature << 32 | i
             n_found += (start <= position) & (position < stop)
             following = select((position >= stop) & (position < following), position, following)

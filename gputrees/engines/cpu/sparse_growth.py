@@ -24,7 +24,7 @@ from gputrees.engines.cpu import sparse_histograms, sparse_search
 from gputrees.engines.cpu.growth import NodeGrowth, children_of
 from gputrees.engines.cpu.native import aligned_zeros
 from gputrees.engines.cpu.partition import N_SPLIT_FIELDS
-from gputrees.engines.cpu.sparse_cells import Lists, make_lists
+from gputrees.engines.cpu.sparse_cells import Lists, invert_orders, make_lists
 from gputrees.engines.cpu.sparse_histograms import BUCKET_FLOATS, WORD_BITS
 from gputrees.engines.cpu.thread_pool import ThreadPool
 
@@ -51,8 +51,7 @@ class SparseSpace:
         assert table.sparse is not None
         self.table, self.stored = table, table.sparse
         self.has_codes = bool((table.host_columns[:, CODE_COLUMN] >= 0).any())
-        self.positions = np.empty((len(rule.feature_orders), len(table.columns)), np.int32)
-        self.read_orders(rule.feature_orders)
+        self._orders = np.empty(0)
         self.lists = defaultdict[int, Lists](partial(make_lists, self.stored))
         if rule.search == BINS_ONLY:
             n_parts = max(min(n_threads, cells_per_row(self.stored) // _LEAST_PART_CELLS), 1)
@@ -66,10 +65,14 @@ class SparseSpace:
                 lambda: (aligned_zeros(BUCKET_FLOATS * widest), np.zeros(widest // WORD_BITS, int))
             )
 
-    def read_orders(self, orders: np.ndarray) -> None:
-        """Note where each feature stands in each shuffle, or a position far past its end."""
-        self.positions.fill(2 * orders.shape[1])
-        np.put_along_axis(self.positions, orders, np.arange(orders.shape[1], dtype=np.int32), 1)
+    def inverse_of(self, orders: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Invert the shuffles, unless they are the same as in the last round."""
+        if not np.array_equal(orders, self._orders):
+            self._orders, self._inverse = (
+                orders.copy(),
+                invert_orders(orders, len(self.table.columns)),
+            )
+        return self._inverse
 
 
 class SparseNodeGrowth(NodeGrowth):
@@ -81,12 +84,11 @@ class SparseNodeGrowth(NodeGrowth):
         super().__init__(threads, space.table, targets, rule, batch)
         self.space, self.rule = space, rule
         self.cost = 2 * len(batch.draws) * cells_per_row(space.stored)
-        if rule.boosting and rule.feature_orders.shape != space.positions.shape:
-            space.read_orders(rule.feature_orders)  # Each round draws its own features.
+        self.inverse = space.inverse_of(rule.feature_orders)
 
     def _split_nodes(self, board: np.ndarray, thread: int, tasks: tuple[object, ...]) -> int:
         space = self.space
-        sparse = space.stored, space.positions, space.has_codes
+        sparse = space.stored, self.inverse, space.has_codes
         return sparse_search.split_nodes(
             board, self._work(thread), space.lists[thread], tasks, self.fit, sparse
         )
@@ -107,7 +109,7 @@ class SparseRoundGrowth(SparseNodeGrowth):
         """Return each node's finished search, and its decrease: -inf if it takes no split."""
         space, n_parts = self.space, len(self.space.parts.row_starts)
         searches = self.search.repeat(len(nodes) * n_parts).reshape(-1, n_parts)
-        shared = space.parts, space.held, self._holders, space.positions, space.stored.zero_bins
+        shared = space.parts, space.held, self._holders, self.inverse, space.stored.zero_bins
         arguments = (nodes, searches, are_roots), self.fit, shared
         self.threads.run(
             lambda board, thread: sparse_histograms.search_parts(

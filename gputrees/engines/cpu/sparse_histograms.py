@@ -55,6 +55,7 @@ from gputrees.engines.cpu.sparse_cells import (
     Lists,
     cells_in,
     lists_in,
+    order_of,
     partition_by_cells,
     position_of,
 )
@@ -63,10 +64,11 @@ from gputrees.engines.cpu.thread_pool import claim, claim_next
 from gputrees.engines.cpu.vectors import add_to_bucket, load, quad, store
 from gputrees.engines.cpu.work_space import WorkSpace, scratch_in
 
-BUCKET_FLOATS = 4  # its weight, its total, its rows that have weight, and padding
+BUCKET_FLOATS = 4  # its weight, its total, its rows that have weight, and their absolute total
 WORD_BITS = 64
+_RUN = 8  # buckets whose cuts a large node tries to rule out together
 _BUCKET_COST = 6  # A round's scans of one bucket take about as long as its additions of such cells.
-_JUST_UNDER = 1 - 2.0**-40  # No rounding error may hide a cut that ties with the best.
+_ROUNDING = 2.0**-40  # a margin, so that no rounding error hides a cut that ties with the best
 
 
 class Parts(NamedTuple):
@@ -122,7 +124,7 @@ def _fill(rows: Rows, part: Parts, buckets: Pointer, marks: Pointer, is_large: b
     keep_loops_plain()
     for i in range(rows.size):
         bounds, weight = ahead(part.row_starts, rows.draws[i] & LOW_WORD), rows.amounts[2 * i]
-        added = weight, rows.amounts[2 * i + 1], 1.0, 0.0
+        added = weight, rows.amounts[2 * i + 1], 1.0, abs(rows.amounts[2 * i + 1])
         for at in range(bounds[0], select(weight > 0.0, bounds[1], 0)):
             bucket = np.int64(part.listed[at])
             add_to_bucket(ahead(buckets, BUCKET_FLOATS * bucket), added)
@@ -134,22 +136,22 @@ def _fill(rows: Rows, part: Parts, buckets: Pointer, marks: Pointer, is_large: b
 def _offer_feature(
     search: Record,
     prefixes: Prefixes,
-    run: tuple[Pointer, Pointer, int],
+    own: tuple[Pointer, Pointer, int],
     stored: tuple[float, float, float],
     feature: int,
     about: tuple[Any, ...],
 ) -> None:
     """Offer all the cuts of one feature.
 
-    `run` gives its buckets, their bins and their number. `stored` is their rows, weight and total.
+    `own` gives its buckets, their bins and their number. `stored` is their rows, weight and total.
     """
     compile_apart()
     keep_loops_plain()
-    (buckets, bins, n_buckets), (positions, n_ordered, max_features, zero_bins, signs) = run, about
-    position, group = position_of(search, positions, n_ordered, feature), n_ordered
+    (buckets, bins, n_buckets), (order, max_features, zero_bins, signs) = own, about
+    position, group = position_of(search, order, feature), order.length
     if search.best_rank >= 0:  # Find where the group of features starts that has the best split.
         group = search.best_rank // rank_of(1) // max_features * max_features
-    if position >= min(group + max_features, n_ordered):
+    if position >= min(group + max_features, order.length):
         return
     search.missing_rows, search.missing_weight, search.missing_total = 0, 0.0, 0.0
     if bins[n_buckets - 1] == MISSING_BIN:
@@ -199,6 +201,32 @@ def _last_marked(marks: Pointer, word: int, mask: int) -> tuple[int, int, int]:
     return WORD_BITS * word + bit, word, mask ^ (1 << bit)
 
 
+@inline
+def _sum_run(buckets: Pointer, out: Pointer) -> tuple[float, float, float, float]:
+    first = (load(buckets, 0) + load(buckets, 4)) + (load(buckets, 8) + load(buckets, 12))
+    second = (load(buckets, 16) + load(buckets, 20)) + (load(buckets, 24) + load(buckets, 28))
+    store(out, 0, first + second)
+    return out[0], out[1], out[2], out[3]
+
+
+@inline
+def _cannot_reach(
+    search: Record, weight: float, total: float, run: tuple[float, ...], bar: float
+) -> bool:
+    """Whether a side of this weight and total gains under `bar`, with any part of a run added.
+
+    Half of the run gives a gap in the middle, from which no other part's lies further than half
+    the run's weight and absolute total can move it. The product of weights is least at an end.
+    """
+    both, low = search.weight + 2.0 * search.l2, weight + search.l2
+    of_side, of_node = (total + 0.5 * run[1]) * both, search.total * (low + 0.5 * run[0])
+    reach = 0.5 * (run[3] * both + abs(search.total) * run[0])
+    gap = abs(of_side - of_node) + reach + _ROUNDING * (abs(of_side) + abs(of_node) + reach)
+    rest = (search.weight - weight) + search.l2
+    weights = min(low * rest, (low + run[0]) * ((search.weight - weight - run[0]) + search.l2))
+    return gap * gap < bar * weights
+
+
 @routine
 def _scan(
     search: Record,
@@ -215,7 +243,7 @@ def _scan(
     """
     compile_apart()
     keep_loops_plain()
-    (buckets, marks, n_words), (_, _, max_features, zero_bins, _) = histogram, about
+    (buckets, marks, n_words), (_, max_features, zero_bins, _) = histogram, about
     node_weight, node_total, l2, least = search.weight, search.total, search.l2, search.min_rows
     bucket, word, mask = _last_marked(marks, n_words, 0)
     bar = -1.0
@@ -223,6 +251,12 @@ def _scan(
         feature, top, bottom = part.features[bucket], bucket, bucket
         count, weight, total, may_win = 0.0, 0.0, 0.0, False
         while bucket >= 0 and part.features[bucket] == feature:
+            if is_large and ~bucket % _RUN == 0 and part.features[bucket + 1 - _RUN] == feature:
+                run = _sum_run(ahead(buckets, BUCKET_FLOATS * (bucket + 1 - _RUN)), prefixes.gains)
+                if count + run[2] < least or _cannot_reach(search, weight, total, run, bar):
+                    count, weight, total = count + run[2], weight + run[0], total + run[1]
+                    bucket, bottom = bucket - _RUN, bucket + 1 - _RUN
+                    continue
             sums, bottom = ahead(buckets, BUCKET_FLOATS * bucket), bucket
             count, weight, total = count + sums[2], weight + sums[0], total + sums[1]
             right, left = weight + l2, (node_weight - weight) + l2
@@ -235,11 +269,11 @@ def _scan(
         if count >= least and (
             may_win or part.bins[top] == MISSING_BIN or part.bins[bottom] < zero_bins[feature]
         ):
-            run = ahead(buckets, BUCKET_FLOATS * bottom), ahead(part.bins, bottom), top + 1 - bottom
+            own = ahead(buckets, BUCKET_FLOATS * bottom), ahead(part.bins, bottom), top + 1 - bottom
             stored = count, weight, total
-            _offer_feature(search, prefixes, run, stored, np.int64(feature), about)
+            _offer_feature(search, prefixes, own, stored, np.int64(feature), about)
             if 0 <= search.best_rank < rank_of(max_features) and not search.has_own_gain:
-                bar = search.gain * _JUST_UNDER
+                bar = search.gain * (1.0 - _ROUNDING)
 
 
 @routine
@@ -279,7 +313,7 @@ def search_parts(
     this call and after it.
     """
     keep_loops_plain()
-    (nodes, searches, are_roots), (parts, held, holders, positions, zero_bins) = frontier, space
+    (nodes, searches, are_roots), (parts, held, holders, inverse, zero_bins) = frontier, space
     _, (_, _, limits, _, _, _, orders), (_, max_features, least_rows, _, signs) = fit
     prefixes, n_parts, n_ordered = scratch_in(work).prefixes, searches.shape[1], orders.shape[1]
     # From this size on, a node fills about half of the buckets.
@@ -325,9 +359,8 @@ def search_parts(
             if are_roots or not is_held:
                 _fill(rows, part, buckets, marks, is_large)
             if rows.size >= least_rows:
-                shuffle = search.order_start // n_ordered * positions.shape[1]
-                order = ahead(pointer(positions), shuffle), n_ordered, max_features
-                about = *order, pointer(zero_bins), pointer(signs)
+                order = order_of(search, inverse, n_ordered)
+                about = order, max_features, pointer(zero_bins), pointer(signs)
                 _scan(search, prefixes, part, histogram, is_large, about)
             if not is_held:
                 _empty(histogram, kept, holds)

@@ -48,6 +48,7 @@ from gputrees.engines.cpu.sparse_cells import (
     list_by_rows,
     lists_in,
     mark_members,
+    order_of,
     partition_by_cells,
     position_of,
     sort_listed,
@@ -141,7 +142,7 @@ def _search_node(
     scratch: Scratch,
     cells: StoredCells,
     lists: Lists,
-    order: tuple[Any, ...],
+    drawing: tuple[Any, ...],
     method: int,
 ) -> None:
     """Search one group of features after another, until one splits the node.
@@ -150,7 +151,8 @@ def _search_node(
     """
     compile_apart()
     keep_loops_plain()
-    orders, positions, n_ordered, max_features, cells_per_feature = order
+    orders, order, max_features, cells_per_feature = drawing
+    n_ordered = order.length
     cell_cost = _ROW_CELL_COST + _SORT_COST * max_features // n_ordered
     start, budget = 0, rows.size * lists.cells_per_row * cell_cost
     while start < n_ordered and search.best_rank < 0:
@@ -158,8 +160,7 @@ def _search_node(
         budget -= (stop - start) * (_FEATURE_COST + cells_per_feature)
         n_found = -1
         if budget < 0:
-            found = list_by_rows(search, rows, cells, lists, (positions, n_ordered), start, stop)
-            n_found, following = found
+            n_found, following = list_by_rows(search, rows, cells, lists, order, start, stop)
         if n_found < 0:
             mark_members(rows, lists, True)
             for position in range(start, stop):
@@ -175,7 +176,7 @@ def _search_node(
                 feature = lists.keys[first]
                 if end == n_found or lists.keys[end] != feature:
                     listed, first = (ahead(lists.found, first), end - first), end
-                    at = position_of(search, positions, n_ordered, feature)
+                    at = position_of(search, order, feature)
                     if listed[1] >= search.min_rows:
                         _search_feature(search, rows, scratch, cells, listed, feature, at, method)
         start = following - select(following < n_ordered, following % max_features, 0)
@@ -210,14 +211,15 @@ def split_nodes(
     own_lists: Lists,
     frontier: tuple[Any, ...],
     fit: tuple[Any, ...],
-    sparse: tuple[StoredCells, np.ndarray, bool],
+    sparse: tuple[StoredCells, tuple[np.ndarray, np.ndarray], bool],
 ) -> int:
     """Search and partition the nodes of a frontier. Each task is `task_nodes` of them."""
     keep_loops_plain()
-    (nodes, splits, task_nodes), (stored, positions, has_codes) = frontier, sparse
+    (nodes, splits, task_nodes), (stored, inverse, has_codes) = frontier, sparse
     _, (_, _, limits, _, _, labels, orders), (method, max_features, least_rows, boosting, _) = fit
     search, scratch = work.search[0], scratch_in(work)
-    cells, lists, (_, n_features) = cells_in(stored), lists_in(own_lists), positions.shape
+    cells, lists = cells_in(stored), lists_in(own_lists)
+    mean_cells = len(stored.rows) // len(stored.zero_bins)
     task = claim(pointer(board))
     while task >= 0:
         for index in range(task * task_nodes, min((task + 1) * task_nodes, len(nodes))):
@@ -229,13 +231,12 @@ def split_nodes(
                 continue
             if search.kind == PAIRS:
                 scratch.totals[0], scratch.totals[1] = search.weight, search.total
-            own = ahead(pointer(positions), search.order_start // orders.shape[1] * n_features)
-            mean_cells = len(stored.rows) // n_features
-            order = pointer(orders), own, orders.shape[1], max_features, mean_cells
+            order = order_of(search, inverse, orders.shape[1])
+            drawing = pointer(orders), order, max_features, mean_cells
             how = EXACT if method == BINNED and rows.size <= SMALL_NODE else method
-            _search_node(search, rows, scratch, cells, lists, order, how)
+            _search_node(search, rows, scratch, cells, lists, drawing, how)
             if search.best_rank < 0 and how == BINNED and has_codes:
-                _search_node(search, rows, scratch, cells, lists, order, EXACT)
+                _search_node(search, rows, scratch, cells, lists, drawing, EXACT)
             if takes_split(search, scratch, boosting):
                 split = ahead(pointer(splits), index * N_SPLIT_FIELDS)
                 record_split(search, node, split)
