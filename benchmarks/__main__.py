@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from benchmarks import datasets, frames, machine, markdown
 from benchmarks.libraries import MODULES
 from benchmarks.runner import Runner
-from benchmarks.suites import cores, explain, gpu, latency, leaves, peers, quality, size, spread
+from benchmarks.suites import cores, explain, gpu, latency, leaves, peers, quality, size, sparse, spread
 
 DEFAULT_SUITES = {
     "forests": peers.forests,
@@ -18,6 +18,7 @@ DEFAULT_SUITES = {
     "array": peers.array,
     "boosting": peers.boosting,
     "leaves": leaves.leaves,
+    "sparse": sparse.sparse,
     "frames": peers.frames,
     "quality": quality.quality,
     "explain": explain.explain,
@@ -28,6 +29,7 @@ DEFAULT_SUITES = {
 }
 SUITES = DEFAULT_SUITES | {
     "wide": size.wide,
+    "sparse-large": sparse.large,
     "gpu": gpu.gpu,
     "explain-gpu": explain.on_gpu,
     "cores": cores.cores,
@@ -47,7 +49,7 @@ def names_from(known: Collection[str]) -> Callable[[str], list[str]]:
 def parse(arguments: Sequence[str]) -> Namespace:
     parser = ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    suites = f"any of {', '.join(SUITES)} (default: all but the last four)"
+    suites = f"any of {', '.join(SUITES)} (default: all but the last five)"
     add("suites", nargs="*", type=names_from(SUITES), metavar="suite", help=suites)
     known = (*datasets.NAMES, *frames.SPLIT)
     sets = f"for the suites that go set by set: some of {','.join(known)}"

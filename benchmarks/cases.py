@@ -17,8 +17,10 @@ class Case(NamedTuple):
     raw: bool = False
     columns: int = 0  # In the GPU suite, a narrower set gets columns of noise up to this many.
     trees: int = 100  # or rounds
-    depth: int = 6  # of boosted trees; the others are unlimited
     leaves: int = 0  # If this is set, a booster has it as a limit, and otherwise its defaults.
+    depth: int = 6  # of boosted trees
+    forest_depth: int | None = None  # of our forest, and of scikit-learn's and intelex's
+    leaf_rows: int = 1  # the fewest in a boosted leaf, where the library has such a limit
     out_of_bag: bool = False
     device: str = "cpu"
     engine: str = "fused"

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks import frames
+from benchmarks import documents, frames
 
 Table = Any  # an array or a pandas frame; pandas is imported only for the real sets
 
 GENERATED_ROWS = 200_000
-OTHER_ROWS = {"letters": 20_000}  # Boosting grows a tree for each class.
+# Letters has fewer, as boosting grows a tree for each class.
+OTHER_ROWS = {"letters": 20_000, "counts": 15_000, "tf-idf": 15_000, "corpus": 1_000_000}
 FEWEST_ROWS = 200
 KNOWN_AFTER_DEPARTURE = ["dep_time", "dep_delay", "arr_time", "arr_delay", "air_time"]
 
@@ -129,9 +130,12 @@ GENERATED = {
     "letters": letters,
     "regression": regression,
     "regression-28": partial(regression, columns=28),
+    "counts": documents.generated,
+    "tf-idf": partial(documents.generated, is_weighted=True),
+    "corpus": partial(documents.generated, n_words=100_000, length=52, is_weighted=True),
 }
 QUALITY = ("flights", "ames", "diamonds", *MORE_FRAMES)
-NAMES = (*REAL, *MORE_FRAMES, *GENERATED)
+NAMES = (*REAL, *MORE_FRAMES, *GENERATED, "reviews")
 STANDARD = (*REAL, "binary", "multiclass", "letters", "regression")
 
 
@@ -147,7 +151,7 @@ def ordinal_codes(frame: Table) -> np.ndarray:
 def load(name: str, scale: float = 1.0, raw: bool = False) -> Dataset:
     """The set called `name`, the same on every call. Its makers are credited in its function.
 
-    A generated set has `scale` × 200,000 training rows (20,000 for letters), and holds out a
+    A generated set has `scale` × 200,000 training rows (or its OTHER_ROWS), and holds out a
     quarter as many, up to 250,000.
     A real set is shuffled, cut to `scale` if that is below 1, and holds out a fifth.
     With `raw`, it stays a pandas frame of strings, times and gaps; otherwise X is float32.
@@ -159,9 +163,12 @@ def load(name: str, scale: float = 1.0, raw: bool = False) -> Dataset:
         n_train = max(FEWEST_ROWS, round(scale * OTHER_ROWS.get(name, GENERATED_ROWS)))
         X, y = GENERATED[name](n_train + min(n_train // 4, 250_000), random)
     else:
-        frame, y = (REAL | MORE_FRAMES)[name]()
+        frame, y = (REAL | MORE_FRAMES | {"reviews": documents.reviews})[name]()
         rows = random.permutation(len(y))[: max(FEWEST_ROWS, round(scale * len(y)))]
-        X = frame.iloc[rows].reset_index(drop=True) if raw else ordinal_codes(frame)[rows]
+        if name == "reviews":
+            X = frame[rows]
+        else:
+            X = frame.iloc[rows].reset_index(drop=True) if raw else ordinal_codes(frame)[rows]
         y = y[rows]
         n_train = len(y) - len(y) // 5
     return Dataset(name, y.dtype.kind == "i", X[:n_train], y[:n_train], X[n_train:], y[n_train:])

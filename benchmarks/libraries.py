@@ -32,7 +32,8 @@ def tree(case: Case) -> Recipe:
 
 def forest(case: Case) -> Recipe:
     size = {"n_estimators": case.trees}
-    shared = size | {"n_jobs": case.threads, "oob_score": case.out_of_bag}
+    shared: dict[str, Any] = size | {"n_jobs": case.threads, "oob_score": case.out_of_bag}
+    shared |= {"max_depth": case.forest_depth}
     recipes: dict[str, Recipe] = {
         "gputrees": ("gputrees", "RandomForest", shared),
         "scikit-learn": ("sklearn.ensemble", "RandomForest", shared),
@@ -53,7 +54,7 @@ def boosting(case: Case) -> Recipe:
     if case.leaves:
         return "lightgbm", "LGBM", rounds | {"num_leaves": case.leaves, "verbose": -1}
     if case.library in ("gputrees", "scikit-learn"):
-        shared |= {"max_bins": BINS, "l2_regularization": L2, "min_samples_leaf": 1}
+        shared |= {"max_bins": BINS, "l2_regularization": L2, "min_samples_leaf": case.leaf_rows}
         if case.library == "gputrees":
             return "gputrees", "GradientBoosting", shared | rounds
         own = {"max_iter": case.trees, "max_leaf_nodes": None, "early_stopping": False}
@@ -61,7 +62,7 @@ def boosting(case: Case) -> Recipe:
     shared |= rounds | {"max_bin": BINS, "reg_lambda": L2, "min_child_weight": LEAST_HESSIAN}
     if case.library == "xgboost":
         return "xgboost", "XGB", shared | {"tree_method": "hist", "device": case.device}
-    own = {"num_leaves": 2**case.depth, "min_child_samples": 1, "verbose": -1}
+    own = {"num_leaves": 2**case.depth, "min_child_samples": case.leaf_rows, "verbose": -1}
     return "lightgbm", "LGBM", shared | own
 
 

@@ -54,6 +54,8 @@ def timed_fit(case: Case, data: Dataset) -> tuple[Estimator, Result]:
 
     figures: Result = {"fit_seconds": best_of(case.repeats, attempt)}
     figures["rows"], figures["columns"] = data.X_train.shape
+    if hasattr(data.X_train, "nnz"):
+        figures["entries"] = int(data.X_train.nnz)
     figures["throughput"] = figures["rows"] * case.trees / figures["fit_seconds"]
     # The meter sees only the host's memory, which would flatter a fit on the GPU.
     figures["peak_bytes"] = peaks[0] if case.device == "cpu" else None
