@@ -10,7 +10,18 @@ from tempfile import TemporaryDirectory
 from benchmarks import datasets, frames, machine, markdown
 from benchmarks.libraries import MODULES
 from benchmarks.runner import Runner
-from benchmarks.suites import cores, explain, gpu, latency, leaves, peers, quality, size, sparse, spread
+from benchmarks.suites import (
+    cores,
+    explain,
+    gpu,
+    latency,
+    leaves,
+    peers,
+    quality,
+    size,
+    sparse,
+    spread,
+)
 
 DEFAULT_SUITES = {
     "forests": peers.forests,
