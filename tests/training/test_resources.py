@@ -128,24 +128,24 @@ def test_a_memory_mapped_table_gives_the_same_model(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("model", "module"),
+    ("model", "module", "name"),
     [
-        (gt.RandomForestRegressor(n_jobs=3), bagging),
-        (gt.GradientBoostingRegressor(n_jobs=3), rounds),
+        (gt.RandomForestRegressor(n_jobs=3), bagging, "draws_of"),
+        (gt.GradientBoostingRegressor(n_jobs=3), rounds, "grow"),
     ],
 )
-def test_ctrl_c_stops_a_fit_and_leaves_nothing_behind(model, module, monkeypatch, ctrl_c):
+def test_ctrl_c_stops_a_fit_and_leaves_nothing_behind(model, module, name, monkeypatch, ctrl_c):
     large, y = numbers(40_000)
     before = dict(vars(model.set_params(n_estimators=2).fit(X, Y).set_params(n_estimators=5000)))
-    threads, grow, n_started = set(sys._current_frames()), module.grow, []
+    threads, begin, n_started = set(sys._current_frames()), getattr(module, name), []
 
     def interrupting(*arguments):
         n_started.append(1)
         if len(n_started) == 5:
             os.kill(os.getpid(), signal.SIGINT)
-        return grow(*arguments)
+        return begin(*arguments)
 
-    monkeypatch.setattr(module, "grow", interrupting)
+    monkeypatch.setattr(module, name, interrupting)
     with pytest.raises(KeyboardInterrupt):
         model.fit(large, y)
     assert len(n_started) < 20
