@@ -182,6 +182,8 @@ def _boost(
 def _check_unseen(job: BoostingJob, table: Source, executor: BoostingExecutor) -> None:
     """Refuse rows that were set aside, unless a warm start's trees were kept from them too."""
     trees, find_leaves = job.foundation.trees, partial(executor.leaves, job, table)
+    if not trees.entry_values.any():  # One of several targets may have only empty rounds so far.
+        return
     if not warm_start.grew_on(trees, table.n_rows, lambda _: job.training.rows, find_leaves):
         raise ValueError(
             "The model's earlier rounds may have trained on the rows that this warm start would "

@@ -26,7 +26,7 @@ def seed_of(random_state: Any) -> int:
 
 
 def leaf_mode(voting: str | None) -> int:
-    """How leaves count in a prediction. `voting` is None unless they hold class weights."""
+    """Say how leaves count in a prediction. `voting` is None unless they hold class weights."""
     return VALUES if voting is None else VOTES if voting == "hard" else SHARES
 
 
@@ -97,7 +97,7 @@ class Settings:
         return self.categorical_features, self.monotonic_cst, earlier, self.name
 
     def max_leaves(self, n_rows: int) -> int | None:
-        """`max_leaf_nodes`, or None if no tree on so many rows could pass it."""
+        """Return `max_leaf_nodes`, or None if no tree on so many rows could pass it."""
         return self.max_leaf_nodes if (self.max_leaf_nodes or n_rows) < n_rows else None
 
     def for_calendar(self, n_features: int, n_parts: int) -> Self:
@@ -168,7 +168,7 @@ class ForestSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class BoosterSettings(Settings):
-    """No field is "auto": `automatic.py` has the values that take its place."""
+    """A booster's parameters, with the values from `automatic.py` in place of each "auto"."""
 
     n_estimators: int | None  # None if the fit is to find the number
     has_automatic_leaves: bool  # `min_samples_leaf` was "auto", so a small table lowers it

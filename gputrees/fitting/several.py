@@ -44,7 +44,7 @@ def _columns(settings: BoosterSettings, y: Any, n_rows: int) -> list[np.ndarray]
 
 
 def _spans(settings: BoosterSettings, columns: list[np.ndarray]) -> list[slice]:
-    """Where each part's raw predictions lie among those of the whole model."""
+    """Find where each part's raw predictions lie among those of the whole model."""
     if not settings.is_classifier:
         return [slice(at, at + 1) for at in range(len(columns))]
     known = settings.earlier and settings.earlier.label_columns
@@ -104,7 +104,7 @@ def parts_of(settings: BoosterSettings, n_rows: int, data: dict[str, Any]) -> li
 
 
 def _rounds(fit: Fit, span: slice, first_output: int) -> Iterator[Trees]:
-    """Each round's trees for these outputs, which are renumbered to start at `first_output`."""
+    """Yield each round's trees for these outputs, renumbered to start at `first_output`."""
     trees = fit.model.on_host()
     for start in range(0, trees.n_trees, fit.n_outputs):
         some = trees.between(start + span.start, start + span.stop)
@@ -116,7 +116,7 @@ def _shifted(trees: Trees, by: int) -> Trees:
 
 
 def _part_of(fit: Fit, at: int, span: slice) -> Fit:
-    """The inverse of `joined`, for a warm start. The part has the histories of the whole."""
+    """Take one part back out of a joined model, for a warm start. It has the whole's histories."""
     boosted, rounds = _boosted(fit), list(_rounds(fit, span, 0))
     alpha = fit.quantiles[at] if fit.quantiles else boosted.alpha
     return replace(
@@ -130,7 +130,7 @@ def _part_of(fit: Fit, at: int, span: slice) -> Fit:
 
 
 def _mean_history(parts: list[Fit], name: str) -> np.ndarray | None:
-    """The mean over the parts, each of which stays as it was after its last round."""
+    """Average a history over the parts, each of which stays as it was after its last round."""
     histories = [getattr(_boosted(part), name) for part in parts]
     if histories[0] is None:
         return None

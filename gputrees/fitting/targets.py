@@ -33,7 +33,7 @@ class Outputs(NamedTuple):
 def read_known_labels(
     fit: Fit, y: Any, n_rows: int
 ) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """For each label column: the model's classes, those of `y`, and each row's among the last."""
+    """For each label column, give the model's classes, those of `y`, and each row's index."""
     assert fit.classes is not None
     known, found = fit.label_columns or [fit.classes], read_label_columns(y, n_rows)
     if len(found) != len(known):
@@ -96,7 +96,7 @@ def read_forest_outputs(settings: ForestSettings, y: Any, weights: Any, n_rows: 
 def read_booster_outputs(
     settings: Settings, y: Any, weights: Any, n_rows: int, known: np.ndarray | None, name: str
 ) -> Outputs:
-    """`known` are classes that are settled already, and `name` is what an error calls `y`."""
+    """Read one target or label column, which errors call `name`. `known` classes are kept."""
     if not settings.is_classifier:
         return Outputs(None, read_values(y, n_rows, False), read_weights(weights, n_rows))
     classes, labels = read_labels(y, n_rows)

@@ -7,7 +7,7 @@ predictions lie side by side, and every round has a tree for each of those.
 import numpy as np
 
 from gputrees.core.arrays import Array, beside, namespace, pick, starts_of
-from gputrees.core.trees import Outline, Trees, link_nodes
+from gputrees.core.trees import MISSING_PLACE, Outline, Trees, link_nodes
 from gputrees.model.fitted import Fit
 from gputrees.model.label_columns import LabelColumns
 from gputrees.training.links import Link
@@ -39,7 +39,7 @@ def through_link(fit: Fit, raw_predictions: Array) -> Array:
 
 
 def empty_round(fit: Fit) -> Trees:
-    """A round of trees that add nothing: each is one leaf, which holds all the training rows."""
+    """Make a round of trees that add nothing. Each is one leaf with all the training rows."""
     trees, count = fit.model.on_host(), fit.n_outputs
     n_rows = trees.between(0, 1).leaf_rows.sum() if trees.n_trees else fit.n_rows
     ones = np.ones(count, np.int64)
@@ -50,7 +50,7 @@ def empty_round(fit: Fit) -> Trees:
         entry_starts=entry_starts,
         entry_columns=np.arange(count, dtype=np.uint16),
         entry_values=np.zeros(count),
-        places=np.zeros((count, trees.places.shape[1]), np.uint16),
+        places=np.full((count, trees.places.shape[1]), MISSING_PLACE, np.uint16),
         leaf_rows=np.full(count, n_rows, np.int32),
         leaf_weights=np.ones(count),
         weight_units=np.ones(count),

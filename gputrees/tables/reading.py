@@ -1,4 +1,4 @@
-"""From the user's X to a checked table."""
+"""Turns the user's X into a checked table."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -87,7 +87,7 @@ class TrainingReader(NamedTuple):
         return replace(joined, names=self.schema.names, tags=self.schema.tags)
 
     def read(self, X: Any) -> InputTable:
-        """The caller warns of the table's doubts."""
+        """Read `X`, and leave it to the caller to warn of the table's doubts."""
         return self._read(_open(X)[2])
 
     def _read(self, contents: Any) -> InputTable:
@@ -202,11 +202,8 @@ def _match(contents: Any, schema: Schema, order: list[int] | None, is_warm: bool
         if is_warm and column.missing.any():
             missing.append(index)
     schema = schema.also_missing(missing) if missing else schema
-    schema = (
-        replace(schema, encodings=tuple((dict(schema.encodings) | found).items()))
-        if found
-        else schema
-    )
+    if found:
+        schema = replace(schema, encodings=tuple((dict(schema.encodings) | found).items()))
     return _column_table(contents, schema, cells, doubts)
 
 

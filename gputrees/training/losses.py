@@ -89,7 +89,7 @@ class Loss:
         raise NotImplementedError
 
     def pointwise(self, raw_predictions: Array, y: Array) -> tuple[Array, Array, Array]:
-        """Each row's loss, and its negative gradient and hessian for each output."""
+        """Compute each row's loss, and its negative gradient and hessian for each output."""
         raise NotImplementedError
 
     def derivatives(self, raw_predictions: Array, y: Array, weights: Array) -> Derivatives:

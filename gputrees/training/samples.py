@@ -19,7 +19,7 @@ class Sample(NamedTuple):
 
     @staticmethod
     def of(y: np.ndarray, weights: np.ndarray | None, offsets: np.ndarray | None) -> "Sample":
-        """From the values of all the table's rows."""
+        """Make the sample of the rows that have weight, from the values of all the rows."""
         if weights is None:
             return Sample(np.arange(len(y)), y.astype(float), np.ones(len(y)), offsets)
         return Sample(np.arange(len(y)), y.astype(float), weights, offsets).where(weights > 0)
@@ -40,5 +40,5 @@ class Sample(NamedTuple):
         return self._replace(shard=self.shard._replace(communicator=communicator))
 
     def in_shares(self) -> "Sample":
-        """With weights of at most 1, whose products and sums stay in range."""
+        """Scale the weights to at most 1, so that their products and sums stay in range."""
         return self._replace(weights=self.weights / self.weights.max())

@@ -40,7 +40,7 @@ class Watch:
         stopping: Stopping,
         earlier: Sequence[tuple[float, float]],
     ) -> None:
-        """`earlier` has a loss and a score before and after each round of a warm start."""
+        """Begin to watch. `earlier` has a warm start's loss and score at each round so far."""
         self.cells, self.rows, self.stopping = cells, rows, stopping
         self.losses: list[float] = []
         self.scores: list[float] = []

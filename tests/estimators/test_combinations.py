@@ -54,3 +54,13 @@ def test_a_forest_looks_for_copies_once(monkeypatch):
         monkeypatch.setattr(module, "find_copies", lambda *a: calls.append(a) or find_copies(*a))
     gt.RandomForestRegressor(30, oob_score=True, max_depth=2, random_state=0).fit(X, Y)
     assert len(calls) == 1
+
+
+def test_a_target_that_kept_no_round_does_not_stop_a_warm_start():
+    y = np.c_[Y, np.ones(len(Y))]
+    model = booster(n_iter_no_change=2, warm_start=True).fit(X, y)
+    longer = clone(model).set_params(n_estimators=9).fit(X, y)
+    model.set_params(n_estimators=9).fit(X, y)
+    np.testing.assert_array_equal(model.predict(X), longer.predict(X))
+    with pytest.raises(ValueError, match="may have trained on the rows"):
+        model.set_params(n_estimators=12, random_state=1).fit(X, y)
