@@ -143,7 +143,9 @@ class ForestGrower:
             limits[:, MIN_DECREASE] = weights * (self._in_units(plan.min_decrease) * _JUST_UNDER)
         return limits
 
-    def _grown(self, growth: Growth, roots: Array, tick: Callable[[], None]) -> GrownTrees:
+    def _grown(
+        self, growth: Growth, roots: Array, tick: Callable[[], None]
+    ) -> GrownTrees | Frontiers:
         if isinstance(growth, WholeGrowth):
             return growth.grow_trees(self.rule, tick)
         grown = _ticking(grow(growth, roots, self.rule.max_depth), tick)
@@ -152,7 +154,7 @@ class ForestGrower:
         frontiers = Frontiers(roots.shape[0])
         for nodes in grown:
             frontiers.add(nodes)
-        return frontiers.sorted()[0]
+        return frontiers
 
     def grow_batch(
         self,
@@ -180,13 +182,15 @@ class ForestGrower:
             measure = impurity_decreases(self.rule.criterion, growth, targets)
             growth = Pruning(growth, measure, stop - start, plan.max_leaves)
             del measure
-        skeleton = Skeleton(self._grown(growth, roots, tick))
+        grown = self._grown(growth, roots, tick)
         if keep_decreases and isinstance(growth, Pruning):
             decreases = to_host(engine.xp.concat(growth.decreases))
             keep_decreases(decreases / int(roots[0, WEIGHT]) * self.decrease_unit)
         draws, places = growth.draws(), batch.places
         del growth, batch
 
+        skeleton = Skeleton(grown.sorted()[0] if isinstance(grown, Frontiers) else grown)
+        del grown
         rows = leaves.LeafRows(
             draws,
             skeleton.leaf_starts,
