@@ -27,8 +27,6 @@ from gputrees.engines.cpu.thread_pool import (
     open_phase,
 )
 
-# With no limit on leaves, one call grows as many depths as surely end in this many nodes, or one.
-_WIDEST_FRONTIER = 2**12
 _MOST_LEAVES = 2**10  # Ranking a split takes a pass over the others, so more are left to `Pruning`.
 _ROWS_PER_CALL = 2**24  # After moving so many, the kernel returns, so that Python can see Ctrl-C.
 _COST_PER_THREAD = 2**18  # nanoseconds: with less, threads would mostly wait for each other
@@ -81,14 +79,15 @@ class RoundGrowth:
             n_splits = self.rule.max_leaves - 1  # There may be as many guesses again.
             return n_depths, n_splits, n_nodes * (4 * n_splits + 1)
         # `Pruning` closes nodes between depths.
-        most = 1 if self.rule.max_leaves else (_WIDEST_FRONTIER // n_nodes).bit_length() - 1
+        most = 1 if self.rule.max_leaves else (self.space.widest // n_nodes).bit_length() - 1
         n_depths = max(min(n_depths, most), 1)
         return n_depths, 0, n_nodes * ((2 << n_depths) - 1)
 
-    def _grow(self, first: np.ndarray, depth: int) -> None:
-        """Grow some depths from this frontier, and keep the frontiers below it in `_ahead`."""
+    def _grown(
+        self, first: np.ndarray, family: int, n_depths: int, n_splits: int, most_nodes: int
+    ) -> np.ndarray:
+        """Grow from a frontier, and return it with the new nodes, in the order of their making."""
         space, n_first = self.space, len(first)
-        n_depths, n_splits, most_nodes = self._room(n_first, depth)
         n_passes = n_splits.bit_length() or n_depths
         cost = n_passes * len(self.batch.draws) * space.layout.buckets_per_row // 2
         cost += most_nodes * space.pool.shape[1] // 4
@@ -97,16 +96,17 @@ class RoundGrowth:
         plans = np.empty((most_nodes, N_PLAN_FIELDS), np.int64)
         nodes[:n_first], plans[:n_first, SLOT] = first, self._slots
         plans[:n_first, DEPTHS_LEFT] = n_depths
+        n_searched = most_nodes if n_splits else (most_nodes - n_first) // 2
         # Fills and moves are never in use together.
-        stretches = np.empty((most_nodes + 8 * n_threads, N_STRETCH_FIELDS), np.int64)
-        splits = np.empty((most_nodes, N_SPLIT_FIELDS), np.int64)
+        stretches = np.empty((n_searched + 8 * n_threads, N_STRETCH_FIELDS), np.int64)
+        splits = np.empty((n_searched, N_SPLIT_FIELDS), np.int64)
         frontier = nodes, splits, plans, stretches, stretches
         state = np.zeros(1, STATE)
-        state["phase"], state["stop"], state["family"] = BETWEEN_WAVES, n_first, 2 if depth else 1
+        state["phase"], state["stop"], state["family"] = BETWEEN_WAVES, n_first, family
         state["n_splits"], state["n_guesses"] = n_splits, n_first * n_splits
         state["n_threads"], state["least_kept"] = n_threads, space.least_kept
         orders = np.zeros((n_first if n_splits else 0, 1 + n_splits), np.int64)
-        waves = Waves(state, self._free, np.empty(most_nodes, np.int64), orders)
+        waves = Waves(state, self._free, np.empty(n_searched, np.int64), orders)
         while state["phase"][0] != GROWN:
             state["n_rows_left"] = _ROWS_PER_CALL
             self.threads.run_unplanned(
@@ -117,16 +117,20 @@ class RoundGrowth:
             )
         stop = state["stop"][0]
         self._slots = plans[state["first"][0] : stop, SLOT].copy()
-        listed, ends = np.empty((stop, N_NODE_FIELDS), np.int64), np.empty(n_depths + 1, np.int64)
-        bounds = ends[: list_by_depth(nodes, n_first, listed, ends)].tolist()
-        first[...] = listed[:n_first]
+        return nodes[:stop]
+
+    def best_splits(self, nodes: np.ndarray, depth: int) -> None:
+        """Grow some depths from this frontier, unless an earlier call has grown it."""
+        if self._ahead:
+            return
+        n_depths, n_splits, most_nodes = self._room(len(nodes), depth)
+        grown = self._grown(nodes, 2 if depth else 1, n_depths, n_splits, most_nodes)
+        listed, ends = np.empty_like(grown), np.empty(n_depths + 1, np.int64)
+        bounds = ends[: list_by_depth(grown, len(nodes), listed, ends)].tolist()
+        nodes[...] = listed[: len(nodes)]
         self._ahead = [listed[start:stop] for start, stop in pairwise(bounds)][::-1]
         if self.limits_leaves or len(bounds) <= n_depths:  # The last frontier takes no split.
             self._ahead.insert(0, listed[:0])
-
-    def best_splits(self, nodes: np.ndarray, depth: int) -> None:
-        if not self._ahead:
-            self._grow(nodes, depth)
 
     def partition(self, nodes: np.ndarray, splits: None, depth: int) -> np.ndarray:
         return self._ahead.pop()

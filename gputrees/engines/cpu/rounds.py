@@ -68,6 +68,7 @@ FILL, SEARCH, SORT, RETURN = range(4)
 _MOST_POOL_BYTES = 2**28
 _POOL_SHARE = 8  # The pool takes at most an eighth of the free memory.
 _SPARE_SLOTS = 128  # extra histograms, for nodes that several threads fill
+_WIDEST, _BYTES_PER_WIDTH = 2**12, 2**14  # The nodes of one call take at most 3% of free memory.
 
 
 class RoundWork(NamedTuple):
@@ -230,6 +231,8 @@ class RoundSpace:
         most = min((len(batch.roots) << min(depth, 12)) + _SPARE_SLOTS, 4096)
         n_slots = min(pool_bytes(free) // (8 * length), 2 * n_draws // self.least_kept + 2, most)
         self.pool = aligned_zeros(n_slots * length).reshape(n_slots, length)
+        # One call grows as many depths as surely end in a frontier this wide, or else one depth.
+        self.widest = min(free // _BYTES_PER_WIDTH, _WIDEST)
         self.spare = np.empty(n_draws, np.int64)
         self._work: dict[int, RoundWork] = {}
 

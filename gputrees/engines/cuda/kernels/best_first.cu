@@ -57,7 +57,7 @@ extern "C" __global__ void keep_best_splits(Growth growth, Frontier frontier, in
   const int tree = blockIdx.x;
   const bool is_root = start < 0;
   const auto entry_at = [&](int at) {
-    const Entry empty{__longlong_as_double(0xFFFull << 52), 0, -1};
+    const Entry empty{__longlong_as_double(-(1LL << 52)), 0, -1};
     return is_root ? empty : ((const Entry*)earlier)[tree * n_splits + at];
   };
   Entry* merged = (Entry*)later + tree * n_splits;
