@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import datasets, frames, machine, markdown
 from benchmarks.libraries import MODULES
+from benchmarks.ranking import NAMES as QUERY_SETS
 from benchmarks.runner import Runner
 from benchmarks.suites import (
     cores,
@@ -18,6 +19,7 @@ from benchmarks.suites import (
     leaves,
     peers,
     quality,
+    ranking,
     size,
     sparse,
     spread,
@@ -32,6 +34,7 @@ DEFAULT_SUITES = {
     "sparse": sparse.sparse,
     "frames": peers.frames,
     "quality": quality.quality,
+    "ranking": ranking.ranking,
     "explain": explain.explain,
     "latency": latency.latency,
     "scaling": size.scaling,
@@ -62,7 +65,7 @@ def parse(arguments: Sequence[str]) -> Namespace:
     add = parser.add_argument
     suites = f"any of {', '.join(SUITES)} (default: all but the last five)"
     add("suites", nargs="*", type=names_from(SUITES), metavar="suite", help=suites)
-    known = (*datasets.NAMES, *frames.SPLIT)
+    known = (*datasets.NAMES, *frames.SPLIT, *QUERY_SETS)
     sets = f"for the suites that go set by set: some of {','.join(known)}"
     add("--sets", type=names_from(known), help=sets)
     add("--scale", type=float, default=1.0, help="multiplies the rows; real sets only shrink")

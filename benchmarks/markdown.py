@@ -47,6 +47,7 @@ COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "messages": ("messages", "{:.0f}".format),
     "score": ("accuracy or R²", "{:.4f}".format),
     "loss": ("loss", "{:.5g}".format),
+    "ndcg": ("NDCG@10", "{:.4f}".format),
     "note": ("note", str),
 }
 

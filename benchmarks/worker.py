@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import explaining, gpu_probes, held_out, probes, serving, spread_probes
+from benchmarks import explaining, gpu_probes, held_out, probes, ranking, serving, spread_probes
 from benchmarks.cases import Case, Result
 
 PROBES: dict[str, Callable[..., Result]] = {
@@ -15,6 +15,7 @@ PROBES: dict[str, Callable[..., Result]] = {
     "checked fit": gpu_probes.fit,
     "held out": held_out.loss,
     "split": held_out.loss_on_split,
+    "ranking": ranking.held_out,
     "one row": probes.one_row,
     "one record": serving.one_record,
     "start-up": probes.start_up,

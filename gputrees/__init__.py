@@ -17,6 +17,7 @@ from gputrees.estimators.forests import (
 )
 from gputrees.estimators.importances import oob_permutation_importance
 from gputrees.estimators.loading import load
+from gputrees.estimators.ranker import GradientBoostingRanker
 from gputrees.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gputrees.export import export_input, shap_explainer, to_onnx, to_sklearn, to_treelite
 from gputrees.tables.doubts import TableWarning
@@ -29,6 +30,7 @@ __all__ = [
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
     "GradientBoostingClassifier",
+    "GradientBoostingRanker",
     "GradientBoostingRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",

@@ -74,7 +74,8 @@ def _table(headings, rows):
 def _named(kinds, among=ESTIMATORS):
     """Some estimators in the fewest words, such as "trees, forest classifiers"."""
     groups = {"all": among}
-    groups |= {f"{k._task}s": [each for each in among if each._task == k._task] for k in among}
+    for task in ("classifier", "regressor"):
+        groups[f"{task}s"] = [kind for kind in among if kind._task == task]
     for family, plural in FAMILIES.items():
         groups[plural] = [kind for kind in among if kind._family == family]
         for task in ("classifier", "regressor"):

@@ -25,6 +25,11 @@ _NO_WORKER_SECONDS = 45
 
 
 def refuse_what_cannot_spread(settings: BoosterSettings, callbacks: Any) -> None:
+    if settings.is_ranker:
+        raise ValueError(
+            f"{settings.name} cannot be spread over workers, as they would divide the rows of a "
+            "query. Call its own fit. gputrees.dask.predict takes the fitted model."
+        )
     for is_set, what, why in [
         (settings.max_bins is None, "max_bins=None", "an exact search sorts all of a node's rows"),
         (callable(settings.loss), "A function as loss", "it may need all the rows at once"),

@@ -194,6 +194,23 @@ class Derivatives(NamedTuple):
     scales: Array
 
 
+# A pair of a query's rows counts 1 / (1 + CLOSENESS × the gap between their raw predictions).
+CLOSENESS = 100.0
+
+
+class Queries(NamedTuple):
+    """A ranker's rows, listed query after query. `array/ranking.py` has the method."""
+
+    rows: Array  # (n_rows,) int64: the row at each position of that list
+    numbers: Array  # (n_rows,) int64: the query at each position
+    starts: Array  # (n_queries + 1,) int64
+    gains: Array  # (n_rows,) by position: multiples of `unit`, of which a query's highest is 1
+    ideals: Array  # (n_queries,): the DCG of each query's best order, in units
+    discounts: Array  # one for each top rank, and a last one for all the ranks below those
+    cutoff: int  # the ranks that count in a DCG
+    unit: float
+
+
 class Game(NamedTuple):
     """Trees, with what is needed to compute their SHAP values. `array/shap.py` has the method.
 
@@ -349,6 +366,12 @@ class Engine(Protocol):
         """Compute what `define()` would: by a kernel if `loss` has one, or else by calling it.
 
         `raw_predictions` is (n_outputs, n_rows), and `y` and `weights` are float64.
+        """
+
+    def pair_sums(self, queries: Queries, raw_predictions: Array) -> Array:
+        """Return (3, n_rows): 1 - its query's NDCG, and each row's negative gradient and hessian.
+
+        `raw_predictions` is (n_rows,).
         """
 
     def add_steps(self, raw_predictions: Array, draws: Array, nodes: Array, steps: Array) -> None:

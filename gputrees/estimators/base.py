@@ -1,4 +1,4 @@
-"""What all eight estimators share."""
+"""What all the estimators share."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""What the two boosted estimators share."""
+"""What the boosted estimators share."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -130,8 +130,8 @@ class BaseBooster(GputreesEstimator):
     def loss_history_(self) -> np.ndarray:
         """The mean training loss before the first round and after each round kept.
 
-        It is squared or absolute error, pinball or Huber loss, half a deviance, or log loss. Under
-        a loss function it is NaN. Of several targets, label columns or quantiles it is the mean.
+        It is squared or absolute error, pinball or Huber loss, half a deviance, log loss or
+        1 - NDCG. Under a loss function it is NaN. Of several outputs it is the mean.
         """
         return self._boosted.loss_history
 

@@ -17,6 +17,11 @@ _LOSSES = '`loss`: "squared_error", "absolute_error", "poisson", "gamma"'
 _QUANTILE = '`loss="quantile"`, with `alpha`'
 _TWEEDIE = '`loss="tweedie"`, with `power`'
 _CLASSES = "Use `GradientBoostingClassifier`, which reads the classes from y."
+_RANKER = "Use [`GradientBoostingRanker`](recipes.md#ranking-search-results), which raises NDCG."
+_QUERIES = "`groups` in `fit`: the query of each row, in any order, and not the queries' sizes"
+_QUERIES_VAL = "`groups_val` in a ranker's `fit`"
+_PAIRS = "`ndcg_at`. The first `ndcg_at` + 20 rows of a query are paired with all the rows below."
+_GAINS = "A ranker's gains are 2**y - 1. For others, pass log2(1 + gain) as y."
 _FUNCTION = "`loss` takes a name or [a function](recipes.md#a-loss-of-your-own)."
 _OFFSET = "`offset_column`, or `offset` in `fit` and predictions. A fitted constant is added to it."
 _INTERACTIONS = "`interaction_cst`, where the columns that no set names make one more set"
@@ -99,7 +104,12 @@ XGBOOST = [
     ("`interaction_constraints`", _INTERACTIONS),
     ("`multi_strategy`", "Pass a `y` of several columns. Each gets trees of its own."),
     ('`objective`: "binary:logistic", "multi:softprob"; `num_class`', _CLASSES),
-    ("another `objective`", f"{_FUNCTION} There is none for ranking or survival."),
+    ('`objective`: "rank:ndcg", "rank:map", "rank:pairwise"', _RANKER),
+    ("`qid` or `group`", _QUERIES),
+    ("`eval_qid` or `eval_group`", _QUERIES_VAL),
+    ("`lambdarank_pair_method`, `lambdarank_num_pair_per_sample`", _PAIRS),
+    ("`ndcg_exp_gain`", _GAINS),
+    ("another `objective`", f"{_FUNCTION} There is none for survival."),
     ("`base_margin`, `base_score`", _OFFSET),
     ("`base_margin_eval_set`", _OFFSET_VAL),
     ("`eval_set`", _VALIDATION),
@@ -126,7 +136,7 @@ XGBOOST = [
     ),
     (
         "`booster`, `colsample_bylevel`, `feature_weights`, "
-        "`max_delta_step`, `num_parallel_tree`, `sampling_method`",
+        "`lambdarank_unbiased`, `max_delta_step`, `num_parallel_tree`, `sampling_method`",
         _NONE,
     ),
 ]
@@ -158,7 +168,12 @@ LIGHTGBM = [
         '`loss="huber"`. Its `alpha` is a quantile of the residuals\' sizes, and not a size.',
     ),
     ('`objective`: "binary", "multiclass"; `num_class`', _CLASSES),
-    ("another `objective`", f"{_FUNCTION} There is none for ranking or survival."),
+    ('`objective`: "lambdarank", "rank_xendcg"', _RANKER),
+    ("`group`", _QUERIES),
+    ("`eval_group`", _QUERIES_VAL),
+    ("`eval_at`, `lambdarank_truncation_level`", _PAIRS),
+    ("`label_gain`", _GAINS),
+    ("another `objective`", _FUNCTION),
     ("`interaction_constraints`", _INTERACTIONS),
     ("`init_score`", _OFFSET),
     ("`eval_init_score`", _OFFSET_VAL),

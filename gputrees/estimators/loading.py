@@ -4,11 +4,12 @@ from typing import Any
 
 from sklearn.base import is_classifier
 
-from gputrees.estimators import boosters, forests, parameter_table, trees
+from gputrees.estimators import boosters, forests, parameter_table, ranker, trees
 from gputrees.estimators.base import GputreesEstimator, set_fit
 from gputrees.estimators.base_booster import BaseBooster
 from gputrees.storage import container, state, values
 from gputrees.storage.checks import Record, require
+from gputrees.training.losses import NDCG_AT
 
 _ESTIMATORS: dict[str, type[GputreesEstimator]] = {
     kind.__name__: kind
@@ -21,6 +22,7 @@ _ESTIMATORS: dict[str, type[GputreesEstimator]] = {
         forests.ExtraTreesRegressor,
         boosters.GradientBoostingClassifier,
         boosters.GradientBoostingRegressor,
+        ranker.GradientBoostingRanker,
     )
 }
 
@@ -59,6 +61,7 @@ def _estimator(stored: dict[str, Any], arrays: dict[str, Any]) -> GputreesEstima
     require(
         is_classifier(model) == (fit.classes is not None)
         and isinstance(model, BaseBooster) == (fit.boosted is not None)
+        and isinstance(model, ranker.GradientBoostingRanker) == fit.criterion.startswith(NDCG_AT)
         and (fit.model.n_trees == 1 or not isinstance(model, trees.BaseDecisionTree)),
         f"Its trees are not those of a {name}.",
     )

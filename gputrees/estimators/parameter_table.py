@@ -349,6 +349,12 @@ PARAMETERS = [
         "each round; larger ones count by their size.",
     ),
     Parameter(
+        "ndcg_at",
+        [ints("[1, 1000]")],
+        "The ranks that count in the NDCG, which the rounds raise, early stopping watches and "
+        "`score` gives. A round takes time in proportion to the rows times this plus 20.",
+    ),
+    Parameter(
         "power",
         [numbers("(1, 2)")],
         'Under `loss="tweedie"`, the variance goes with this power of the mean. Toward 1 that '
@@ -373,8 +379,8 @@ PARAMETERS = [
         "Added to a node's hessian, in rows of ordinary weight: the least weight if all are "
         "multiples of it, and else the median. Under a log link such a row predicts the mean "
         "target, or the 5th percentile of the positive ones if that is lower. Under a loss "
-        "function it has the function's own hessian. Absolute error and quantile losses ignore it. "
-        + automatic.in_words("l2_regularization"),
+        "function it has the function's own hessian, and in a ranker 0.05. Absolute error and "
+        "quantile losses ignore it. " + automatic.in_words("l2_regularization"),
     ),
     Parameter(
         "subsample",
@@ -445,6 +451,27 @@ ARGUMENTS = [
     ),
     Argument(
         "y",
+        "array-like of shape (n_rows,)",
+        "Each row's relevance, which is not negative, such as a grade from 0 to 4. Its gain in the "
+        "NDCG is 2**y - 1, so pass `log2(1 + gain)` for gains of your own.",
+        of="ranker",
+    ),
+    Argument(
+        "sample_weight",
+        "array-like of shape (n_rows,) or None",
+        "Multiplies each row's gradient and hessian, and 0 leaves the row out. In the NDCG, a "
+        "query weighs the mean of its rows. To weigh a query, give all its rows that weight.",
+        of="ranker",
+    ),
+    Argument(
+        "groups",
+        "array-like of shape (n_rows,)",
+        "Each row's query, as a number or text, in any row order. Rows compete only within their "
+        "query. Metadata routing passes it on by default.",
+        of="ranker",
+    ),
+    Argument(
+        "y",
         "array-like of shape (n_rows,) or (n_rows, n_outputs)",
         "Each row's label or target, or one in each of several columns.",
     ),
@@ -471,6 +498,7 @@ ARGUMENTS = [
         "stays on one side of every split that the fit makes: into training and validation rows, "
         "and into the folds of a category's statistics. Metadata routing passes it on by default.",
     ),
+    Argument("groups_val", "array-like or None", "Like `groups`, for `X_val`."),
     Argument("offset_val", "array-like or None", "Like `offset`, for `X_val`."),
     Argument(
         "callbacks",

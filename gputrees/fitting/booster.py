@@ -50,7 +50,7 @@ def _boost_rounds(settings: BoosterSettings, problem: Problem, executor: Boostin
     if settings.n_iter_no_change and problem.held is None:
         problem = setting_aside(settings, problem, executor.engine)
         if problem.held is None:
-            what = "rows" if problem.groups is None else "groups"
+            what = "rows" if problem.training.groups is None else "groups"
             raise ValueError(f"There are too few {what} to set any aside. Pass X_val and y_val.")
     n_rounds, patience = settings.n_estimators, settings.n_iter_no_change
     return _boost(settings.for_rows(len(problem.training.y)), problem, executor, n_rounds, patience)

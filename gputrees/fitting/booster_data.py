@@ -12,7 +12,7 @@ from gputrees.fitting.targets import check_for_loss, read_booster_outputs
 from gputrees.model.offsets import check_offset, checked_offsets, find_offset_column
 from gputrees.tables import read_offsets, read_weights
 from gputrees.tables.column_groups import Source
-from gputrees.tables.targets import read_groups
+from gputrees.tables.targets import read_groups, read_queries
 from gputrees.training.copies import renumbered
 from gputrees.training.function_loss import FunctionLoss
 from gputrees.training.losses import CLASS_FUNCTION, FUNCTION, Loss, make_loss
@@ -20,9 +20,9 @@ from gputrees.training.memory import refuse_shape
 from gputrees.training.samples import Sample
 from gputrees.training.stopping import RoundReport
 
-# For each row and output, beyond `least_bytes`: the offsets and their copies, and the arrays that a
-# loss function is given and returns.
-_OFFSET_BYTES, _FUNCTION_BYTES = 32, 64
+# For each row and output, beyond `least_bytes`: the offsets and their copies, the arrays that a
+# loss function is given and returns, and a ranker's queries with the sums of their pairs.
+_OFFSET_BYTES, _FUNCTION_BYTES, _RANKER_BYTES = 32, 64, 96
 
 
 class Problem(NamedTuple):
@@ -38,12 +38,11 @@ class Problem(NamedTuple):
     held_weights: np.ndarray | None  # of that table's rows, without the classes' weights
     callbacks: Sequence[Callable[[RoundReport], object]]
     offset_column: int | None
-    groups: np.ndarray | None = None  # a number for each row of `table`
 
     @property
     def training_groups(self) -> np.ndarray | None:
         """The groups of the training rows, which count from 0 in order of first appearance."""
-        return None if self.groups is None else renumbered(self.groups[self.training.rows])
+        return None if self.training.groups is None else renumbered(self.training.groups)
 
 
 def read_problem(
@@ -67,7 +66,8 @@ def read_problem(
             f"Boosting takes at most {MAX_ROWS:,} rows × classes, and this fit has "
             f"{n_kept:,} × {n_outputs:,}. Use fewer rows, or a forest."
         )
-    if more := _OFFSET_BYTES * (offset is not None) + _FUNCTION_BYTES * callable(settings.loss):
+    more = _OFFSET_BYTES * (offset is not None) + _FUNCTION_BYTES * callable(settings.loss)
+    if more := more + _RANKER_BYTES * settings.is_ranker:
         refuse_shape(lambda: executor.engine, n_kept, None, n_outputs, more * n_kept * n_outputs)
     criterion, loss = _make_loss(settings, n_outputs)
     column = None
@@ -80,15 +80,17 @@ def read_problem(
     offsets = _read_offsets(table, executor, loss, offset, column)
     if settings.earlier:
         check_offset(settings.earlier, offset)
-    check_for_loss(settings.loss, training := Sample.of(y, weights, offsets))
+    if settings.is_ranker:
+        groups = read_queries(groups, y)
+    elif groups is not None:
+        groups = read_groups(groups, n_rows)
+    check_for_loss(settings, training := Sample.of(y, weights, offsets, groups))
     callbacks = () if callbacks is None else callbacks
     if not isinstance(callbacks, list | tuple) or not all(map(callable, callbacks)):
         raise TypeError(f"callbacks must be a list of functions. Got {callbacks!r:.80}.")
     problem = Problem(
         table, classes, criterion, loss, training, None, table, given, tuple(callbacks), column
     )
-    if groups is not None:
-        problem = problem._replace(groups=read_groups(groups, n_rows))
     if all(value is None for value in validation.values()):
         return problem
     return _with_validation(settings, problem, executor, **validation)
@@ -126,6 +128,7 @@ def _with_validation(
     y_val: Any,
     sample_weight_val: Any,
     offset_val: Any,
+    groups_val: Any = None,
 ) -> Problem:
     if X_val is None or y_val is None:
         raise ValueError("Validation needs both X_val and y_val.")
@@ -138,10 +141,11 @@ def _with_validation(
         _, y, weights, _ = read_booster_outputs(
             settings, y_val, given, n_rows, problem.classes, "y_val"
         )
+        groups = read_queries(groups_val, y, "_val") if settings.is_ranker else None
         # A class of no weight adds nothing to the loss, but a scorer still sees its rows.
-        held = Sample.of(y, given, offsets)
+        held = Sample.of(y, given, offsets, groups)
         held = held if weights is None else held._replace(weights=weights[held.rows])
-        check_for_loss(settings.loss, held, "y_val")
+        check_for_loss(settings, held, "y_val")
     except ValueError as error:
         raise ValueError(f"In the validation data: {error}") from error
     return problem._replace(held=held, held_table=table, held_weights=given)

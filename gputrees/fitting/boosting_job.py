@@ -144,7 +144,8 @@ class BoostingJob(NamedTuple):
             base[sample.rows] = raw
             model = prediction.Model(self.foundation.trees)
             raw = prediction.add_up(engine, model, table, base, VALUES)[sample.rows]
-        return BoostedRows(engine, self.plan.loss, sample.y, sample.weights, raw, sample.shard)
+        loss = self.plan.loss.of(engine, sample)
+        return BoostedRows(engine, loss, sample.y, sample.weights, raw, sample.shard)
 
     def _watch(self, engine: Engine, cells: Cells) -> Watch | None:
         if self.held is None or cells.held is None:

@@ -16,7 +16,8 @@ from gputrees.training.feature_choice import FeatureChoice, needs_targets
 from gputrees.training.function_loss import FunctionLoss
 from gputrees.training.level_statistics import LevelStatistics, deal_folds, draw_folds
 from gputrees.training.links import Link
-from gputrees.training.losses import Loss
+from gputrees.training.losses import LambdaRank, Loss
+from gputrees.training.queries import leads
 from gputrees.training.rounds import BoostedRows
 from gputrees.training.samples import Sample
 
@@ -104,6 +105,8 @@ def boosting_targets(engine: Engine, loss: Loss, sample: Sample, baseline: np.nd
     another scale. A robust loss has one gradient for all the levels that are far off, so the
     target's rank stands beside it.
     """
+    if isinstance(loss, LambdaRank):
+        return leads(sample)[:, None], sample.weights
     y, weights = loss.absorbing(sample.y, sample.weights, sample.offsets)
     has_classes = loss.link in (Link.LOGIT, Link.SOFTMAX)
     is_plain = not (isinstance(loss, FunctionLoss) or loss.refits_leaves)

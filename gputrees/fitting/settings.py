@@ -15,6 +15,7 @@ from gputrees.engines.contract import SHARES, SQUARES, VALUES, VOTES, Rule
 from gputrees.engines.hardware import Hardware
 from gputrees.fitting import automatic
 from gputrees.model.fitted import Fit
+from gputrees.training.losses import NDCG_AT
 
 _UNLIMITED = 2**31 - 1
 
@@ -200,6 +201,10 @@ class BoosterSettings(Settings):
             quantiles = tuple(np.asarray(alpha, float).tolist())
             values |= {"quantiles": quantiles, "alpha": quantiles[0]}
         return fields | values | {"has_automatic_leaves": "min_samples_leaf" in values}
+
+    @property
+    def is_ranker(self) -> bool:
+        return isinstance(self.loss, str) and self.loss.startswith(NDCG_AT)
 
     def for_rows(self, n_rows: int) -> Self:
         """Lower an automatic `min_samples_leaf`, if a table of so many rows needs that."""

@@ -32,6 +32,8 @@ def _boosted(fit: Fit) -> Boosted:
 
 
 def _columns(settings: BoosterSettings, y: Any, n_rows: int) -> list[np.ndarray]:
+    if settings.is_ranker:
+        raise ValueError("y has several columns, but a ranker takes one relevance for each row.")
     if settings.is_classifier:
         return [classes[labels] for classes, labels in read_label_columns(y, n_rows)]
     values = list(read_values(y, n_rows, True).reshape(n_rows, -1).T)

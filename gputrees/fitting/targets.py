@@ -7,7 +7,7 @@ import numpy as np
 from gputrees.core.memory import require
 from gputrees.core.table import MAX_CLASSES
 from gputrees.fitting.labels import class_weight_by_column, match_labels, weigh_classes
-from gputrees.fitting.settings import ForestSettings, Settings
+from gputrees.fitting.settings import BoosterSettings, ForestSettings, Settings
 from gputrees.model.fitted import Fit
 from gputrees.model.label_columns import LabelColumns
 from gputrees.tables import (
@@ -18,6 +18,7 @@ from gputrees.tables import (
     read_weights,
 )
 from gputrees.tables.signs import check_orders, read_signs
+from gputrees.training.queries import can_be_ranked
 from gputrees.training.samples import Sample
 
 
@@ -116,9 +117,14 @@ def _refuse_negative(y: np.ndarray, rows: np.ndarray, name: str, kind: str, valu
         )
 
 
-def check_for_loss(loss: Any, sample: Sample, name: str = "y") -> None:
-    """Refuse targets that a loss with a log link cannot take. Those of "y" are trained on."""
-    if loss not in ("poisson", "tweedie", "gamma"):
+def check_for_loss(settings: BoosterSettings, sample: Sample, name: str = "y") -> None:
+    """Refuse targets that a ranker or a log link cannot take. Those of "y" are trained on."""
+    if settings.is_ranker and not can_be_ranked(sample).any():
+        raise ValueError(
+            f"No query in {name.replace('y', 'groups')} has two rows whose {name} differs, so "
+            "there is nothing to rank. Give the rows that compete with each other the same group."
+        )
+    if (loss := settings.loss) not in ("poisson", "tweedie", "gamma"):
         return
     _refuse_negative(sample.y, sample.rows, name, "loss", loss)
     if loss == "gamma" and not sample.y.all():

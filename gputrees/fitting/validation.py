@@ -11,6 +11,7 @@ from gputrees.fitting.booster_data import Problem
 from gputrees.fitting.settings import BoosterSettings
 from gputrees.fitting.targets import check_for_loss
 from gputrees.training.copies import find_copies
+from gputrees.training.queries import can_be_ranked
 
 
 def hold_out(engine: Engine, seed: int, strata: np.ndarray, share: float) -> np.ndarray:
@@ -27,10 +28,10 @@ def hold_out(engine: Engine, seed: int, strata: np.ndarray, share: float) -> np.
 
 
 def _at_random(
-    settings: BoosterSettings, y: np.ndarray, groups: np.ndarray | None, engine: Engine
+    settings: BoosterSettings, classes: np.ndarray, groups: np.ndarray | None, engine: Engine
 ) -> np.ndarray:
     """Draw a share of the rows or groups of each class. A group counts for its rarest class."""
-    strata, share = (y * settings.is_classifier).astype(np.int64), settings.validation_fraction
+    strata, share = classes.astype(np.int64), settings.validation_fraction
     if groups is None:
         return hold_out(engine, settings.seed, strata, share)
     by_size = np.argsort(np.bincount(strata), kind="stable")
@@ -53,15 +54,17 @@ def setting_aside(settings: BoosterSettings, problem: Problem, engine: Engine) -
     table, (rows, y, *_), groups = problem.table, problem.training, problem.training_groups
     if groups is None:
         groups = find_copies(table, rows if len(rows) < table.n_rows else None, y, engine)
+    # A query of equally relevant rows measures nothing, so such queries are drawn separately.
+    classes = can_be_ranked(problem.training) if settings.is_ranker else y * settings.is_classifier
     if settings.validation_rows == "last":
         is_held = _last(len(y), groups, settings.validation_fraction)
     else:
-        is_held = _at_random(settings, y, groups, engine)
-    if not is_held.any():
+        is_held = _at_random(settings, classes, groups, engine)
+    if not (is_held & classes if settings.is_ranker else is_held).any():
         return problem
     training, held = problem.training.where(~is_held), problem.training.where(is_held)
     try:
-        check_for_loss(settings.loss, training)
+        check_for_loss(settings, training)
     except ValueError as error:
         message = f"Once rows are set aside to stop by: {error} Pass X_val and y_val."
         raise ValueError(message) from error

@@ -1,4 +1,4 @@
-"""The default scores: accuracy for classes, and R² for numbers."""
+"""The default scores: accuracy for classes, R² for numbers, and NDCG for rankings."""
 
 from typing import Any
 
@@ -7,6 +7,9 @@ from sklearn.metrics import r2_score
 
 from gputrees.core.arrays import Array, to_host
 from gputrees.tables import read_values, read_weights
+from gputrees.tables.targets import read_queries
+from gputrees.training.queries import mean_ndcg
+from gputrees.training.samples import Sample
 
 
 def _scoring_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
@@ -26,3 +29,11 @@ def r_squared(y: Any, predicted: Array, sample_weight: Any) -> float:
     truth = read_values(y, len(predicted), True)
     weights = _scoring_weights(sample_weight, len(truth))
     return float(r2_score(truth, to_host(predicted), sample_weight=weights))
+
+
+def ndcg(y: Any, predicted: np.ndarray, groups: Any, sample_weight: Any, cutoff: int) -> float:
+    """The mean NDCG of the queries. `y`, `groups` and `sample_weight` are as the user gave them."""
+    truth = read_values(y, len(predicted), False)
+    weights = read_weights(sample_weight, len(truth))
+    sample = Sample.of(truth, weights, None, read_queries(groups, truth))
+    return mean_ndcg(sample, predicted[sample.rows], cutoff)

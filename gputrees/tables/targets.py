@@ -183,20 +183,36 @@ def read_offsets(
     return np.stack(columns, axis=1)
 
 
-def read_groups(groups: Any, n_rows: int) -> np.ndarray:
+def read_groups(groups: Any, n_rows: int, name: str = "groups") -> np.ndarray:
     """Number the group of each row, whatever the type of the values that name the groups."""
     if not (is_frame(groups) or is_series(groups)):
-        groups = _host_array(groups, "groups")
-    data, *others = _split_columns(groups, "groups", n_rows)
+        groups = _host_array(groups, name)
+    data, *others = _split_columns(groups, name, n_rows)
     if others:
-        raise ValueError(f"groups has {1 + len(others)} columns. Give one group for each row.")
-    column = (array_column if isinstance(data, np.ndarray) else series_column)(data, "groups")
+        raise ValueError(f"{name} has {1 + len(others)} columns. Give one group for each row.")
+    column = (array_column if isinstance(data, np.ndarray) else series_column)(data, name)
     if column.missing.any():
         raise ValueError(
-            f"groups has a missing value in row {column.missing.argmax()}. Drop the row, or give "
+            f"{name} has a missing value in row {column.missing.argmax()}. Drop the row, or give "
             "it a group of its own."
         )
     return factorize(column.values if column.codes is None else column.codes)[1]
+
+
+def read_queries(groups: Any, y: np.ndarray, suffix: str = "") -> np.ndarray:
+    """Number each row's query, and check its relevance. Errors add `suffix` to both names."""
+    if groups is None:
+        raise ValueError(
+            f"A ranker needs groups{suffix}, with the query of each row. For a search or "
+            "cross-validation to pass them on, call "
+            "sklearn.set_config(enable_metadata_routing=True)."
+        )
+    if y.min() < 0:
+        raise ValueError(
+            f"y{suffix} holds {y.min()} in row {y.argmin()}, but no relevance may be negative. "
+            "Give the least relevant rows 0."
+        )
+    return read_groups(groups, len(y), f"groups{suffix}")
 
 
 def _host_array(data: Any, name: str) -> np.ndarray:

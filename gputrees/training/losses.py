@@ -3,6 +3,7 @@
 Raw predictions are (n_outputs, n_rows). `y` is float64, and a classifier's holds class indices.
 """
 
+import re
 from copy import copy
 from typing import Self
 
@@ -17,11 +18,15 @@ from gputrees.engines.contract import (
     SOFTMAX_LOSS,
     SQUARED_LOSS,
     Derivatives,
+    Engine,
+    Queries,
 )
 from gputrees.training.fixed_point import weighted_quantile
 from gputrees.training.leaf_residuals import LeafResiduals
 from gputrees.training.links import Link, softmax
+from gputrees.training.queries import loss_shares, queries_of
 from gputrees.training.ranks import least_reaching
+from gputrees.training.samples import Sample
 
 # A confidently wrong row has next to no hessian, so its Newton step must be bounded.
 _LONGEST_LOGIT_STEP = 30.0
@@ -29,6 +34,8 @@ _NEAR_SHARE, _TINY = 0.25, 2.0**-1000
 _LEAST_SHARE = 2.0**-52  # the share given to a class that has no weight
 # What a model records as its loss, for a regressor and a classifier, if that was a function.
 FUNCTION, CLASS_FUNCTION = "function", "class_function"
+NDCG_AT = "ndcg@"  # A ranker records this, and then its cutoff.
+_RANKED_HESSIAN = 0.05  # about that of a row in a query, once a few rounds have parted its rows
 
 
 def _mean(values: np.ndarray, weights: np.ndarray, shard: Shard = WHOLE) -> np.ndarray:
@@ -74,6 +81,10 @@ class Loss:
         loss = copy(self)
         loss.shard = shard
         return loss
+
+    def of(self, engine: Engine, sample: Sample) -> Self:
+        """Return the loss of just these rows, for a loss that must know how they are grouped."""
+        return self
 
     def absorbing(
         self, y: np.ndarray, weights: np.ndarray, offsets: np.ndarray | None
@@ -338,6 +349,38 @@ class SoftmaxLogLoss(_LogLoss):
         return losses, xp.astype(is_class, xp.float64) - shares, shares * (1.0 - shares)
 
 
+class LambdaRank(Loss):
+    """1 - NDCG, whose slopes come from the pairs of rows in each query (`array/ranking.py`)."""
+
+    link = Link.IDENTITY
+    # These are set by `of`.
+    engine: Engine
+    queries: Queries
+    shares: Array
+
+    def __init__(self, cutoff: int) -> None:
+        self.cutoff, self.title = cutoff, f"1 - NDCG@{cutoff}"
+
+    def of(self, engine: Engine, sample: Sample) -> Self:
+        loss, queries = copy(self), queries_of(sample, self.cutoff)
+        loss.engine, loss.shares = engine, engine.asarray(loss_shares(queries, sample.weights))
+        loss.queries = Queries._make(engine.asarray(x) if np.ndim(x) else x for x in queries)
+        return loss
+
+    def baseline(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.zeros(1)
+
+    def pointwise(self, raw_predictions: Array, y: Array) -> tuple[Array, Array, Array]:
+        terms = self.engine.pair_sums(self.queries, raw_predictions[0, :])
+        return terms[0, :] * self.shares, terms[1:2, :], terms[2:, :]
+
+    def row_hessian(self, y: np.ndarray, weights: np.ndarray) -> float:
+        return _RANKED_HESSIAN
+
+    def steps(self, newton_steps: Array) -> Array:
+        return BinaryLogLoss().steps(newton_steps)
+
+
 def make_loss(name: str, n_outputs: int, alpha: float = 0.5, power: float = 1.5) -> Loss:
     """Make the loss of this name.
 
@@ -346,6 +389,8 @@ def make_loss(name: str, n_outputs: int, alpha: float = 0.5, power: float = 1.5)
     loss: Loss
     if name in ("log_loss", CLASS_FUNCTION):
         loss = BinaryLogLoss() if n_outputs == 1 else SoftmaxLogLoss(n_outputs)
+    elif ranking := re.fullmatch(NDCG_AT + "([1-9][0-9]*)", name):
+        loss = LambdaRank(int(ranking[1]))
     else:
         loss = {
             "squared_error": SquaredError(),

@@ -15,18 +15,26 @@ class Sample(NamedTuple):
     y: np.ndarray  # float64 targets or class indices
     weights: np.ndarray
     offsets: np.ndarray | None  # (n_rows, n_outputs), added to the raw predictions
+    groups: np.ndarray | None = None  # a number for each row, which its group's other rows share
     shard: Shard = WHOLE  # if other workers hold more
 
     @staticmethod
-    def of(y: np.ndarray, weights: np.ndarray | None, offsets: np.ndarray | None) -> "Sample":
+    def of(
+        y: np.ndarray,
+        weights: np.ndarray | None,
+        offsets: np.ndarray | None,
+        groups: np.ndarray | None = None,
+    ) -> "Sample":
         """Make the sample of the rows that have weight, from the values of all the rows."""
         if weights is None:
-            return Sample(np.arange(len(y)), y.astype(float), np.ones(len(y)), offsets)
-        return Sample(np.arange(len(y)), y.astype(float), weights, offsets).where(weights > 0)
+            return Sample(np.arange(len(y)), y.astype(float), np.ones(len(y)), offsets, groups)
+        return Sample(np.arange(len(y)), y.astype(float), weights, offsets, groups).where(
+            weights > 0
+        )
 
     def where(self, chosen: np.ndarray | slice) -> "Sample":
-        offsets = None if self.offsets is None else self.offsets[chosen]
-        return Sample(self.rows[chosen], self.y[chosen], self.weights[chosen], offsets)
+        offsets, groups = (x if x is None else x[chosen] for x in (self.offsets, self.groups))
+        return Sample(self.rows[chosen], self.y[chosen], self.weights[chosen], offsets, groups)
 
     def in_shards(self, n_shards: int) -> list["Sample"]:
         """Even runs of the rows, which have yet to get their communicators."""

@@ -108,6 +108,15 @@ def test_an_option_that_cannot_be_spread_is_refused_by_name_before_a_cluster_is_
         gputrees.dask.fit(Regressor(**settings), X, y, **more)
 
 
+def test_a_ranker_is_refused_by_name_but_predicts_on_a_cluster(client):
+    model, data = gputrees.GradientBoostingRanker(2), {"groups": np.arange(len(y)) % 9}
+    with pytest.raises(ValueError, match="GradientBoostingRanker cannot be spread"):
+        gputrees.dask.fit(model, X, y > y.mean(), **data)
+    model.fit(X, y > y.mean(), **data)
+    predicted = gputrees.dask.predict(model, dask.array.from_array(X, chunks=(len(y) // 2, -1)))
+    np.testing.assert_array_equal(predicted.compute(), model.predict(X))
+
+
 @pytest.mark.parametrize("booster", [Classifier, Regressor])
 def test_every_parameter_and_argument_is_either_compared_or_refused(booster):
     """A new one may need a sum over workers. Add it to CASES, or refuse it by name."""

@@ -11,8 +11,8 @@ from sklearn.base import clone
 
 import gputrees as gt
 from gputrees.estimators import allowed, parameter_table
-from tests.display.models import ESTIMATORS
 from tests.problems import classes_of, numbers
+from tests.reference import ESTIMATORS
 
 X, SIGNAL = numbers(60, 3)
 Y = classes_of(SIGNAL, 2)
@@ -89,7 +89,8 @@ def pickled_without(model, *names):
 
 @each_estimator
 def test_a_pickle_gets_the_default_of_each_parameter_that_it_lacks(kind):
-    model = kind(max_depth=2, random_state=0).fit(X, Y)
+    groups = {"groups": [0] * len(Y)} if kind is gt.GradientBoostingRanker else {}
+    model = kind(max_depth=2, random_state=0).fit(X, Y, **groups)
     parameters, expected = model.get_params(), model.predict(X)
     older = pickled_without(model, *parameters.keys() - {"max_depth", "random_state"})
     assert older.get_params() == parameters

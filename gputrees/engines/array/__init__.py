@@ -28,7 +28,7 @@ from gputrees.core.host_memory import free_host_bytes, keep_freed_blocks
 from gputrees.core.keys import MISSING_CODE
 from gputrees.core.shard import WHOLE, Shard
 from gputrees.core.trees import Trees
-from gputrees.engines.array import permutation, shap, sparse, traversal
+from gputrees.engines.array import permutation, ranking, shap, sparse, traversal
 from gputrees.engines.array.growth import ArrayGrowth
 from gputrees.engines.array.rows import Amounts, Reader, Rows, histogram
 from gputrees.engines.contract import (
@@ -43,6 +43,7 @@ from gputrees.engines.contract import (
     Engine,
     Game,
     Growth,
+    Queries,
     Rule,
     Targets,
     Trial,
@@ -138,6 +139,9 @@ class ArrayEngine:
         shard: Shard = WHOLE,
     ) -> Derivatives:
         return define()
+
+    def pair_sums(self, queries: Queries, raw_predictions: Array) -> Array:
+        return ranking.pair_sums(queries, raw_predictions, self.chunk_size)
 
     def add_steps(self, raw_predictions: Array, draws: Array, nodes: Array, steps: Array) -> None:
         xp = namespace(raw_predictions)

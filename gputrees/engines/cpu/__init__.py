@@ -23,11 +23,20 @@ from gputrees.engines.contract import (
     Engine,
     Game,
     Growth,
+    Queries,
     Rule,
     Targets,
     Trial,
 )
-from gputrees.engines.cpu import counting, gradients, permutation, shap, sparse_growth, traversal
+from gputrees.engines.cpu import (
+    counting,
+    gradients,
+    permutation,
+    ranking,
+    shap,
+    sparse_growth,
+    traversal,
+)
 from gputrees.engines.cpu.buckets import STRIDE
 from gputrees.engines.cpu.depth_first import DepthFirstGrowth
 from gputrees.engines.cpu.growth import NodeGrowth
@@ -146,6 +155,9 @@ class CpuEngine:
         if loss not in gradients.LOSSES:
             return define()
         return gradients.derivatives(self.threads, loss, raw_predictions, y, weights, shard)
+
+    def pair_sums(self, queries: Queries, raw_predictions: Array) -> Array:
+        return ranking.pair_sums(self.threads, queries, raw_predictions)
 
     def add_steps(self, raw_predictions: Array, draws: Array, nodes: Array, steps: Array) -> None:
         gradients.add_steps(self.threads, raw_predictions, draws, nodes, steps)

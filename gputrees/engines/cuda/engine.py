@@ -11,7 +11,7 @@ from gputrees.core.shard import WHOLE, Shard
 from gputrees.core.sparse_block import SparseBlock
 from gputrees.core.table import MAX_ROWS
 from gputrees.core.trees import Trees
-from gputrees.engines.array import ArrayEngine
+from gputrees.engines.array import ArrayEngine, ranking
 from gputrees.engines.contract import (
     BINARY_LOSS,
     BINNED,
@@ -27,6 +27,7 @@ from gputrees.engines.contract import (
     Engine,
     Game,
     Growth,
+    Queries,
     Rule,
     Targets,
     Trial,
@@ -45,6 +46,7 @@ from gputrees.engines.cuda.sizing import Problem, Sizing, padded_sizes, size_up
 _NODE_BYTES = 8 * (N_NODE_FIELDS + layout.NOTE_WORDS) + 4 * layout.N_LISTS
 _LOSSES = (SQUARED_LOSS, POISSON_LOSS, BINARY_LOSS, SOFTMAX_LOSS)  # those in `boosting.cu`
 _HISTOGRAM_SHARE = 8  # histograms take at most one part in this many of the free memory
+_PAIRS_AT_ONCE = 2**21  # A ranker's pairs have no kernel, and take about 100 bytes each.
 
 
 class DeviceArrayEngine(ArrayEngine):
@@ -238,6 +240,9 @@ class CudaEngine:
         if not shard.is_whole:
             scales[2:] = shard.sum(scales[2:])
         return Derivatives(sums, scales)
+
+    def pair_sums(self, queries: Queries, raw_predictions: Array) -> Array:
+        return ranking.pair_sums(queries, raw_predictions, _PAIRS_AT_ONCE)
 
     def add_steps(self, raw_predictions: Array, draws: Array, nodes: Array, steps: Array) -> None:
         threads, n_tiles = self.options.threads, blocks_for(draws.shape[0], layout.STEP_TILE)
