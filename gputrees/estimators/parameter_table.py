@@ -417,7 +417,7 @@ PARAMETERS = [
     Parameter(
         "interaction_cst",
         [instances(list), instances(tuple), *texts("pairwise", "no_interactions"), NONE],
-        "Sets of columns, by name or position, of which each new tree uses only one. Columns that "
+        "Sets of columns, by name or position, of which each tree uses only one. Columns that "
         'no set names make one more. "pairwise" is every pair, and "no_interactions" each column '
         "alone. `max_features` and `max_features_per_tree` then count in the largest set.",
     ),

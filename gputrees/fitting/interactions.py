@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from gputrees.core import hashing
+from gputrees.core.trees import Nodes
 from gputrees.engines.contract import Rule
 from gputrees.fitting.settings import BoosterSettings, count_features
+from gputrees.model.fitted import Fit
 from gputrees.tables import Schema
 from gputrees.training.interactions import FeatureSets
 from gputrees.training.rounds import BoostingPlan
@@ -52,6 +54,19 @@ def _column_sets(constraint: Any, schema: Schema, in_use: list[int]) -> list[Any
     return [*sets, set(in_use).difference(*sets)]
 
 
+def _check_earlier(earlier: Fit, sets: list[Any]) -> None:
+    """Refuse a warm start whose model would break the constraint through its earlier trees."""
+    trees = earlier.model.on_host()
+    for number in range(trees.n_trees):
+        nodes = Nodes(trees.between(number, number + 1).nodes)
+        used = set(earlier.features.columns[nodes.features[nodes.is_split]].tolist())
+        if len(used) > 1 and not any(map(used.issubset, sets)):
+            raise ValueError(
+                f"Tree {number} of the model joins columns that interaction_cst keeps apart. Fit "
+                "afresh, with warm_start=False."
+            )
+
+
 def constrained(
     plan: BoostingPlan, settings: BoosterSettings, schema: Schema, columns: np.ndarray
 ) -> BoostingPlan:
@@ -61,9 +76,12 @@ def constrained(
     by_column: dict[int, list[int]] = {}
     for feature, column in enumerate(columns.tolist()):
         by_column.setdefault(column, []).append(feature)
+    column_sets = _column_sets(constraint, schema, list(by_column))
+    if settings.earlier:
+        _check_earlier(settings.earlier, column_sets)
     sets = [
         np.array(features)
-        for members in _column_sets(constraint, schema, list(by_column))
+        for members in column_sets
         if (features := [at for column in sorted(members) for at in by_column.get(column, ())])
     ]
     _check_size(len(sets), width := max(map(len, sets)))

@@ -76,6 +76,12 @@ def test_names_serve_as_positions_through_a_file_and_a_warm_start(tmp_path):
     assert gt.same_model(model.fit(FRAME, SHOP_Y), longer.fit(FRAME, SHOP_Y))
 
 
+def test_a_warm_start_adds_no_constraint_that_its_trees_break():
+    model = gt.GradientBoostingRegressor(2, warm_start=True).fit(X, Y)
+    with pytest.raises(ValueError, match="Tree 0 of the model joins columns"):
+        model.set_params(n_estimators=3, interaction_cst="pairwise").fit(X, Y)
+
+
 @pytest.mark.parametrize("other", OTHERS)
 @pytest.mark.parametrize("sets", [[[0, 1, 5], [2]], [[0, 1], [1, 2, 3]]])
 def test_every_engine_gives_the_same_bits(other, sets):
