@@ -26,11 +26,10 @@ class Sample(NamedTuple):
         groups: np.ndarray | None = None,
     ) -> "Sample":
         """Make the sample of the rows that have weight, from the values of all the rows."""
+        rows, y = np.arange(len(y)), y.astype(float)
         if weights is None:
-            return Sample(np.arange(len(y)), y.astype(float), np.ones(len(y)), offsets, groups)
-        return Sample(np.arange(len(y)), y.astype(float), weights, offsets, groups).where(
-            weights > 0
-        )
+            return Sample(rows, y, np.ones(len(y)), offsets, groups)
+        return Sample(rows, y, weights, offsets, groups).where(weights > 0)
 
     def where(self, chosen: np.ndarray | slice) -> "Sample":
         offsets, groups = (x if x is None else x[chosen] for x in (self.offsets, self.groups))

@@ -95,7 +95,7 @@ def test_a_pickle_gets_the_default_of_each_parameter_that_it_lacks(kind):
     older = pickled_without(model, *parameters.keys() - {"max_depth", "random_state"})
     assert older.get_params() == parameters
     np.testing.assert_array_equal(older.predict(X), expected)
-    assert gt.same_model(clone(older).fit(X, Y), older)
+    assert gt.same_model(clone(older).fit(X, Y, **groups), older)
 
 
 def test_a_pickle_of_a_subclass_gets_its_own_defaults_and_then_those_of_its_base():
