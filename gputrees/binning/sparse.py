@@ -25,16 +25,18 @@ from gputrees.engines.contract import (
     StoredCells,
 )
 
-_BLOCK_CELLS = 2**17
+# A block takes some hundred bytes for each of its cells, so it holds a small share of the table.
+_N_BLOCKS, _LEAST_BLOCK_CELLS, _MOST_BLOCK_CELLS = 16, 2**14, 2**18
 _COLUMN_CELLS = 32  # A column's row of cuts takes about as much room as this many cells.
 
 
 def _blocks(sizes: np.ndarray) -> Iterator[np.ndarray]:
     """Group the columns so that none has over twice as many stored cells as another beside it."""
     classes = np.frexp(sizes)[1]
+    block_cells = min(max(int(sizes.sum()) // _N_BLOCKS, _LEAST_BLOCK_CELLS), _MOST_BLOCK_CELLS)
     for bits in np.unique(classes).tolist():
         columns = np.flatnonzero(classes == bits)
-        at_once = _BLOCK_CELLS // (2**bits + _COLUMN_CELLS) + 1
+        at_once = block_cells // (2**bits + _COLUMN_CELLS) + 1
         yield from np.split(columns, range(at_once, len(columns), at_once))
 
 
@@ -87,7 +89,7 @@ def encode_sparse(engine: Engine, rows: csr_array, binning: Binning) -> EncodedT
         lambda features: _encode_block(alone, matrix, binning, stored, features),
         _blocks(np.diff(stored.starts)),
         pieces.append,
-        engine.n_threads if n_stored > _BLOCK_CELLS else 1,
+        engine.n_threads if n_stored > _MOST_BLOCK_CELLS else 1,
     )
     whole = merge(pieces)
     columns = whole.columns[np.argsort(whole.features)]

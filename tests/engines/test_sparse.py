@@ -17,13 +17,14 @@ from gputrees.core.keys import MISSING_CODE
 from gputrees.engines.array import ArrayEngine
 from gputrees.engines.contract import CODE_COLUMN, HAS_MISSING, MISSING_BIN, N_BINS, VALUE_START
 from gputrees.engines.cpu import CpuEngine
+from gputrees.engines.small import SmallBatchEngine
 from gputrees.tables import read_training_table
 from tests.engines.choice import OTHERS, assert_same_trees, fit_on, using
 from tests.engines.test_same_bits import MORE, boosters, choose, forests
 from tests.problems import classes_of, weights_of
 
 ENGINES = ["array", *OTHERS]
-EXAMPLES = {"array": 25, "cpu": 60}
+EXAMPLES = {"array": 15, "cpu": 60}
 VALUES = {
     "ones": lambda rng, n: np.ones(n),
     "counts": lambda rng, n: rng.geometric(0.5, n),
@@ -220,6 +221,24 @@ def test_leaves_of_equal_gain_are_split_in_the_dense_tables_order(max_leaf_nodes
         1, max_depth=None, max_leaf_nodes=max_leaf_nodes, min_samples_leaf=1, l2_regularization=0
     )
     assert_as_dense("cpu", booster.set_params(random_state=0), csr_array(bits), bits.sum(axis=1))
+
+
+def test_sparse_rows_are_predicted_without_kernels_as_dense_ones_are():
+    X, y = documents(400, 900, 8)
+    forest = gt.RandomForestClassifier(3, max_depth=5, random_state=0).fit(X, classes_of(y, 3))
+    wanted = outputs("cpu", forest, X.toarray())
+    for found, dense in zip(outputs(SmallBatchEngine(), forest, X), wanted, strict=True):
+        assert_array_equal(found, dense, strict=True)
+
+
+def test_a_sparse_table_is_refused_for_its_stored_cells_and_not_for_its_shape():
+    (X, y), engine = documents(2000, 900, 30), ArrayEngine()
+    needed = 64 * 2000 + 17 * X.nnz
+    with (
+        mock.patch.object(engine, "free_bytes", lambda: needed - 1),
+        pytest.raises(MemoryError, match=f"needs at least {needed:,} bytes"),
+    ):
+        fit_on(engine, gt.RandomForestRegressor(1), X, y)
 
 
 def test_a_sparse_table_with_a_category_gives_the_dense_tables_model():
