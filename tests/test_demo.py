@@ -22,8 +22,9 @@ def test_the_demo_names_the_device_learns_digits_and_finds_the_engines_agree(cap
 
 def test_the_demo_fails_if_the_engines_grow_different_forests(capsys, monkeypatch):
     class Faulty(gputrees.RandomForestClassifier):
-        def _seed(self):
-            return int(self.engine == "array")
+        def fit(self, X, y):
+            self.random_state = int(self.engine == "array")
+            return super().fit(X, y)
 
     monkeypatch.setattr(gputrees, "RandomForestClassifier", Faulty)
     monkeypatch.setattr(demo, "_N_TREES", 2)

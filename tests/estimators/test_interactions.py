@@ -78,7 +78,7 @@ def test_names_serve_as_positions_through_a_file_and_a_warm_start(tmp_path):
 
 def test_a_warm_start_adds_no_constraint_that_its_trees_break():
     model = gt.GradientBoostingRegressor(2, warm_start=True).fit(X, Y)
-    with pytest.raises(ValueError, match="Tree 0 of the model joins columns"):
+    with pytest.raises(ValueError, match="joins columns that interaction_cst keeps apart"):
         model.set_params(n_estimators=3, interaction_cst="pairwise").fit(X, Y)
 
 
