@@ -4,6 +4,7 @@ import signal
 from contextlib import suppress
 from importlib import import_module
 
+import numpy as np
 import pytest
 
 from gputrees.engines.choice import choose_gpu
@@ -69,6 +70,12 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.get_closest_marker("gpu") and os.environ.get("GPUTREES_REQUIRE_GPU"):
         report.outcome, report.longrepr = "failed", f"A GPU test was skipped: {report.longrepr}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """An estimator with no `random_state` draws its seed from NumPy's global generator."""
+    np.random.seed(0)
 
 
 @pytest.fixture(params=THREE_ENGINES)

@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.datasets import load_diabetes
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.model_selection import cross_val_score
+from threadpoolctl import threadpool_limits
 
 import gputrees as gt
 from tests.problems import numbers
@@ -88,6 +89,7 @@ def test_twenty_rows_are_learnt():
     assert gt.GradientBoostingClassifier().fit(x[:, None], x > 6).score(x[:, None], x > 6) == 1
 
 
+@threadpool_limits.wrap(1, "openmp")  # scikit-learn's threads crawl on a busy machine.
 def test_a_small_noisy_table_is_not_overfitted():
     X, y = load_diabetes(return_X_y=True)
     ours, peer = (

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_classifier
+from threadpoolctl import threadpool_limits
 
 import gputrees as gt
 from tests.engines.choice import OTHERS, assert_same_trees, fit_on
@@ -217,6 +218,7 @@ def test_a_sign_is_about_the_second_class_as_in_scikit_learn(criterion, sign):
     ],
     ids=["forest", "boosting"],
 )
+@threadpool_limits.wrap(1, "openmp")
 def test_the_held_out_error_is_close_to_scikit_learns(ours, theirs):
     (X, y), (X_new, y_new) = waves(1000), waves(1000, seed=1)
     models = (constrained(model.set_params(random_state=0), X, y) for model in (ours, theirs))
