@@ -37,7 +37,6 @@ from gputrees.engines.contract import (
     Targets,
     WholeGrowth,
 )
-from gputrees.engines.cpu import CpuEngine, depth_first
 from gputrees.training import fixed_point
 from gputrees.training.assembly import Frontiers
 from gputrees.training.grower import grow, roots_of
@@ -252,14 +251,13 @@ def grown(engine, ready):
     return nodes[nodes[:, SIZE] > 0], draws, places
 
 
-def assert_same_whole_trees(ready, nodes, draws, copied_bytes):
+def assert_same_whole_trees(engine, ready, nodes, draws, copied_bytes):
     """One CPU thread grows a forest depth first, which must give these frontiers' trees."""
-    engine = CpuEngine()
     table, targets, rule, batch = ready.on(engine)
     growth = engine.start(table, targets, rule, batch)
     if rule.boosting or not isinstance(growth, WholeGrowth):
         return
-    with mock.patch.object(depth_first, "_COPIED_BYTES", copied_bytes):
+    with mock.patch("gputrees.engines.cpu.depth_first._COPIED_BYTES", copied_bytes):
         found = growth.grow_trees(rule, lambda: None)
     frontiers = Frontiers(len(batch.roots))
     frontiers.add(nodes)
@@ -278,6 +276,7 @@ def assert_same_growth(engine, problem):
     assert len(expected[0]) > problem.n_trees, "Nothing was split."
     for found, wanted in zip(grown(engine, ready), expected, strict=True):
         np.testing.assert_array_equal(found, wanted)
-    if isinstance(engine, CpuEngine):
+    # A machine with a GPU may lack Numba, so the CPU engine is not imported here.
+    if type(engine).__name__ == "CpuEngine":
         for copied_bytes in (0, ready.table.bins.size // 8):
-            assert_same_whole_trees(ready, *expected[:2], copied_bytes)
+            assert_same_whole_trees(type(engine)(), ready, *expected[:2], copied_bytes)

@@ -67,7 +67,7 @@ BEHIND = dt.timezone(-dt.timedelta(hours=3.5), "a name of its own")
     [
         (pd.DataFrame({"t": OSLO}), "Europe/Oslo"),
         (pd.DataFrame({"t": in_zone(tz.gettz("Europe/Oslo"))}), "Europe/Oslo"),
-        (pl.DataFrame({"t": OSLO}), "Europe/Oslo"),
+        (pl.DataFrame({"t": pl.Series(OSLO).dt.convert_time_zone("Europe/Oslo")}), "Europe/Oslo"),
         (pa.table({"t": OSLO}), "Europe/Oslo"),
         ([{"t": OSLO[0]}, {"t": None}, {"t": pd.NaT}], "Europe/Oslo"),
         (pd.DataFrame({"t": in_zone(BEHIND)}), "-03:30"),
