@@ -59,15 +59,16 @@ class Ensemble:
         self,
         model: GputreesEstimator,
         takes_label_columns: bool = False,
-        computes: bool = False,
+        has_arithmetic: bool = False,
     ) -> None:
+        """A format `has_arithmetic` if it can add a column to the trees' sums, and sort them."""
         fit = fit_of(model)
         if fit.label_columns and not takes_label_columns:
             raise ValueError(
                 f"This model has {len(fit.label_columns)} label columns, which only to_sklearn "
                 "exports, and only from a tree or forest. Fit one classifier for each column."
             )
-        if not computes and (fit.offset_column is not None or fit.quantiles):
+        if not has_arithmetic and (fit.offset_column is not None or fit.quantiles):
             what = "sorts its several quantiles" if fit.quantiles else "adds its offset_column"
             raise ValueError(
                 f"This model {what} after its trees, which a format of trees alone cannot do. Use "

@@ -17,9 +17,9 @@ from gputrees.export.ensemble import Ensemble
 from gputrees.model.fitted import Fit, fit_of
 from gputrees.tables import read_table
 from gputrees.tables.calendar import LocalTimes
+from gputrees.tables.columns import FLOAT32_WHOLE
 
 _BLOCK_CELLS = 2**22
-_FLOAT32_WHOLE = 2**24
 
 
 def splits_by_column(fit: Fit, wanted: np.ndarray) -> dict[int, np.ndarray]:
@@ -34,6 +34,14 @@ def splits_by_column(fit: Fit, wanted: np.ndarray) -> dict[int, np.ndarray]:
     return dict(zip(columns.tolist(), groups, strict=True))
 
 
+def _cuts(fit: Fit, wanted: np.ndarray) -> dict[int, np.ndarray]:
+    """List the distinct threshold keys of each `wanted` column."""
+    if not wanted.any():
+        return {}
+    keys = Nodes(fit.model.on_host().nodes).thresholds
+    return {column: np.unique(keys[at]) for column, at in splits_by_column(fit, wanted).items()}
+
+
 class Coding:
     """Says which columns of the input hold ranks, and among which thresholds.
 
@@ -45,23 +53,17 @@ class Coding:
         self.schema, features = fit.schema, fit.features
         self.parts = [(int(features.columns[at]), part) for at, part in features.calendar.items()]
         self.is_ranked = fit.schema.n_levels < 0 if ranks else fit.schema.is_integer
-        self.cuts: dict[int, np.ndarray] = {}
-        if self.is_ranked.any():
-            keys = Nodes(fit.model.on_host().nodes).thresholds
-            for column, nodes in splits_by_column(fit, self.is_ranked).items():
-                self.cuts[column] = np.unique(keys[nodes])
-                if ranks and len(self.cuts[column]) > _FLOAT32_WHOLE:
-                    raise ValueError(
-                        f"{fit.schema.title(column)} has more thresholds than float32 can rank. "
-                        "Use fewer or smaller trees, or export with to_onnx or to_treelite."
-                    )
+        self.cuts = _cuts(fit, self.is_ranked)
+        for column, cuts in self.cuts.items():
+            if ranks and len(cuts) > FLOAT32_WHOLE:
+                raise ValueError(
+                    f"{fit.schema.title(column)} has more thresholds than float32 can rank. "
+                    "Use fewer or smaller trees, or export with to_onnx or to_treelite."
+                )
 
     @staticmethod
     def of(fit: Fit, ranks: bool) -> "Coding":
-        name = "export_ranks" if ranks else "export_values"
-        if name not in fit.derived:
-            fit.derived[name] = Coding(fit, ranks)
-        return fit.derived[name]
+        return fit.cached((Coding, ranks), lambda fit: Coding(fit, ranks))
 
     def matrix(self, X: Any, estimator_name: str) -> np.ndarray:
         table = read_table(X, self.schema, estimator_name=estimator_name)
@@ -98,18 +100,15 @@ def _looks_missing(values: np.ndarray) -> np.ndarray:
 
 def _float_cuts(fit: Fit) -> dict[int, np.ndarray]:
     """List the distinct threshold keys of each column whose input is its own values."""
-    if "export_cuts" not in fit.derived:
-        keys, schema = Nodes(fit.model.on_host().nodes).thresholds, fit.schema
-        splits = splits_by_column(fit, (schema.n_levels < 0) & ~schema.is_integer)
-        fit.derived["export_cuts"] = {column: np.unique(keys[at]) for column, at in splits.items()}
-    return fit.derived["export_cuts"]
+    return _cuts(fit, (fit.schema.n_levels < 0) & ~fit.schema.is_integer)
 
 
 def _move_lookalikes(matrix: np.ndarray, fit: Fit) -> None:
     """Replace each value that looks missing by an adjacent float on its side of every threshold."""
     is_lookalike = _looks_missing(matrix)
     for column in np.flatnonzero(is_lookalike.any(axis=0)).tolist():
-        rows, cuts = np.flatnonzero(is_lookalike[:, column]), _float_cuts(fit)[column]
+        rows = np.flatnonzero(is_lookalike[:, column])
+        cuts = fit.cached(_float_cuts, _float_cuts)[column]
         keys = keys_of(matrix[rows, column])
         for neighbours in (keys - 1, keys + 1):
             is_safe = cuts.searchsorted(neighbours) == cuts.searchsorted(keys)

@@ -125,7 +125,7 @@ def to_onnx(model: GputreesEstimator) -> Any:
     -------
     onnx.ModelProto
     """
-    ensemble = Ensemble(model, computes=True)
+    ensemble = Ensemble(model, has_arithmetic=True)
     fit = ensemble.fit
     graph = _Graph(ensemble.n_inputs)
     outputs = _outputs(graph, ensemble)

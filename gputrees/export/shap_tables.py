@@ -13,6 +13,7 @@ from gputrees.explain.background import Background, Output, outputs_of
 from gputrees.model.fitted import fit_of
 from gputrees.tables import Schema, is_sparse
 from gputrees.tables.names import labelled_schema
+from gputrees.tables.records import are_records
 
 _BACKGROUND_ROWS = 100  # as in shap
 
@@ -34,7 +35,7 @@ def _cells(X: Any, schema: Schema) -> Any:
         X = X.toarray()
     if hasattr(X, "__cuda_array_interface__"):
         return to_host(X)
-    if isinstance(X, np.ndarray) and X.dtype.names:
+    if are_records(X) or (isinstance(X, np.ndarray) and X.dtype.names):
         X = pd.DataFrame(X)
     X = X.to_pandas() if hasattr(X, "to_pandas") else X
     if not isinstance(X, pd.DataFrame):

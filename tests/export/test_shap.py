@@ -196,7 +196,8 @@ def test_names_data_and_values_line_up_whatever_the_frame():
     X, signal = mixed_frame(0, 60, [2])
     explainer = pickle.loads(pickle.dumps(gputrees.shap_explainer(fitted("quantile", X, signal))))
     expected = explainer.shap_values(X)
-    for frame in (X.iloc[:, ::-1], pl.from_pandas(X.iloc[:, ::-1])):
+    turned = X.iloc[:, ::-1]
+    for frame in (turned, pl.from_pandas(turned), turned.to_dict("records")):
         explanation = explainer(frame)
         assert explanation.feature_names == list(X)
         np.testing.assert_array_equal(explanation.values, expected)
