@@ -49,10 +49,8 @@ class Output(Enum):
             return 2.0 * (raw - targets) + gaps
         xp, middle = namespace(gaps), _sigmoid(raw + 0.5 * gaps)
         derivatives = middle - targets if self is Output.LOG_LOSS else middle * (1.0 - middle)
-        rises, is_short = (
-            self.at(raw + gaps, targets) - self.at(raw, targets),
-            abs(gaps) < _SHORT_GAP,
-        )
+        rises = self.at(raw + gaps, targets) - self.at(raw, targets)
+        is_short = abs(gaps) < _SHORT_GAP
         return xp.where(is_short, derivatives, rises / xp.where(is_short, 1.0, gaps))
 
 

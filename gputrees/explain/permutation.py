@@ -145,10 +145,8 @@ class Permutations:
         """
         xp, fit, tree = engine.xp, self._training.fit, self._training.tree(number)
         sampling = self._training.sampling
-        if (
-            int(xp.count_nonzero(sampling.counts(engine, number, number + 1)))
-            != tree.leaf_rows.sum()
-        ):
+        n_drawn = int(xp.count_nonzero(sampling.counts(engine, number, number + 1)))
+        if n_drawn != tree.leaf_rows.sum():
             raise other_table("X")
         rows = where_true(~lookup(sampling.seen(engine, number), block.numbers))
         is_used = np.zeros(len(fit.features) + 1, bool)

@@ -209,11 +209,8 @@ def predict(engine: Engine, fit: Fit, table: Table, quantiles: np.ndarray) -> Ar
     """Find (n_rows, n_outputs × n_quantiles) values, on the host if a GPU has too little room."""
     assert fit.bagged and fit.bagged.kept_targets
     members = fit.cached("members", partial(_prepare, n_threads=engine.n_threads))
-    model, quantiles, calibration = (
-        fit.model,
-        quantiles.ravel(),
-        fit.bagged.kept_targets.calibration,
-    )
+    model, quantiles = fit.model, quantiles.ravel()
+    calibration = fit.bagged.kept_targets.calibration
     n_bytes = sum(array.nbytes for each in members for array in each)
     has_room = engine.name == "cpu" or n_bytes <= engine.free_bytes() // 4
     move = engine.asarray if has_room else to_host

@@ -20,11 +20,12 @@ from gputrees.model import prediction
 from gputrees.model.fitted import Boosted
 from gputrees.tables import InputTable
 from gputrees.tables.features import Features
+from gputrees.training.boosted_rows import BoostedRows
 from gputrees.training.boosting import Outcome, boost
 from gputrees.training.fixed_point import one_row_weight
 from gputrees.training.losses import Loss
 from gputrees.training.memory import refusing
-from gputrees.training.rounds import BoostedRows, Booster, BoostingPlan
+from gputrees.training.rounds import Booster, BoostingPlan
 from gputrees.training.samples import Sample
 from gputrees.training.stopping import Stopping, Watch
 
@@ -134,11 +135,8 @@ class BoostingJob(NamedTuple):
 
     def _rows(self, engine: Engine, sample: Sample, table: Table | None) -> BoostedRows:
         """Put a sample on the device, with the raw predictions that the new rounds start from."""
-        raw = (
-            self.boosted.baseline
-            if sample.offsets is None
-            else self.boosted.baseline + sample.offsets
-        )
+        baseline = self.boosted.baseline
+        raw = baseline if sample.offsets is None else baseline + sample.offsets
         if table is not None:
             base = np.zeros((table.n_rows, self.plan.loss.n_outputs))
             base[sample.rows] = raw

@@ -10,6 +10,7 @@ from gputrees.engines.contract import Engine
 from gputrees.tables.calendar import has_calendar
 from gputrees.tables.column_groups import Source
 from gputrees.tables.features import NO_FOLD, Features
+from gputrees.training.boosted_rows import BoostedRows
 from gputrees.training.copies import find_copies, first_rows
 from gputrees.training.cycles import find_parts
 from gputrees.training.feature_choice import FeatureChoice, needs_targets
@@ -18,7 +19,6 @@ from gputrees.training.level_statistics import LevelStatistics, deal_folds, draw
 from gputrees.training.links import Link
 from gputrees.training.losses import LambdaRank, Loss
 from gputrees.training.queries import leads
-from gputrees.training.rounds import BoostedRows
 from gputrees.training.samples import Sample
 
 _LEAST_HESSIAN = 0.1  # of the mean one, so that no row's own Newton step is huge

@@ -70,12 +70,8 @@ def parts_of(settings: BoosterSettings, n_rows: int, data: dict[str, Any]) -> li
     """Divide a fit into fits that each have one target, label column or quantile."""
     if not settings.quantiles and count_target_columns(data["y"], n_rows) == 1:
         _check_earlier(settings, 1)
-        return [
-            (
-                replace(settings, class_weight=class_weight_by_column(settings.class_weight, 1)[0]),
-                data,
-            )
-        ]
+        (class_weight,) = class_weight_by_column(settings.class_weight, 1)
+        return [(replace(settings, class_weight=class_weight), data)]
     columns = _columns(settings, data["y"], n_rows)
     _check_earlier(settings, len(columns))
     spans, divided = _spans(settings, columns), {"y": columns}

@@ -120,9 +120,8 @@ class Summary:
             if criterion == "classification_error":
                 found = np.maximum(found, shares.max(axis=1))
             else:
-                found += (shares * (1 - shares) if criterion == "gini" else entr(shares)).sum(
-                    axis=1
-                )
+                terms = shares * (1 - shares) if criterion == "gini" else entr(shares)
+                found += terms.sum(axis=1)
         found /= self._fit.n_label_columns
         return 1 - found if criterion == "classification_error" else found
 

@@ -58,10 +58,8 @@ def with_encodings(fit: Fit, encodings: Encodings) -> Fit:
 
 def _are_used(fit: Fit, column: int, n_levels: int) -> np.ndarray:
     """Mark the levels that some feature tells from missing. Few, ordered levels all count."""
-    own, statistics = (
-        np.flatnonzero(fit.features.columns == column).tolist(),
-        fit.features.statistics,
-    )
+    own = np.flatnonzero(fit.features.columns == column).tolist()
+    statistics = fit.features.statistics
     if own and not statistics.keys() & own:
         return np.ones(n_levels, bool)
     is_used = np.zeros(n_levels, bool)

@@ -14,9 +14,8 @@ from gputrees.tables.schema import Schema
 _BLOCK_CELLS = 2**20
 
 Result = TypeVar("Result")
-Task: TypeAlias = Callable[
-    [InputTable, int], Result
-]  # takes a group, and its first column's number
+# A task takes a group, and the number of its first column.
+Task: TypeAlias = Callable[[InputTable, int], Result]
 
 
 class RemoteTable(Protocol):

@@ -6,10 +6,10 @@ import numpy as np
 
 from gputrees.core.arrays import sum_over_rows, to_host
 from gputrees.engines.contract import Engine
+from gputrees.training.boosted_rows import BoostedRows
 from gputrees.training.function_loss import FunctionLoss, NotFiniteError
 from gputrees.training.links import Link
 from gputrees.training.losses import Loss
-from gputrees.training.rounds import BoostedRows
 from gputrees.training.samples import Sample
 
 _MOST_TRIES = 100

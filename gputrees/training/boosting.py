@@ -9,7 +9,8 @@ import numpy as np
 from gputrees.core import hashing
 from gputrees.core.arrays import Array
 from gputrees.core.trees import Trees
-from gputrees.training.rounds import BoostedRows, Booster, Round
+from gputrees.training.boosted_rows import BoostedRows
+from gputrees.training.rounds import Booster, Round
 from gputrees.training.stopping import RoundReport, Watch
 from gputrees.training.tree_store import TreeStore
 

@@ -15,9 +15,7 @@ from gputrees.core.arrays import (
     namespace,
     put,
     sum_over_rows,
-    to_host,
 )
-from gputrees.core.shard import WHOLE, Shard
 from gputrees.core.trees import Nodes, Trees
 from gputrees.engines.array import ArrayEngine
 from gputrees.engines.array.gains import shrunk
@@ -45,6 +43,7 @@ from gputrees.engines.contract import (
 )
 from gputrees.engines.cuda.replay import Replay, needs_host
 from gputrees.training.assembly import Frontiers, Leaves, Skeleton
+from gputrees.training.boosted_rows import BoostedRows
 from gputrees.training.decreases import newton_gains
 from gputrees.training.grower import grow, roots_of
 from gputrees.training.interactions import FeatureSets
@@ -88,50 +87,6 @@ def _joined(arrays: list[Array]) -> Array:
     while len(arrays) > 8 and xp is not np:
         arrays = [xp.concat(arrays[at : at + 8]) for at in range(0, len(arrays), 8)]
     return xp.concat(arrays)
-
-
-class BoostedRows:
-    """Rows with their targets and their current raw predictions, on a device."""
-
-    def __init__(
-        self,
-        engine: Engine,
-        loss: Loss,
-        y: np.ndarray,
-        weights: np.ndarray,
-        raw_predictions: np.ndarray,
-        shard: Shard = WHOLE,
-    ) -> None:
-        """`weights` are at most 1, and `raw_predictions` (n_rows, n_outputs) or (n_outputs,)."""
-        self.engine, self.loss, self.shard = engine, loss.over(shard), shard
-        self.y, self.weights = engine.asarray(y), engine.asarray(weights)
-        raw = engine.asarray(np.reshape(raw_predictions, (-1, loss.n_outputs)))
-        self.raw_predictions = full(self.y, (loss.n_outputs, len(y)), 0.0, engine.xp.float64)
-        self.raw_predictions[...] = raw.T
-        self.constant_part = self.loss.constant_part(y, weights)
-        self.total_weight = float(exact_sum(weights, shard)[0])
-        self._replay = Replay(self.y if shard.is_whole else None, engine.free_bytes)
-
-    def derivatives(self) -> Derivatives:
-        """Compute the derivatives at the raw predictions. Their `sums` last until the next call."""
-        if not self.loss.has_values:  # The user's function must really be called, and only once.
-            return self._derivatives()
-        sums, scales = self._replay(self._derivatives)
-        return Derivatives(sums, *self._replay.keep(scales))
-
-    def _derivatives(self) -> Derivatives:
-        def define() -> Derivatives:
-            return self.loss.derivatives(self.raw_predictions, self.y, self.weights)
-
-        if self.loss.kernel is None:
-            return define()
-        return self.engine.derivatives(
-            self.loss.kernel, self.raw_predictions, self.y, self.weights, define, self.shard
-        )
-
-    def mean_losses(self, totals: Array) -> np.ndarray:
-        """Return the mean loss for each total in `Derivatives.scales`. It waits for a GPU."""
-        return to_host(totals) / self.total_weight + self.constant_part
 
 
 class Round(NamedTuple):

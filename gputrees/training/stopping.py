@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.core.arrays import Array, to_host
-from gputrees.training.rounds import BoostedRows
+from gputrees.training.boosted_rows import BoostedRows
 
 
 class RoundReport(NamedTuple):
