@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import sys
 from contextlib import suppress
 from importlib import import_module
 
@@ -76,6 +77,13 @@ def pytest_runtest_makereport(item):
 def seeded():
     """An estimator with no `random_state` draws its seed from NumPy's global generator."""
     np.random.seed(0)
+
+
+@pytest.fixture(autouse=True)
+def no_open_figures():
+    """A figure that one test left open would be the current one in the next."""
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 @pytest.fixture(params=THREE_ENGINES)

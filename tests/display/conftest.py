@@ -1,5 +1,4 @@
 import matplotlib
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,8 +10,6 @@ from tests.display.models import AWKWARD_NAMES, ESTIMATORS, fit_trips
 @pytest.fixture(autouse=True)
 def off_screen():
     matplotlib.use("Agg")
-    yield
-    plt.close("all")
 
 
 @pytest.fixture(scope="session", params=ESTIMATORS, ids=lambda kind: kind.__name__)

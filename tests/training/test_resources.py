@@ -267,7 +267,8 @@ def test_a_fit_stays_within_the_free_memory_or_is_refused(name, monkeypatch):
     fitted = []
     while not fitted:
         _tell_free(monkeypatch, free)
-        assert _traced(fit)[1] < 1.2 * free
+        # The trace also counts Python's own tables, which may grow at any time.
+        assert _traced(fit)[1] < 1.2 * free + 2**20
         free = free * 3 // 2
     assert any(words in refusal for refusal in refusals)
     np.testing.assert_array_equal(fitted[0].trees_.nodes, expected.nodes)
