@@ -1,4 +1,4 @@
-"""Fitting forests, and predicting with any estimator, on a Dask cluster."""
+"""Fits estimators on a Dask cluster, and predicts with them there."""
 
 from gputrees.core.extras import require
 

@@ -14,7 +14,7 @@ from gputrees.fitting.forest_job import ForestJob
 from gputrees.fitting.settings import Settings
 from gputrees.model import prediction
 from gputrees.model.kept_targets import leaves_of
-from gputrees.model.offsets import values_of
+from gputrees.model.offsets import read_column
 from gputrees.tables import (
     InputTable,
     Schema,
@@ -23,7 +23,6 @@ from gputrees.tables import (
     read_training_table,
     shape_of,
 )
-from gputrees.tables.features import Features
 from gputrees.training.boosting import Outcome
 from gputrees.training.loads import grow_forest
 from gputrees.training.memory import refuse_shape
@@ -70,7 +69,7 @@ class LocalExecutor:
         return read_table(X, schema, estimator_name=self._settings.name)
 
     def read_column(self, table: InputTable, column: int) -> np.ndarray:
-        return values_of(Features(np.array([column])).table(table))
+        return read_column(table, column)
 
     def grow(self, job: ForestJob, table: InputTable, report: Report) -> tuple[Trees, str]:
         host = partial(replace(self._settings.hardware, device="cpu").make_engine, None)

@@ -43,6 +43,11 @@ def values_of(one_feature: Table) -> np.ndarray:
     return floats_of(cells) if cells.dtype == np.int64 else cells
 
 
+def read_column(table: InputTable, column: int) -> np.ndarray:
+    """Bring a column of floats to the host."""
+    return values_of(Features(np.array([column])).table(table))
+
+
 def checked_offsets(values: np.ndarray, title: str, limit: float) -> np.ndarray:
     try:
         offsets = read_offsets(values, len(values), 1, limit)
@@ -56,7 +61,7 @@ def column_offsets(fit: Fit, table: InputTable) -> np.ndarray | None:
     """Read the model's `offset_column` as (n_rows, 1) values. Return None if it has none."""
     if (column := fit.offset_column) is None:
         return None
-    values = values_of(Features(np.array([column])).table(table))
+    values = read_column(table, column)
     return checked_offsets(values, fit.schema.title(column), fit.link.largest_offset)
 
 

@@ -112,6 +112,17 @@ def move_rows(rows: Rows, sides: Pointer, spare_draws: Pointer) -> int:
     return n_left
 
 
+@inline
+def threshold_between(search: Record, rows: Rows, low: int, high: int, method: int) -> int:
+    """Return the best split's threshold, given the codes on the two sides of its cut."""
+    if high == MISSING_CODE:
+        return HIGHEST_KEY
+    if method == RANDOM:
+        return search.threshold
+    low, high = key_of_code(rows, search.feature, low), key_of_code(rows, search.feature, high)
+    return midpoint(low, high, column_of(rows, search.feature)[IS_INTEGER])
+
+
 @routine
 def partition(
     search: Record, rows: Rows, codes: Pointer, sides: Pointer, spare: Pointer, method: int
@@ -124,13 +135,7 @@ def partition(
         low, high = _sides_by_bin(search, rows, codes, sides)
     else:
         low, high = _sides_by_code(search, rows, codes, sides)
-    n_left, feature = move_rows(rows, sides, spare), search.feature
-    if high == MISSING_CODE:
-        return n_left, HIGHEST_KEY
-    if method == RANDOM:
-        return n_left, search.threshold
-    low, high = key_of_code(rows, feature, low), key_of_code(rows, feature, high)
-    return n_left, midpoint(low, high, column_of(rows, feature)[IS_INTEGER])
+    return move_rows(rows, sides, spare), threshold_between(search, rows, low, high, method)
 
 
 @inline

@@ -12,9 +12,7 @@ from gputrees.core.keys import HIGHEST_KEY, MISSING_CODE
 from gputrees.core.trees import LOW_WORD
 from gputrees.engines.contract import (
     BINS_ONLY,
-    IS_INTEGER,
     MISSING_BIN,
-    RANDOM,
     VALUE_START,
     StoredCells,
 )
@@ -30,9 +28,8 @@ from gputrees.engines.cpu.native import (
     routine,
     select,
 )
-from gputrees.engines.cpu.numbers import midpoint
-from gputrees.engines.cpu.partition import move_rows
-from gputrees.engines.cpu.rows import Rows, column_of, key_of_code
+from gputrees.engines.cpu.partition import move_rows, threshold_between
+from gputrees.engines.cpu.rows import Rows, column_of
 from gputrees.engines.cpu.slots import radix_sort
 
 # A node with more than one in this many of the table's cells is always listed by feature.
@@ -242,9 +239,4 @@ def partition_by_cells(
     n_left = move_rows(rows, sides, scratch.spare)
     if method == BINS_ONLY:
         return n_left, HIGHEST_KEY if takes_all else rows.values[column[VALUE_START] + cut]
-    if high == MISSING_CODE:
-        return n_left, HIGHEST_KEY
-    if method == RANDOM:
-        return n_left, search.threshold
-    low, high = key_of_code(rows, feature, low), key_of_code(rows, feature, high)
-    return n_left, midpoint(low, high, column[IS_INTEGER])
+    return n_left, threshold_between(search, rows, low, high, method)

@@ -25,7 +25,8 @@ from gputrees.engines.cpu.growth import NodeGrowth, children_of
 from gputrees.engines.cpu.native import aligned_zeros
 from gputrees.engines.cpu.partition import N_SPLIT_FIELDS
 from gputrees.engines.cpu.sparse_cells import Lists, invert_orders, make_lists
-from gputrees.engines.cpu.sparse_histograms import BUCKET_FLOATS, WORD_BITS
+from gputrees.engines.cpu.sparse_histograms import BUCKET_FLOATS
+from gputrees.engines.cpu.sparse_layout import WORD_BITS, lay_out
 from gputrees.engines.cpu.thread_pool import ThreadPool
 
 _HELD_BYTES_PER_CELL = 48  # the most that the histograms which trees hold may take
@@ -55,7 +56,7 @@ class SparseSpace:
         self.lists = defaultdict[int, Lists](partial(make_lists, self.stored))
         if rule.search == BINS_ONLY:
             n_parts = max(min(n_threads, cells_per_row(self.stored) // _LEAST_PART_CELLS), 1)
-            self.parts = sparse_histograms.lay_out(self.stored, rule.min_rows_leaf, n_parts)
+            self.parts = lay_out(self.stored, rule.min_rows_leaf, n_parts)
             n_floats = BUCKET_FLOATS * len(self.parts.features)
             room = min(_HELD_BYTES_PER_CELL * len(self.stored.rows), free // 4)
             n_held = min(n_trees, room // (8 * n_floats + 1))

@@ -1,20 +1,17 @@
 """Searches the nodes of a boosting round on a sparse table, from histograms of the stored cells.
 
-A histogram has a bucket for each bin of each feature, except the bin of zero, whose sums follow
-from the node's. A bit marks each bucket that is filled, so a small node visits only those.
+`sparse_layout.py` numbers the buckets. A bit marks each that is filled, so a small node visits only
+those.
 
-The features are divided into *parts*, and a task takes two siblings through one part. A tree may
-*hold* one histogram between depths. The larger child inherits it, less its sibling's sums. That
-suits sparse data, where most splits take only a few rows away from one large node.
+A task takes two siblings through one part of the features. A tree may *hold* one histogram between
+depths. The larger child inherits it, less its sibling's sums. That suits sparse data, where most
+splits take only a few rows away from one large node.
 """
 
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy.sparse import csc_array
 
-from gputrees.core.arrays import starts_of
 from gputrees.core.trees import LOW_WORD
 from gputrees.engines.contract import (
     BINS_ONLY,
@@ -59,62 +56,15 @@ from gputrees.engines.cpu.sparse_cells import (
     partition_by_cells,
     position_of,
 )
-from gputrees.engines.cpu.sparse_search import rows_of
+from gputrees.engines.cpu.sparse_layout import WORD_BITS, Parts
+from gputrees.engines.cpu.sparse_search import sparse_rows_of
 from gputrees.engines.cpu.thread_pool import claim, claim_next
 from gputrees.engines.cpu.vectors import add_to_bucket, load, quad, store
 from gputrees.engines.cpu.work_space import WorkSpace, scratch_in
 
 BUCKET_FLOATS = 4  # its weight, its total, its rows that have weight, and their absolute total
-WORD_BITS = 64
 _RUN = 8  # buckets whose cuts a large node tries to rule out together
-_BUCKET_COST = 6  # A round's scans of one bucket take about as long as its additions of such cells.
 _ROUNDING = 2.0**-40  # a margin, so that no rounding error hides a cut that ties with the best
-
-
-class Parts(NamedTuple):
-    """The buckets of all the features that can split, and the buckets that each row fills."""
-
-    firsts: Any  # (n_parts + 1,) each part's first bucket: a multiple of WORD_BITS
-    features: Any  # (n_buckets,) int32; -1 for padding
-    bins: Any  # (n_buckets,) uint8
-    row_starts: Any  # (n_parts, n_rows + 1): where each row's list starts
-    listed: Any  # int32 buckets, counted from their part's first
-
-
-def lay_out(stored: StoredCells, min_rows: int, n_parts: int) -> Parts:
-    """Number the buckets. A feature with under `min_rows` cells can never split, and gets none."""
-    sizes, n_rows = np.diff(stored.starts), len(stored.row_starts) - 1
-    is_listed = np.repeat(sizes >= min_rows, sizes)
-    is_listed &= stored.bins != np.repeat(stored.zero_bins, sizes)
-    starts, bins, rows = (
-        starts_of(is_listed)[stored.starts],
-        *(each[is_listed] for each in (stored.bins, stored.rows)),
-    )
-    is_new = np.ones(len(bins) + 1, bool)
-    is_new[1:-1], is_new[starts] = bins[1:] != bins[:-1], True
-    first_cells = np.flatnonzero(is_new)
-    first_buckets = first_cells.searchsorted(starts)
-    costs = starts + _BUCKET_COST * first_buckets
-    bounds = [*costs.searchsorted(np.arange(n_parts) * costs[-1] / n_parts), len(sizes)]
-
-    features, part_bins, row_starts, listed = [], [], [], []
-    for low, high in pairwise(bounds):
-        own = first_cells[first_buckets[low] : first_buckets[high] + 1]
-        numbers, padding = np.arange(len(own) - 1, dtype=np.int32), (0, (1 - len(own)) % WORD_BITS)
-        each = np.arange(low, high, dtype=np.int32).repeat(np.diff(first_buckets[low : high + 1]))
-        features.append(np.pad(each, padding, constant_values=-1))
-        part_bins.append(np.pad(bins[own[:-1]], padding))
-        cells = (
-            numbers.repeat(np.diff(own)),
-            rows[own[0] : own[-1]],
-            (own - own[0]).astype(np.int32),
-        )
-        by_row = csc_array(cells, shape=(n_rows, len(numbers))).tocsr()
-        row_starts.append(by_row.indptr + own[0])
-        listed.append(by_row.data)
-    firsts = starts_of(np.array([len(each) for each in features]))
-    of_buckets = np.concatenate(features), np.concatenate(part_bins)
-    return Parts(firsts, *of_buckets, np.stack(row_starts), np.concatenate(listed))
 
 
 @routine
@@ -337,14 +287,13 @@ def search_parts(
         kept = ahead(pointer(held), tree * holds * held.shape[1] + BUCKET_FLOATS * first)
         if holds:
             holders[1, tree] = _range_of(nodes[larger, START], nodes[larger, SIZE])
-            for at in range(n_buckets * (are_roots)):
+            for at in range(n_buckets * are_roots):
                 store(kept, BUCKET_FLOATS * at, quad(0.0))
-        for turn in range(
-            np.int64(are_roots), 2
-        ):  # the smaller sibling, if any, and then the larger
+        # The smaller sibling, if there is one, comes before the larger.
+        for turn in range(np.int64(are_roots), 2):
             at = select(turn == 1, larger, index + sibling - larger)
             node, search = ahead(pointer(nodes), at * N_NODE_FIELDS), searches[at, number]
-            rows, is_held = rows_of(node, fit), holds and turn == 1
+            rows, is_held = sparse_rows_of(node, fit), holds and turn == 1
             if rows.size < least_rows and not holds:
                 continue
             open_node(search, node, pointer(limits), orders)
@@ -411,7 +360,7 @@ def apply_splits(
             node, split = pointer(nodes[task]), pointer(splits[task])
             record_split(searches[task], node, split)
             split[LEFT_SIZE], node[THRESHOLD] = partition_by_cells(
-                searches[task], rows_of(node, fit), scratch, cells, lists, BINS_ONLY
+                searches[task], sparse_rows_of(node, fit), scratch, cells, lists, BINS_ONLY
             )
         task = claim_next(pointer(board))
     return task

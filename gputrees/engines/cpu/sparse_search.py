@@ -16,20 +16,17 @@ from gputrees.engines.contract import (
     MISSING_BIN,
     N_NODE_FIELDS,
     RANDOM,
-    SIZE,
     SMALL_NODE,
-    START,
     THRESHOLD,
     StoredCells,
 )
 from gputrees.engines.cpu.buckets import PAIRS, RANKS_PER_SCAN, Scratch, add_row, scan_slots
-from gputrees.engines.cpu.frontier import begin_search, takes_split
+from gputrees.engines.cpu.frontier import begin_search, rows_of, takes_split
 from gputrees.engines.cpu.gains import feature_at, rank_of
 from gputrees.engines.cpu.native import (
     Pointer,
     Record,
     ahead,
-    as_words,
     compile_apart,
     inline,
     keep_loops_plain,
@@ -183,25 +180,9 @@ def _search_node(
 
 
 @inline
-def rows_of(node: Pointer, fit: tuple[Any, ...]) -> Rows:
-    """Describe a node's rows. Its dense bins and codes are empty."""
-    (bins, _, codes, columns, values), (draws, amounts, _, places, sums, _, _), rule = fit
-    return Rows(
-        node[SIZE],
-        ahead(pointer(draws), node[START]),
-        ahead(pointer(amounts), 2 * node[START]),
-        pointer(bins),
-        0,
-        0,
-        pointer(codes),
-        0,
-        pointer(columns),
-        pointer(values),
-        pointer(places),
-        pointer(sums),
-        pointer(rule[4]),
-        as_words(pointer(draws)),
-    )
+def sparse_rows_of(node: Pointer, fit: tuple[Any, ...]) -> Rows:
+    """Describe a node's rows. Its dense bins are empty, so there is no copy of them either."""
+    return rows_of(node, fit, pointer(fit[0][0]), False)
 
 
 @kernel
@@ -224,7 +205,7 @@ def split_nodes(
     while task >= 0:
         for index in range(task * task_nodes, min((task + 1) * task_nodes, len(nodes))):
             node = ahead(pointer(nodes), index * N_NODE_FIELDS)
-            rows = rows_of(node, fit)
+            rows = sparse_rows_of(node, fit)
             if rows.size < least_rows:
                 continue
             if not begin_search(search, node, rows, scratch, labels, limits, orders, boosting):
