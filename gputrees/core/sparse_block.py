@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from gputrees.core.arrays import Array, Namespace, lookup, namespace
+from gputrees.core.arrays import Array, Namespace, arange, full, lookup, namespace
 from gputrees.core.keys import keys_of
 
 
@@ -19,30 +20,33 @@ class SparseBlock:
     """
 
     shape: tuple[int, int]
-    # Ascending int64: `row * n_features + feature` for each stored cell, and last the block's size.
-    positions: Array
-    keys: Array  # int64, one for each position
+    starts: Array  # (n_rows + 1,) int64: each row's first stored cell
+    features: Array  # int32, ascending within a row
+    values: Array  # float64
 
     @staticmethod
     def of(rows: csr_array, move: Callable[[Array], Array]) -> "SparseBlock":
         """Take rows of floats whose columns ascend, to the device to which `move` sends arrays."""
-        n_rows, n_features = rows.shape
-        positions = np.repeat(np.arange(n_rows) * n_features, np.diff(rows.indptr)) + rows.indices
-        positions, keys = (
-            np.append(positions, n_rows * n_features),
-            np.append(keys_of(rows.data), 0),
-        )
-        return SparseBlock((n_rows, n_features), move(positions), move(keys))
+        parts = (rows.indptr, np.int64), (rows.indices, np.int32), (rows.data, np.float64)
+        return SparseBlock(rows.shape, *(move(np.asarray(*part)) for part in parts))
 
     @property
     def device(self) -> Any:
-        return self.keys.device
+        return self.values.device
 
     def __array_namespace__(self, api_version: str | None = None) -> Namespace:
-        return namespace(self.keys)
+        return namespace(self.values)
+
+    @cached_property
+    def _listed(self) -> tuple[Array, Array]:
+        """Each stored cell's position in the flattened block, and its key. One more ends each."""
+        xp, starts, (n_rows, n_features) = namespace(self.starts), self.starts, self.shape
+        positions = xp.repeat(arange(starts, n_rows) * n_features, starts[1:] - starts[:-1])
+        end = full(starts, 1, n_rows * n_features, xp.int64)
+        return xp.concat([positions + self.features, end]), xp.concat([keys_of(self.values), end])
 
     def keys_at(self, positions: Array) -> Array:
         """Return the keys of the cells at these positions of the flattened block."""
-        xp = namespace(positions)
-        at = xp.searchsorted(self.positions, positions)
-        return xp.where(lookup(self.positions, at) == positions, lookup(self.keys, at), 0)
+        xp, (stored, keys) = namespace(positions), self._listed
+        at = xp.searchsorted(stored, positions)
+        return xp.where(lookup(stored, at) == positions, lookup(keys, at), 0)

@@ -17,32 +17,32 @@ from gputrees.engines.cpu.native import (
     routine,
     select,
 )
+from gputrees.engines.cpu.numbers import key_of
 
 SET_ROWS = 64
-# Where each of some rows starts among a `SparseBlock`'s positions and keys, which come next; then
-# the number of features, and that of the first of those rows.
-StoredRows: TypeAlias = tuple[Pointer, Pointer, Pointer, int, int]
+# The `starts` of some rows of a `SparseBlock`, and its `features` and `values`.
+StoredRows: TypeAlias = tuple[Pointer, Pointer, Pointer]
 
 
 @inline
 def mark_features(rows: StoredRows, n_rows: int, masks: Pointer) -> None:
     """Flip each row's bit in the masks of its features. So a second call undoes the first."""
     keep_loops_plain()
-    starts, positions, _, n_features, first = rows
+    starts, features, _ = rows
     for row in range(n_rows):
         for at in range(starts[row], starts[row + 1]):
-            masks[positions[at] - (first + row) * n_features] ^= 1 << row
+            masks[features[at]] ^= 1 << row
 
 
 @inline
 def _stored_key(rows: StoredRows, row: int, feature: int) -> int:
-    starts, positions, keys, n_features, first = rows
+    starts, features, values = rows
     at, size = starts[row], starts[row + 1] - starts[row]
     while size > 1:
         half = size >> 1
-        at += select(positions[at + half] <= (first + row) * n_features + feature, half, 0)
+        at += select(features[at + half] <= feature, half, 0)
         size -= half
-    return keys[at]
+    return key_of(values[at])
 
 
 @routine

@@ -283,7 +283,7 @@ def _traverse(
 def _traverse_sparse(
     board: np.ndarray,
     work: np.ndarray,
-    cells: tuple[np.ndarray, np.ndarray, np.ndarray, int],
+    cells: tuple[np.ndarray, ...],
     trees: tuple[np.ndarray, ...],
     results: tuple[np.ndarray, ...],
     mode: int,
@@ -297,13 +297,7 @@ def _traverse_sparse(
     while task >= 0:
         first = task * SET_ROWS
         n_rows = min(SET_ROWS, len(cells[0]) - 1 - first)
-        rows = (
-            ahead(pointer(cells[0]), first),
-            pointer(cells[1]),
-            pointer(cells[2]),
-            cells[3],
-            first,
-        )
+        rows = ahead(pointer(cells[0]), first), pointer(cells[1]), pointer(cells[2])
         mark_features(rows, n_rows, masks)
         for tree in range(n_trees):
             root = ahead(pointer(nodes), 2 * tree_starts[tree])
@@ -327,12 +321,9 @@ def _run(
 ) -> None:
     n_rows, n_features = cells.shape
     if isinstance(cells, SparseBlock):
-        row_starts = cells.positions.searchsorted(np.arange(n_rows + 1) * n_features)
-        stored = row_starts, cells.positions, cells.keys, n_features
-        given, size = (
-            (stored, tuple(map(read_only, trees[:7])), results, mode),
-            3 * SET_ROWS + n_features,
-        )
+        stored = tuple(map(read_only, (cells.starts, cells.features, cells.values)))
+        given = stored, tuple(map(read_only, trees[:7])), results, mode
+        size = 3 * SET_ROWS + n_features
         threads.run(
             lambda board, _: _traverse_sparse(board, np.zeros(size, np.int64), *given),
             16 * n_rows * trees.n_trees,
