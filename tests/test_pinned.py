@@ -45,11 +45,12 @@ def test_a_seed_gives_the_model_that_it_always_gave(engine, name):
     assert model_digest(model) == expected
 
 
-def bootstrap_digest():
+@pytest.mark.parametrize(
+    ("weights", "expected"),
+    [(np.arange(1000) % 3 > 0, "f245bcdf6bab76b7"), (np.arange(1000) % 30, "bf06d4dfa5a344df")],
+    ids=["uniform", "weighted"],
+)
+def test_a_seed_gives_the_bags_that_saved_forests_were_grown_on(engine, weights, expected):
     X = np.arange(1000.0)[:, None]
     forest = gputrees.RandomForestRegressor(3, max_samples=700, max_depth=1, random_state=7)
-    return digest(*forest.fit(X, X[:, 0], np.arange(1000) % 3).estimators_samples_)
-
-
-def test_a_seed_gives_the_bags_that_saved_forests_were_grown_on(engine):
-    assert bootstrap_digest() == "f245bcdf6bab76b7"
+    assert digest(*forest.fit(X, X[:, 0], weights).estimators_samples_) == expected

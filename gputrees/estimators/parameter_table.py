@@ -281,8 +281,7 @@ PARAMETERS = [
     Parameter(
         "bootstrap",
         [BOOL],
-        "Each tree draws rows uniformly, with replacement. A row weighs its draws times its "
-        "weight.",
+        "Each tree draws rows with replacement, and heavy rows more often than light ones.",
     ),
     Parameter(
         "max_samples",

@@ -7,6 +7,7 @@ which of the picked targets to read for each quantile.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,13 +17,13 @@ from gputrees.core import hashing
 from gputrees.core.arithmetic import exact_sum
 from gputrees.core.trees import Trees
 from gputrees.explain.pools import pools_of, read_off
+from gputrees.fitting.bags import plan_bags
 from gputrees.fitting.executors import ForestExecutor
 from gputrees.fitting.forest_job import ForestJob
 from gputrees.fitting.settings import ForestSettings
 from gputrees.fitting.warm_start import Foundation
 from gputrees.model.kept_targets import N_PICKS, Calibration, KeptTargets
 from gputrees.tables.features import unhidden
-from gputrees.training.sampling import Sampling
 
 _POOL_ROWS = 1, 3, 8, 20, 50, 120, 300
 _FEWEST_TREES, _MOST_TREES = 12, 24  # of a trial, which has about a quarter of the forest's
@@ -54,14 +55,16 @@ def _trials(
     settings: ForestSettings, job: ForestJob, table: Any, executor: ForestExecutor
 ) -> Iterator[_Trial]:
     plan, in_table = job.plan, np.arange(table.n_rows)[job.plan.sampling.kept]
-    foundation = Foundation(None, table.schema, job.features)
+    foundation, afresh = (
+        Foundation(None, table.schema, job.features),
+        replace(settings, earlier=None),
+    )
     quarter = max(settings.n_estimators // 8 * 2, _FEWEST_TREES)  # even, so that it has halves
     numbers = range(min(settings.n_estimators, quarter, _MOST_TREES))
     for held, rest in _folds(job):
-        y, weights = plan.y[rest], None if plan.weights is None else plan.weights[rest]
-        n_draws = settings.count_draws(len(rest))
-        sampling = Sampling(settings.seed, len(rest), n_draws, in_table[rest])
-        smaller = plan._replace(sampling=sampling, y=y, weights=weights)
+        y, weights = plan.y[rest], None if job.weights is None else job.weights[rest]
+        sampling, draw_weights = plan_bags(afresh, y, weights, in_table[rest])
+        smaller = plan._replace(sampling=sampling, y=y, weights=draw_weights)
         trial = job._replace(plan=smaller, foundation=foundation, new_trees=numbers, is_trial=True)
         trees = foundation.with_trees(executor.grow(trial, table, lambda _: None)[0]).on_host()
         leaves = executor.leaves(trial, table, trees)
@@ -145,7 +148,7 @@ def calibrate(
     if not (trials := list(_trials(settings, job, table, executor))):
         return None
     held = np.concatenate([trial.held for trial in trials])
-    weights = np.ones(len(held)) if job.plan.weights is None else job.plan.weights[held]
+    weights = np.ones(len(held)) if job.weights is None else job.weights[held]
     most = np.quantile(weights, 0.98, method="lower")  # A few heavy rows must not decide alone.
     weights = np.ceil(np.minimum(weights, most) / most * 2**12).clip(1)
     n_threads = executor.engine.n_threads

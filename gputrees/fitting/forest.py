@@ -71,7 +71,7 @@ def fit_forest(
         bagged = out_of_bag.scored(fit, job.plan, means, settings.oob_score)
     if keeps_more:
         leaves = executor.leaves(job, table, trees.between(job.new_trees.start, trees.n_trees))
-        new = KeptTargets.of(job.plan.y, job.plan.weights, leaves[job.plan.sampling.kept])
+        new = KeptTargets.of(job.plan.y, job.weights, leaves[job.plan.sampling.kept])
         kept = (new if kept is None else kept.extended(new))._replace(calibration=calibration)
     warm_start.warn_if_idle(settings.earlier, fit, settings.n_estimators)
     return without_unused_levels(replace(fit, bagged=bagged._replace(kept_targets=kept)))
@@ -102,14 +102,14 @@ def plan_forest(
     search = RANDOM if settings.splitter == "random" else BINNED if settings.max_bins else EXACT
     drawing = settings.for_calendar(len(features), len(features.calendar))
     rule = drawing.rule(search, len(y), len(features))
-    sampling, weights = plan_bags(settings, y, weights, kept_rows)
+    sampling, draw_weights = plan_bags(settings, y, weights, kept_rows)
     if settings.oob_score or settings.keep_targets:
         sampling = sampling._replace(copies=copies())
     plan = ForestPlan(
         rule._replace(criterion=_CRITERIA.get(criterion, SQUARES), signs=features.signs(signs)),
         sampling,
         y,
-        weights,
+        draw_weights,
         features.n_levels(schema),
         min_leaf_share=settings.min_weight_fraction_leaf,
         min_decrease=settings.min_impurity_decrease,
@@ -120,7 +120,8 @@ def plan_forest(
     foundation = warm_start.Foundation(earlier, schema, features)
     binning = Binning(settings.max_bins or MISSING_BIN, False)
     new_trees = range(foundation.trees.n_trees, settings.n_estimators)
-    return ForestJob(plan, binning, features, folds, foundation, new_trees, n_outputs), Fit(
+    job = ForestJob(plan, binning, features, folds, foundation, new_trees, n_outputs, weights)
+    return job, Fit(
         foundation.with_trees(None),
         schema,
         foundation.features.for_prediction(),

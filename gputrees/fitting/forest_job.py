@@ -18,4 +18,5 @@ class ForestJob(NamedTuple):
     foundation: Foundation
     new_trees: range  # their numbers in the forest
     n_outputs: int
+    weights: np.ndarray | None  # of the kept rows. The plan has those of single draws.
     is_trial: bool = False  # The trees only calibrate quantiles, and the forest's own come later.

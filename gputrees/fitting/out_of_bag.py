@@ -20,6 +20,7 @@ from gputrees.model.metrics import accuracy
 from gputrees.tables.column_groups import Source
 from gputrees.training.bagging import ForestPlan
 from gputrees.training.sampling import Sampling
+from gputrees.training.strata import classes_of
 
 _MOST_BLOCK_BYTES = 2**27  # a block of predictions, and its copy
 _UNKNOWN_BAGS = (
@@ -52,8 +53,7 @@ def check(job: ForestJob, table: Source, executor: ForestExecutor) -> None:
 
 def _in_proportion(labels: np.ndarray, is_scored: np.ndarray) -> np.ndarray:
     """List the scored rows, and repeat some until each class has as many as it has in all."""
-    classes = np.unique(labels.reshape(len(labels), -1), axis=0, return_inverse=True)[1].ravel()
-    rows = np.flatnonzero(is_scored)
+    classes, rows = classes_of(labels), np.flatnonzero(is_scored)
     rows = rows[classes[rows].argsort(kind="stable")]
     n_scored = np.bincount(classes[rows], minlength=classes.max() + 1)
     owners, at = spread(0 * n_scored, np.bincount(classes) * (n_scored > 0))

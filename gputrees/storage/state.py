@@ -26,6 +26,10 @@ _LARGEST_SEED = 2**63 - 1
 _SMALLEST = math.ulp(0.0)
 
 
+def _stratum_type(rates: np.ndarray) -> type:
+    return np.uint16 if len(rates) <= 2**16 else np.int32
+
+
 def pack(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The fields, which are JSON but for `classes`, and the arrays."""
     fit = without_unused_levels(fit)
@@ -49,7 +53,9 @@ def pack(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             "n_draws": None if sampling.n_draws is None else int(sampling.n_draws),
         }
         arrays |= {"kept_rows": sampling.kept_rows, "out_of_bag": out_of_bag} | pack_kept(kept)
-        arrays["draw_rates"] = sampling.strata.row_rates if sampling.strata else None
+        if strata := sampling.strata:
+            arrays["draw_rates"] = strata.rates
+            arrays["strata"] = strata.numbers.astype(_stratum_type(strata.rates))
         if score is not None:
             arrays["out_of_bag_score"] = np.array([score], float)  # JSON has no NaN.
     if fit.boosted:
@@ -180,9 +186,11 @@ def _take_bagged(
         require((rows[1:] > rows[:-1]).all(), "kept_rows must ascend.")
     strata = None
     if arrays.has("draw_rates"):
-        rates = arrays.array("draw_rates", np.float64, n_kept)
+        rates = arrays.array("draw_rates", np.float64, None)
         check_within(rates, _SMALLEST, float(n_kept) if n_draws else 1.0, "draw_rates")
-        strata = Strata.of(seed, rates)
+        of_rows = arrays.array("strata", _stratum_type(rates), n_kept)
+        check_within(of_rows, 0, len(rates) - 1, "strata")
+        strata = Strata.of(seed, rates[of_rows])
     sampling = Sampling(seed, n_kept, n_draws, rows, strata)
     if not arrays.has("out_of_bag"):
         return Bagged(sampling, kept_targets=kept_targets)

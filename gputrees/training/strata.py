@@ -1,7 +1,7 @@
-"""Bags that draw some classes more often than others.
+"""Bags that draw heavy rows more often than light ones.
 
-A leaf of one class predicts that class whatever its rows weigh, so class weights alone barely move
-a forest of full-grown trees. They do once the lighter classes have fewer rows in each bag.
+A leaf of one row, or of one class, predicts the same whatever its rows weigh. So weights alone
+barely move a forest of full-grown trees. They do once the light rows are missing from most bags.
 """
 
 import math
@@ -10,50 +10,75 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.core import hashing
-from gputrees.core.arrays import Array, arange, beside, lookup, namespace
+from gputrees.core.arithmetic import exact_sum
+from gputrees.core.arrays import Array, arange, beside, lookup, namespace, starts_of
+from gputrees.core.trees import LOW_WORD
 
 # No class is drawn at less than about this share of its uniform rate, however light it is.
-_LEAST_RATE = 1 / 16
+_LEAST_CLASS_RATE = 1 / 16
+# This many of a class's heaviest rows share one rate, so that a few cannot fill the bags.
+_CAPPED_ROWS = 10
+_LEAST_RATIO = 2.0**-20  # of a row's rate to theirs
 
 
-def _differ_by_class(labels: np.ndarray, weights: np.ndarray) -> bool:
+def classes_of(labels: np.ndarray) -> np.ndarray:
+    """Number the rows' classes. With several label columns, each combination is a class."""
+    if labels.ndim == 1:
+        return labels
+    return np.unique(labels, axis=0, return_inverse=True)[1].ravel()
+
+
+def differ_by_class(labels: np.ndarray, weights: np.ndarray) -> bool:
     """Whether all the rows of some class weigh less than all those of another."""
+    columns = labels.reshape(len(labels), -1)
     least, most = np.full(labels.max() + 1, np.inf), np.zeros(labels.max() + 1)
-    np.minimum.at(least, labels, weights)
-    np.maximum.at(most, labels, weights)
+    np.minimum.at(least, columns, weights[:, None])
+    np.maximum.at(most, columns, weights[:, None])
     return bool(most[most > 0].min() < least[most > 0].max())
 
 
-def draw_rates(
-    labels: np.ndarray, weights: np.ndarray, has_class_weight: bool, bootstrap: bool
-) -> np.ndarray | None:
+def _narrow_order(numbers: np.ndarray) -> np.ndarray:
+    """Return a stable order of small numbers, which NumPy finds by radix in a narrow type."""
+    return numbers.astype(np.min_scalar_type(numbers.max())).argsort(kind="stable")
+
+
+def _heavy_weights(classes: np.ndarray, weights: np.ndarray, rank: int) -> np.ndarray:
+    """Give each row its class's weight of this rank from the top, but at least the median."""
+    sizes = np.bincount(classes)
+    parts = np.split(weights[_narrow_order(classes)], starts_of(sizes)[1:-1])
+    ranks = zip(parts, np.maximum(sizes - rank, sizes // 2), strict=True)
+    return np.array([np.partition(own, at)[at] if len(own) else 0 for own, at in ranks])[classes]
+
+
+def within_classes(classes: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    """Divide each row's rate by the mean of its class."""
+    return rates / (np.bincount(classes, rates) / np.bincount(classes).clip(1))[classes]
+
+
+def _row_rates(classes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Follow the weights within each class. Rates are rounded to three bits, so that few occur."""
+    caps = _heavy_weights(classes, weights, _CAPPED_ROWS)
+    fractions, exponents = np.frexp(np.maximum(np.minimum(weights, caps) / caps, _LEAST_RATIO))
+    return within_classes(classes, np.ldexp(np.round(8 * fractions) / 8, exponents))
+
+
+def _with_mean_1(rates: np.ndarray) -> np.ndarray:
+    return rates * (len(rates) / exact_sum(rates)[0])
+
+
+def draw_rates(classes: np.ndarray, weights: np.ndarray, bootstrap: bool) -> np.ndarray | None:
     """Find how often to draw each row, against a uniform bag. Return None if all are alike.
 
-    A class's rate follows its median weight, so one heavy row cannot fill the bags. Sample weights
-    count only where they amount to class weights. With several label columns, each combination of
-    labels is a class.
+    A class's rate follows its median weight. In a bootstrap, its rows' rates also follow theirs.
     """
-    columns = labels.reshape(len(labels), -1).T
-    if not (has_class_weight or any(_differ_by_class(column, weights) for column in columns)):
-        return None
-    order = np.lexsort([weights, *columns])
-    firsts = np.flatnonzero(np.diff(columns[:, order], prepend=-1).any(axis=0))
-    sizes = np.diff(firsts, append=len(order))
-    rates = weights[order[firsts + sizes // 2]]
-    if rates.min() == rates.max():
-        return None
-
-    def with_mean_1(rates: np.ndarray) -> np.ndarray:
-        return rates * (len(order) / math.fsum(rates * sizes))
-
-    rates = with_mean_1(np.maximum(with_mean_1(rates / rates.max()), _LEAST_RATE))
+    of_rows = _row_rates(classes, weights) if bootstrap else 1.0
+    rates = _heavy_weights(classes, weights / of_rows, len(weights))
+    rates = _with_mean_1(np.maximum(_with_mean_1(rates / rates.max()), _LEAST_CLASS_RATE)) * of_rows
     if not bootstrap:
         # No row comes twice, so the lighter classes are thinned, about as a bootstrap thins them.
         rates = rates / (1 + rates)
         rates /= rates.max()
-    by_row = np.empty(len(order))
-    by_row[order] = rates.repeat(sizes)
-    return by_row
+    return None if rates.min() == rates.max() else rates
 
 
 class Strata(NamedTuple):
@@ -66,16 +91,18 @@ class Strata(NamedTuple):
     @staticmethod
     def of(seed: int, rates: np.ndarray) -> "Strata":
         """Group the rows by their rates of being drawn."""
-        rows = np.lexsort([hashing.row_lots(seed, np.arange(len(rates))), rates])
-        distinct, sizes = np.unique(rates, return_counts=True)
+        distinct, rows = np.unique(rates), np.arange(len(rates))
+        numbers = distinct.searchsorted(rates)
+        rows = np.sort(hashing.row_lots(seed, rows) & ~LOW_WORD | rows) & LOW_WORD
+        rows, sizes = rows[_narrow_order(numbers[rows])], np.bincount(numbers)
         return Strata(rows.astype(np.int32), sizes, distinct)
 
     @property
-    def row_rates(self) -> np.ndarray:
-        """The inverse of `of`."""
-        rates = np.empty(len(self.rows))
-        rates[self.rows] = self.rates.repeat(self.sizes)
-        return rates
+    def numbers(self) -> np.ndarray:
+        """Each row's stratum."""
+        numbers = np.empty(len(self.rows), np.int64)
+        numbers[self.rows] = np.arange(len(self.sizes)).repeat(self.sizes)
+        return numbers
 
     @property
     def _spared(self) -> np.ndarray:
@@ -102,7 +129,10 @@ class Strata(NamedTuple):
         if n_draws is None:
             ends = np.ceil(due).astype(np.int64).cumsum()
         else:
-            ends = due.cumsum()
+            # A stratum of one row is sometimes spared whole, and the others then take its draws.
+            among = sizes - (sizes * self._spared + roundings[1]).astype(np.int64)
+            among = among if among.any() else sizes
+            ends = (due * (among > 0)).cumsum()
             ends = np.minimum(ends / ends[-1] * n_draws + roundings[0, 0], n_draws).astype(np.int64)
         xp, numbers = namespace(rows), arange(rows, int(ends[-1]))
         strata = xp.searchsorted(beside(rows, ends), numbers, side="right")
@@ -111,7 +141,6 @@ class Strata(NamedTuple):
             return lookup(beside(rows, values), strata)
 
         if n_draws is not None:
-            among = np.maximum(sizes - (sizes * self._spared + roundings[1]).astype(np.int64), 1)
             seeds = hashing.derive(beside(rows, hashing.derive(seed, 1)), numbers)
             numbers = seeds % of_draws(among)
         at = (numbers + of_draws(shifts)) % of_draws(sizes) + of_draws(sizes.cumsum() - sizes)

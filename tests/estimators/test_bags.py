@@ -1,4 +1,4 @@
-"""Class weights decide how often a forest draws each class."""
+"""Weights decide how often a forest draws each row."""
 
 import pickle
 
@@ -21,23 +21,30 @@ def forest(kind=gt.RandomForestClassifier, n_trees=8, **options):
     return kind(n_trees, **{"class_weight": "balanced", "random_state": 0} | options)
 
 
-@settings(max_examples=60)
+@settings(max_examples=100)
 @given(
-    st.lists(st.integers(0, 3), min_size=1, max_size=40),
-    st.lists(st.sampled_from([1e-300, 0.3, 1.0, 7.0, 1e300]), min_size=4, max_size=4),
+    st.lists(
+        st.tuples(st.integers(0, 3), st.sampled_from([1e-300, 0.3, 1.0, 7.0, 1e300])),
+        min_size=1,
+        max_size=60,
+    ),
     st.sampled_from([None, 1, 25, 300]),
 )
-def test_a_bag_has_its_size_and_gives_each_stratum_its_due(labels, factors, n_draws):
-    labels = np.array(labels)
-    if (rates := draw_rates(labels, np.array(factors)[labels], True, bool(n_draws))) is None:
+def test_a_bag_has_its_size_and_gives_each_stratum_its_due(rows, n_draws):
+    labels, weights = map(np.array, zip(*rows, strict=True))
+    if (rates := draw_rates(labels, weights, bool(n_draws))) is None:
         rates = np.ones(len(labels))
     sampling = Sampling(5, len(labels), n_draws, None, strata := Strata.of(5, rates))
+    np.testing.assert_array_equal(strata.rates[strata.numbers], rates)
     counts = sampling.counts(ArrayEngine(), 2, 3)[0]
     np.testing.assert_array_equal(counts, np.bincount(sampling.samples(2), minlength=len(labels)))
     assert counts.sum() == n_draws if n_draws else counts.max() == 1
     assert counts.max() <= sampling.room.times
-    due = strata.rates * strata.sizes * (n_draws / len(labels) if n_draws else 1)
-    assert np.abs([counts[rates == rate].sum() for rate in strata.rates] - due).max() < 1.001
+    drawn, due = np.bincount(strata.numbers, counts), strata.rates * strata.sizes
+    if n_draws:  # A stratum of one or two rows may be spared whole.
+        due = due * ((strata.sizes > 2) | (drawn > 0))
+        due = due * n_draws / due.sum()
+    assert np.abs(drawn - due).max() < 1.001 + (n_draws is not None and strata.sizes.min() <= 2)
 
 
 @pytest.mark.parametrize("class_weight", ["balanced", "balanced_subsample", {1: 9}])
@@ -52,10 +59,31 @@ def test_sample_weights_that_go_by_class_are_class_weights(kind):
     assert gt.same_model(by_row, forest(kind, class_weight={1: 9}).fit(X, Y))
 
 
-def test_other_sample_weights_leave_the_bags_uniform():
+@pytest.mark.parametrize("kind", [gt.RandomForestClassifier, gt.RandomForestRegressor])
+def test_a_row_is_drawn_by_its_weight_and_is_still_out_of_some_bags(kind):
+    weights = np.random.default_rng(1).lognormal(size=400)
+    bags = kind(300, max_depth=1, random_state=0).fit(X, Y, weights).estimators_samples_
+    counts = np.array([np.bincount(bag, minlength=400) for bag in bags])
+    due = weights.clip(max=np.sort(weights)[-10])
+    thirds = np.array_split(weights.argsort(), 3)
+    found, expected = ([each[rows].sum() for rows in thirds] for each in (counts.mean(0), due))
+    np.testing.assert_allclose(found, np.array(expected) / due.mean(), rtol=0.08)
+    assert (counts == 0).mean(axis=0).min() > 0.06
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced", "balanced_subsample"])
+def test_a_root_holds_the_weight_of_each_class(class_weight):
+    weights = np.random.default_rng(1).lognormal(Y)
+    model = forest(n_trees=40, class_weight=class_weight, max_depth=1).fit(X, Y, weights)
+    totals = np.bincount(Y, weights) / (np.bincount(Y) if class_weight else 1)
+    found = np.mean([tree.tree_.value[0, 0] for tree in model], axis=0)
+    np.testing.assert_allclose(found, totals / totals.sum(), atol=0.02)
+
+
+def test_without_a_bootstrap_other_sample_weights_leave_every_row_in_each_tree():
     weights = np.random.default_rng(1).exponential(size=400)
-    found, expected = (forest(class_weight=None).fit(X, Y, each) for each in (weights, None))
-    np.testing.assert_array_equal(found.estimators_samples_, expected.estimators_samples_)
+    for model in (gt.ExtraTreesClassifier(3), gt.ExtraTreesRegressor(3)):
+        assert model.fit(X, Y, weights).trees_.leaf_rows.sum() == 3 * 400
 
 
 def test_neither_one_heavy_row_nor_a_huge_class_weight_fills_the_bags():
@@ -93,11 +121,14 @@ def test_the_out_of_bag_score_keeps_the_classes_in_proportion_when_few_trees_mis
     assert model.oob_score_ == 0.1
 
 
-@pytest.mark.parametrize("rate", [0.0, np.nan, 1e9])
-def test_damaged_rates_are_refused(rate):
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("draw_rates", 0.0), ("draw_rates", np.nan), ("draw_rates", 1e9), ("strata", 2)],
+)
+def test_damaged_strata_are_refused(name, value):
     fields, arrays = state.pack(forest().fit(X, Y)._fit)
-    arrays["draw_rates"][0] = rate
-    with pytest.raises(ValueError, match="draw_rates"):
+    arrays[name][0] = value
+    with pytest.raises(ValueError, match=name):
         state.unpack(fields, arrays)
 
 

@@ -91,12 +91,7 @@ def test_a_warm_start_adds_to_the_trees_of_a_released_model(file, suffix):
 
 @each_format
 @pytest.mark.parametrize(
-    "name",
-    [
-        "ExtraTreesRegressor-monotone",
-        "RandomForestRegressor-quantiles",
-        "GradientBoostingClassifier-scores",
-    ],
+    "name", ["ExtraTreesRegressor-monotone", "GradientBoostingClassifier-scores"]
 )
 def test_a_warm_start_from_a_version_2_model_equals_one_longer_fit(name, suffix):
     model = released(f"version2/{name}", suffix).set_params(n_estimators=8, warm_start=True)
@@ -104,6 +99,17 @@ def test_a_warm_start_from_a_version_2_model_equals_one_longer_fit(name, suffix)
     model.fit(**cases.arguments(name))
     assert gputrees.same_model(model, longer)
     assert cases.answers(name, model) == cases.answers(name, longer)
+
+
+@each_format
+def test_a_warm_start_that_scores_its_bags_draws_them_as_the_weighted_forest_did(suffix):
+    name = "RandomForestRegressor-quantiles"
+    model, arguments = released(f"version2/{name}", suffix), cases.arguments(name)
+    before = model.estimators_samples_
+    model.set_params(n_estimators=8, warm_start=True).fit(**arguments)
+    np.testing.assert_array_equal(model.estimators_samples_[:5], before)
+    uniform = clone(model).fit(**arguments | {"sample_weight": arguments["sample_weight"] > 0})
+    np.testing.assert_array_equal(model.estimators_samples_, uniform.estimators_samples_)
 
 
 @each_format

@@ -119,6 +119,19 @@ def test_class_weights_move_recall_toward_the_classes_that_they_favour(kind):
     assert min(map(recall, ["balanced", "balanced_subsample"])) > even + 0.12
 
 
+@each("kind", [gt.RandomForestRegressor, gt.RandomForestClassifier])
+@each(("share", "weight"), [(0.7, 0.01), (0.95, 1e-6)])
+def test_wrong_rows_of_little_weight_do_little_harm(kind, share, weight):
+    (X, y), (fresh, truth) = numbers(0, 4000), numbers(1, 2000)
+    is_wrong = np.random.default_rng(2).random(4000) < share
+    y = np.where(is_wrong, -y, y)
+    if kind is gt.RandomForestClassifier:
+        y, truth = y > 0, truth > 0
+    weighted = kind(40, random_state=0).fit(X, y, np.where(is_wrong, weight, 1))
+    clean = kind(40, random_state=0).fit(X[~is_wrong], y[~is_wrong])
+    assert weighted.score(fresh, truth) > clean.score(fresh, truth) - 0.06
+
+
 def test_class_weights_reach_each_label_column():
     (X, y), (fresh, truth) = events(0, 3000), events(1, 8000)
     labels = np.column_stack([X[:, 2] > 0, y])
