@@ -31,9 +31,9 @@ class Tally:
         self._uses = 0
 
     def counting(self, method):
-        def counted(*arguments):
+        def counted(*arguments, **keywords):
             self._uses += 1
-            return method(*arguments)
+            return method(*arguments, **keywords)
 
         return counted
 

@@ -15,7 +15,7 @@ KINDS = {
     ],
     "the exponential loss": [(_ANY_TEST, r"'loss\\?' parameter .* Got \\?'exponential")],
     "boosting's `init`, `monitor` and `criterion`": [
-        (_ANY_TEST, "GradientBoosting.* unexpected keyword argument '(init|monitor|criterion)'"),
+        (_ANY_TEST, "Boost.* unexpected keyword argument '(init|monitor|criterion)'"),
         ("criterion_param_deprecation", "DID NOT WARN"),
     ],
     "boosting's in-bag and out-of-bag scores": [
@@ -46,11 +46,11 @@ KINDS = {
             _OTHER_WORDS,
         ),
         ("(multiclass|multiple_output|bad_monotonic_cst)_raises", _OTHER_WORDS),
-        ("error|poisson_y_positive_check", _OTHER_WORDS),
+        ("error|poisson_y_positive_check|warm_start_equal_n_estimators", _OTHER_WORDS),
         ("(more_)?verbose_output", "Iter"),
     ],
     "fewer warnings": [
-        ("class_weight_errors|warm_start_equal_n_estimators", "DID NOT WARN"),
+        ("class_weight_errors", "DID NOT WARN"),
         ("friedman_mse_deprecation", "DID NOT WARN"),
     ],
     "input that scikit-learn refuses": [
