@@ -22,13 +22,15 @@ def test_a_bag_is_n_draws_and_leaves_out_about_a_third():
     assert len(set(np.concatenate(bags))) == 600
 
 
-def test_each_tree_is_fitted_to_its_own_samples_times_the_weights(engine):
+def test_each_tree_is_fitted_to_its_own_samples_which_share_out_the_weight(engine):
     weights = np.arange(600) % 3 * 0.5
     forest = gt.RandomForestClassifier(3, max_depth=1, max_samples=0.5).fit(X, Y, weights)
     for tree, bag in zip(forest.estimators_, forest.estimators_samples_, strict=True):
         assert len(bag) == 200 and weights[bag].all()
         assert tree.tree_.n_node_samples[0] == len(set(bag))
-        totals = np.bincount(Y[bag], weights[bag])
+        # Rows of weight 1 are drawn twice as often as those of 0.5, so all draws weigh the mean.
+        assert weights[bag].mean() == pytest.approx(5 / 6, abs=0.005)
+        totals = np.bincount(Y[bag]) * 0.75
         np.testing.assert_allclose(tree.tree_.value[0, 0], totals / totals.sum())
         assert tree.tree_.weighted_n_node_samples[0] == pytest.approx(totals.sum())
 

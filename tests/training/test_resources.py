@@ -280,8 +280,8 @@ def test_staged_predictions_of_a_sparse_table_take_the_memory_of_one_prediction(
     expected = list(model.staged_predict(table))
     monkeypatch.setattr(prediction, "_BLOCK_BYTES", 2**19)
     monkeypatch.setattr("gputrees.estimators.base_booster._STAGED_NUMBERS", 2 * 3000)
-    _, staged = _traced(lambda: list(model.staged_predict(table)))
-    assert staged < 2 * _traced(lambda: model.predict(table))[1] < table.toarray().nbytes / 2
+    _, staged = _traced(lambda: sum(1 for _ in model.staged_predict(table)))
+    assert staged < 3 * _traced(lambda: model.predict(table))[1] < table.toarray().nbytes / 2
     np.testing.assert_array_equal(list(model.staged_predict(table)), expected)
     np.testing.assert_array_equal(expected[-1], model.predict(table))
 

@@ -85,8 +85,8 @@ def test_a_forests_targets_and_weights_cross_once_each_way(cupy, pretend, model,
     assert gputrees.same_model(found, model.set_params(device="cpu", engine="array").fit(*data))
     copies = [each for each in log if each.kind == "copy" and each.n_bytes % N_ROWS == 0]
     routes = [each.name for each in copies]
-    has_strata = "class_weight" in model.get_params()  # whose order of the rows goes up too
-    assert (routes.count("0 to host"), routes.count("host to 0")) == (2, 2 + has_strata)
+    # The order of the rows in their strata goes up too.
+    assert (routes.count("0 to host"), routes.count("host to 0")) == (2, 3)
 
 
 @pytest.mark.gpu
