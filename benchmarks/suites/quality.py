@@ -53,6 +53,7 @@ def quality(runner: Runner) -> None:
     split = compare(SPLIT, "split", "boosting", "gputrees", auto, *peers, "catboost")
     summary(
         ("boosting against LightGBM", excess(boosted, "lightgbm")),
+        ("its fit against LightGBM", speed_summary(boosted, "fit_seconds", ["lightgbm"])),
         ("boosting against itself on codes", excess(boosted, "gputrees codes")),
         ("boosting against CatBoost", excess(boosted, "catboost")),
         ('"auto" against CatBoost', excess(boosted, "catboost", ours=auto)),
