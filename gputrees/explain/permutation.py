@@ -108,6 +108,10 @@ class Permutations:
         n_blocks = -(-len(truth) * len(fit.features) // _BLOCK_CELLS)
         self.n_blocks = max(min(n_blocks, _MOST_BLOCKS, len(truth) // _LEAST_BLOCK_ROWS), 1)
         self._weights = np.ldexp(training.weights, -np.frexp(training.weights.max())[1])
+        if strata := training.sampling.strata:
+            # A heavy row is out of fewer bags, so it counts for more where it is.
+            chances = strata.chances_out(training.sampling.n_draws)
+            self._weights *= (chances.min() / chances)[strata.numbers]
         self._rounders = Rounders.of(truth.size, len(truth))
         # A trial caps each error at 1. That suits classes, but values must be scaled to stay below.
         self._origin, self._unit = np.zeros(truth.shape[1]), 1.0

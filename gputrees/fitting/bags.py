@@ -5,7 +5,7 @@ import numpy as np
 from gputrees.fitting.settings import ForestSettings
 from gputrees.training.fixed_point import balanced_weights
 from gputrees.training.sampling import Sampling
-from gputrees.training.strata import Strata, classes_of, differ_by_class, draw_rates, within_classes
+from gputrees.training.strata import Strata, class_means, classes_of, differ_by_class, draw_rates
 
 
 def _rates(settings: ForestSettings, y: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
@@ -40,5 +40,5 @@ def plan_bags(
     if weights is None:
         return sampling, None
     if balances_each_bag:  # That already undoes each class's mean rate.
-        rates = within_classes(classes_of(y), rates)
+        rates = rates / class_means(classes_of(y), rates)
     return sampling, weights / rates

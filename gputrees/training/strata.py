@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputrees.core import hashing
-from gputrees.core.arithmetic import exact_sum
+from gputrees.core.arithmetic import exact_sum, exp
 from gputrees.core.arrays import Array, arange, beside, lookup, namespace, starts_of
 from gputrees.core.trees import LOW_WORD
 
@@ -50,16 +50,15 @@ def _heavy_weights(classes: np.ndarray, weights: np.ndarray, rank: int) -> np.nd
     return np.array([np.partition(own, at)[at] if len(own) else 0 for own, at in ranks])[classes]
 
 
-def within_classes(classes: np.ndarray, rates: np.ndarray) -> np.ndarray:
-    """Divide each row's rate by the mean of its class."""
-    return rates / (np.bincount(classes, rates) / np.bincount(classes).clip(1))[classes]
+def class_means(classes: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    """Give each row the mean rate of its class."""
+    return (np.bincount(classes, rates) / np.bincount(classes).clip(1))[classes]
 
 
-def _row_rates(classes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Follow the weights within each class. Rates are rounded to three bits, so that few occur."""
-    caps = _heavy_weights(classes, weights, _CAPPED_ROWS)
-    fractions, exponents = np.frexp(np.maximum(np.minimum(weights, caps) / caps, _LEAST_RATIO))
-    return within_classes(classes, np.ldexp(np.round(8 * fractions) / 8, exponents))
+def _rounded(ratios: np.ndarray) -> np.ndarray:
+    """Round numbers to three bits, so that few rates occur."""
+    fractions, exponents = np.frexp(np.maximum(ratios, _LEAST_RATIO))
+    return np.ldexp(np.round(8 * fractions) / 8, exponents)
 
 
 def _with_mean_1(rates: np.ndarray) -> np.ndarray:
@@ -69,10 +68,16 @@ def _with_mean_1(rates: np.ndarray) -> np.ndarray:
 def draw_rates(classes: np.ndarray, weights: np.ndarray, bootstrap: bool) -> np.ndarray | None:
     """Find how often to draw each row, against a uniform bag. Return None if all are alike.
 
-    A class's rate follows its median weight. In a bootstrap, its rows' rates also follow theirs.
+    A bootstrap follows each row's weight. Without one, a class's rows share their median weight.
     """
-    of_rows = _row_rates(classes, weights) if bootstrap else 1.0
-    rates = _heavy_weights(classes, weights / of_rows, len(weights))
+    rates, of_rows = (
+        _heavy_weights(classes, weights, _CAPPED_ROWS if bootstrap else len(weights)),
+        1.0,
+    )
+    if bootstrap:  # The least rate is that of a whole class, so its rows' parts are set aside.
+        ratios = _rounded(np.minimum(weights, rates) / rates)
+        means = class_means(classes, ratios)
+        rates, of_rows = rates * means, ratios / means
     rates = _with_mean_1(np.maximum(_with_mean_1(rates / rates.max()), _LEAST_CLASS_RATE)) * of_rows
     if not bootstrap:
         # No row comes twice, so the lighter classes are thinned, about as a bootstrap thins them.
@@ -113,13 +118,16 @@ class Strata(NamedTuple):
         """
         return 1 / 8 + np.maximum(1 - self.rates, 0) / 2
 
+    def chances_out(self, n_draws: int | None) -> np.ndarray:
+        """For each stratum, the chance that a tree does not draw one of its rows."""
+        if n_draws is None:
+            return 1 - self.rates
+        times = self.rates * (n_draws / len(self.rows)) / (1 - self._spared)
+        return self._spared + (1 - self._spared) * exp(-times)
+
     def typical_size(self, n_draws: int | None) -> int:
         """About how many distinct rows a tree sees."""
-        due = self.rates * self.sizes
-        if n_draws is not None:
-            among = self.sizes * (1 - self._spared)
-            due = -among * np.expm1(-due * (n_draws / len(self.rows)) / among)
-        return math.ceil(due.sum())
+        return max(math.ceil(self.sizes @ (1 - self.chances_out(n_draws))), 1)
 
     def drawn(self, seed: np.ndarray, n_draws: int | None, rows: Array) -> Array:
         """The rows of the bag with this (1,) seed. `rows` is `self.rows`, on any device."""

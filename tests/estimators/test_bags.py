@@ -62,13 +62,15 @@ def test_sample_weights_that_go_by_class_are_class_weights(kind):
 @pytest.mark.parametrize("kind", [gt.RandomForestClassifier, gt.RandomForestRegressor])
 def test_a_row_is_drawn_by_its_weight_and_is_still_out_of_some_bags(kind):
     weights = np.random.default_rng(1).lognormal(size=400)
-    bags = kind(300, max_depth=1, random_state=0).fit(X, Y, weights).estimators_samples_
-    counts = np.array([np.bincount(bag, minlength=400) for bag in bags])
+    model = kind(300, max_depth=1, random_state=0).fit(X, Y, weights)
+    counts = np.array([np.bincount(bag, minlength=400) for bag in model.estimators_samples_])
     due = weights.clip(max=np.sort(weights)[-10])
     thirds = np.array_split(weights.argsort(), 3)
     found, expected = ([each[rows].sum() for rows in thirds] for each in (counts.mean(0), due))
     np.testing.assert_allclose(found, np.array(expected) / due.mean(), rtol=0.08)
-    assert (counts == 0).mean(axis=0).min() > 0.06
+    times_out, strata = (counts == 0).mean(axis=0), model._fit.bagged.sampling.strata
+    assert times_out.min() > 0.06
+    assert np.abs(times_out - strata.chances_out(400)[strata.numbers]).mean() < 0.04
 
 
 @pytest.mark.parametrize("class_weight", [None, "balanced", "balanced_subsample"])

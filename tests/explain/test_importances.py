@@ -17,6 +17,9 @@ def by_predicting(forest, X, y, weights, seed):
     rows, rises = np.flatnonzero(weights), []
     lots = hashing.permutation_lots(seed, len(rows) + len(forest.estimators_))
     shuffled = rows[lots[: len(rows)].argsort()]
+    if strata := (sampling := forest._fit.bagged.sampling).strata:
+        weights = weights.copy()
+        weights[rows] /= strata.chances_out(sampling.n_draws)[strata.numbers]
     for tree, bag, lot in zip(
         forest.estimators_, forest.estimators_samples_, lots[len(rows) :], strict=True
     ):

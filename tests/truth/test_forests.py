@@ -191,6 +191,18 @@ def test_out_of_bag_r_squared_is_that_of_new_rows_also_after_a_warm_start(is_wei
     assert model.oob_score_ == pytest.approx(model.score(*numbers(1, 4000, 4)), abs=0.02)
 
 
+def test_permutation_importances_give_heavy_rows_their_due_though_few_bags_miss_them():
+    generator = np.random.default_rng(0)
+    X, is_heavy = generator.normal(size=(4000, 2)), generator.random(4000) < 0.2
+    # Column 0 decides the heavy rows, and column 1 the light ones. Each kind has half the weight.
+    X = np.column_stack([X, is_heavy])
+    y, weights = np.sign(np.where(is_heavy, X[:, 0], X[:, 1])), np.where(is_heavy, 4, 1)
+    model = gt.RandomForestRegressor(40, random_state=0).fit(X, y + 9 * is_heavy, weights)
+    found = gt.oob_permutation_importance(model, X, y + 9 * is_heavy, weights).importances_mean
+    # A shuffle flips half of the signs, at a squared error of 4 each.
+    assert found[:2] == pytest.approx([1, 1], abs=0.12)
+
+
 def test_copies_of_a_row_do_not_make_coin_flips_look_learnable():
     generator = np.random.default_rng(0)
     X, y = generator.normal(size=(600, 4)).repeat(3, axis=0), generator.integers(2, size=600)
