@@ -70,11 +70,10 @@ def draw_rates(classes: np.ndarray, weights: np.ndarray, bootstrap: bool) -> np.
 
     A bootstrap follows each row's weight. Without one, a class's rows share their median weight.
     """
-    rates, of_rows = (
-        _heavy_weights(classes, weights, _CAPPED_ROWS if bootstrap else len(weights)),
-        1.0,
-    )
-    if bootstrap:  # The least rate is that of a whole class, so its rows' parts are set aside.
+    rank = _CAPPED_ROWS if bootstrap else len(weights)
+    rates, of_rows = _heavy_weights(classes, weights, rank), 1.0
+    if bootstrap:
+        # The floor below holds for a class's mean rate, and single rows may lie far under it.
         ratios = _rounded(np.minimum(weights, rates) / rates)
         means = class_means(classes, ratios)
         rates, of_rows = rates * means, ratios / means
