@@ -141,18 +141,19 @@ class Permutations:
         answers[at.ravel()] = tree.entry_columns[winners(starts, tree.entry_values)]
         return tree._replace(entry_values=answers)
 
-    def _try(self, engine: Engine, block: _Block, number: int) -> tuple[int, np.ndarray, Array]:
+    def _try(
+        self, engine: Engine, sampling: Sampling, block: _Block, number: int
+    ) -> tuple[int, np.ndarray, Array]:
         """Permute each column of one tree, on those of a block's rows that are out of its bag.
 
         Returns the tree's number, the columns that it uses, and split sums: the rise in error for
         each of those columns, and lastly the weight of the rows.
         """
         xp, fit, tree = engine.xp, self._training.fit, self._training.tree(number)
-        sampling = self._training.sampling
-        n_drawn = int(xp.count_nonzero(sampling.counts(engine, number, number + 1)))
-        if n_drawn != tree.leaf_rows.sum():
+        counts = sampling.counts(engine, number, number + 1)
+        if int(xp.count_nonzero(counts)) != tree.leaf_rows.sum():
             raise other_table("X")
-        rows = where_true(~lookup(sampling.seen(engine, number), block.numbers))
+        rows = where_true(~lookup(sampling.seen(engine, counts), block.numbers))
         is_used = np.zeros(len(fit.features) + 1, bool)
         is_used[Nodes(tree.nodes).features] = True
         columns = np.unique(fit.features.columns[is_used[:-1]])
@@ -177,6 +178,7 @@ class Permutations:
     def rises(self, engine: Engine, report: Callable[[int], None]) -> np.ndarray:
         """Return the rise in mean error, as (n_columns, n_trees with rows out of their bag)."""
         fit, n_targets = self._training.fit, self._training.truth.shape[1]
+        sampling = self._training.sampling.on(engine)
         found: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
         def take(outcome: tuple[int, np.ndarray, np.ndarray]) -> None:
@@ -185,7 +187,7 @@ class Permutations:
             report(1)
 
         for numbers in np.array_split(self._shuffled, self.n_blocks):
-            work = partial(self._try, engine.alone(), self._block(engine, numbers))
+            work = partial(self._try, engine.alone(), sampling, self._block(engine, numbers))
             run_in_order(work, range(fit.model.n_trees), take, engine.n_threads)
             del work  # before the next block is read
         tried = [(columns, sums.sum(axis=0)) for columns, sums in found.values() if sums.any()]

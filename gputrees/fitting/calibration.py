@@ -55,10 +55,8 @@ def _trials(
     settings: ForestSettings, job: ForestJob, table: Any, executor: ForestExecutor
 ) -> Iterator[_Trial]:
     plan, in_table = job.plan, np.arange(table.n_rows)[job.plan.sampling.kept]
-    foundation, afresh = (
-        Foundation(None, table.schema, job.features),
-        replace(settings, earlier=None),
-    )
+    foundation = Foundation(None, table.schema, job.features)
+    afresh = replace(settings, earlier=None)
     quarter = max(settings.n_estimators // 8 * 2, _FEWEST_TREES)  # even, so that it has halves
     numbers = range(min(settings.n_estimators, quarter, _MOST_TREES))
     for held, rest in _folds(job):

@@ -16,7 +16,7 @@ from gputrees.engines.contract import VALUES, Engine
 from gputrees.training.sampling import Sampling
 
 _BLOCK_BYTES = 2**26
-_STORED_CELL_BYTES = 48  # of a sparse block, while it is built
+_STORED_CELL_BYTES = 48  # of a sparse block, while array code gives its cells keys and positions
 _OUT_OF_BAG_TREES = 8
 _FINISH_COPIES = 6  # of a block's totals, which a link function holds at once
 
@@ -225,11 +225,10 @@ def out_of_bag(
         first_tree = 0
         for trees in model.parts(engine):
             for low, high in pairwise([*range(0, trees.n_trees, _OUT_OF_BAG_TREES), trees.n_trees]):
+                numbers = range(first_tree + low, first_tree + high)
+                bags = (sampling.counts(engine, tree, tree + 1) for tree in numbers)
                 in_bag = xp.stack(
-                    [
-                        lookup(sampling.seen(engine, tree), rows) & in_play
-                        for tree in range(first_tree + low, first_tree + high)
-                    ]
+                    [lookup(sampling.seen(engine, bag), rows) & in_play for bag in bags]
                 )
                 engine.add_leaves(trees.between(low, high), cells, totals, mode, in_bag)
                 n_votes += xp.count_nonzero(~in_bag, axis=0)

@@ -76,9 +76,12 @@ class Sampling(NamedTuple):
             return full(seeds, (stop - start, self.n_rows), 1, engine.xp.int32)
         return engine.count_draws(seeds, self.n_rows, self.n_draws)
 
-    def seen(self, engine: Engine, tree: int) -> Array:
-        """Whether a tree drew each row or a copy of it, so that the row cannot score that tree."""
-        counts = self.counts(engine, tree, tree + 1)[0, :]
+    def seen(self, engine: Engine, counts: Array) -> Array:
+        """Whether the tree of these (1, n_rows) `counts` drew each row or a copy of it.
+
+        Such a row cannot score that tree.
+        """
+        counts = counts[0, :]
         if self.copies is not None:
             copies = engine.asarray(self.copies)
             counts = lookup(sum_by(copies, counts, self.n_rows), copies)
