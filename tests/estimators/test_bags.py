@@ -41,10 +41,11 @@ def test_a_bag_has_its_size_and_gives_each_stratum_its_due(rows, n_draws):
     assert counts.sum() == n_draws if n_draws else counts.max() == 1
     assert counts.max() <= sampling.room.times
     drawn, due = np.bincount(strata.numbers, counts), strata.rates * strata.sizes
-    if n_draws:  # A stratum of one or two rows may be spared whole.
-        due = due * ((strata.sizes > 2) | (drawn > 0))
-        due = due * n_draws / due.sum()
-    assert np.abs(drawn - due).max() < 1.001 + (n_draws is not None and strata.sizes.min() <= 2)
+    # A stratum of one or two rows may be spared whole. The others' dues then rise by one factor.
+    is_kept = (strata.sizes > 2) | (drawn > 0) | (n_draws is None)
+    least, most = (n_draws / each.sum() if n_draws else 1 for each in (due, due[is_kept]))
+    lows, highs = ((drawn + error)[is_kept] / due[is_kept] for error in (-1.001, 1.001))
+    assert max(least, lows.max()) <= min(most, highs.min())
 
 
 @pytest.mark.parametrize("class_weight", ["balanced", "balanced_subsample", {1: 9}])

@@ -132,6 +132,17 @@ def test_wrong_rows_of_little_weight_do_little_harm(kind, share, weight):
     assert weighted.score(fresh, truth) > clean.score(fresh, truth) - 0.06
 
 
+def test_weights_that_fade_with_age_follow_a_drift_into_later_rows():
+    (X, y), (later, truth) = numbers(0, 4000), numbers(1, 2000)
+    ages = np.linspace(1, 0, 4000)
+    y = y - 2 * ages * X[:, 1]
+    even, faded = (
+        gt.RandomForestRegressor(40, random_state=0).fit(X, y, weights).score(later, truth)
+        for weights in (None, np.exp(-8 * ages))
+    )
+    assert even < 0.4 and faded > 0.7
+
+
 def test_class_weights_reach_each_label_column():
     (X, y), (fresh, truth) = events(0, 3000), events(1, 8000)
     labels = np.column_stack([X[:, 2] > 0, y])
@@ -223,6 +234,15 @@ def test_an_oversampled_class_is_scored_in_its_share_and_not_by_its_copies():
     model = gt.RandomForestClassifier(oob_score=True, random_state=0)
     model.fit(*oversampled(*events(0, 3000)))
     assert model.oob_score_ == pytest.approx(model.score(*oversampled(*events(1, 8000))), abs=0.04)
+
+
+@pytest.mark.filterwarnings("ignore:.*(are copies|every tree's bag)")
+def test_weighted_copies_of_a_row_do_not_make_coin_flips_look_learnable():
+    generator = np.random.default_rng(0)
+    X, y = generator.normal(size=(600, 4)).repeat(3, axis=0), generator.integers(2, size=600)
+    model = gt.RandomForestClassifier(200, oob_score=True, random_state=0)
+    model.fit(X, y.repeat(3), generator.lognormal(size=1800))
+    assert model.oob_score_ == pytest.approx(0.5, abs=0.06)
 
 
 def test_rows_that_are_equal_by_chance_still_score_each_other():
